@@ -1,0 +1,33 @@
+"""The `pytest-fabric` command. It exits 0 for yes, 1 for no, and 2 for bad input."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from pytest_fabric import __version__
+from pytest_fabric.cli import thresholds
+from pytest_fabric.errors import InputError
+from pytest_fabric.report.junit import printable
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="pytest-fabric", description="Tools around `pytest --fabric`, which runs the tests."
+    )
+    parser.add_argument("--version", action="version", version=f"pytest-fabric {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    validate = commands.add_parser("validate", help="check a threshold file, without touching any hardware")
+    validate.add_argument("file", metavar="FILE", help="a threshold file or a shipped profile")
+    validate.add_argument("--resolved", action="store_true", help="print it with `extends` and defaults applied")
+    validate.set_defaults(run=thresholds.validate)
+    commands.add_parser("profiles", help="list the shipped profiles").set_defaults(run=thresholds.list_profiles)
+    commands.add_parser("schema", help="print the JSON Schema for editors").set_defaults(run=thresholds.print_schema)
+
+    options = parser.parse_args(arguments)
+    try:
+        status: int = options.run(options)
+    except InputError as error:
+        print(printable(str(error)), file=sys.stderr)
+        return 2
+    return status

@@ -1,0 +1,1 @@
+"""What a run observed. It is the only thing that passes from measuring to judging."""

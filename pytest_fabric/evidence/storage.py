@@ -1,0 +1,113 @@
+"""A run's folder, and the evidence file in it."""
+
+import json
+import os
+import threading
+from datetime import datetime, timezone
+from itertools import count
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pytest_fabric.errors import InputError
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.records import FORMAT, RECORDS, Record, Run
+
+EVIDENCE = "evidence.jsonl"
+THRESHOLDS = "thresholds.yaml"
+SUMMARY = "summary.json"
+JUNIT = "junit.xml"
+
+
+def refuse_used_folder(folder: Path) -> None:
+    for name in (EVIDENCE, THRESHOLDS, SUMMARY, JUNIT):
+        if os.path.lexists(folder / name):
+            raise InputError(f"{folder} already holds {name}, and a run never overwrites one. Choose a new folder.")
+
+
+def new_folder_under(parent: Path) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    stamp = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%SZ")
+    attempts = count(1)
+    while True:
+        attempt = next(attempts)
+        folder = parent / (stamp if attempt == 1 else f"{stamp}-{attempt}")
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        return folder
+
+
+class Recorder:
+    """Appends each record to the file before the judge can see it, so a replay never knows less than the run."""
+
+    def __init__(self, folder: Path, run: Run) -> None:
+        self._file = (folder / EVIDENCE).open("xb", buffering=0)
+        self._lock = threading.Lock()
+        self._failure: OSError | None = None
+        self._write(run)
+        self.evidence = Evidence(run)
+
+    def add(self, record: Record) -> None:
+        with self._lock:
+            self._write(record)
+            self.evidence.add(record)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, record: Record) -> None:
+        # Nothing may follow a torn line.
+        if self._failure:
+            raise self._failure
+        line = json.dumps(record.model_dump(exclude_none=True), separators=(",", ":"), default=datetime.isoformat)
+        rest = memoryview(line.encode() + b"\n")
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            self._failure = error
+            raise
+
+
+def read_evidence(folder: Path) -> Evidence:
+    path = folder / EVIDENCE
+    if not os.path.isfile(path):  # noqa: PTH113 - pathlib's raises on an unreadable path
+        raise InputError(f"{folder} is not a run's folder: it has no {EVIDENCE}.")
+    evidence = None
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    evidence = _add_line(evidence, line)
+                except (ValueError, RecursionError) as error:
+                    if evidence and not evidence.ended and not line.endswith(b"\n"):
+                        break  # Torn by a kill or a full disk. With no end marker, it cannot be accepted.
+                    raise InputError(f"{path}:{number}: {_describe(error)}.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    if evidence is None:
+        raise InputError(f"{path}: the file is empty.")
+    return evidence
+
+
+def _add_line(evidence: Evidence | None, line: bytes) -> Evidence | None:
+    if not line.strip():
+        return evidence
+    written = json.loads(line)
+    if evidence:
+        evidence.add(RECORDS.validate_python(written))
+        return evidence
+    if not isinstance(written, dict) or written.get("type") != "run":
+        raise ValueError("not evidence: the first line must be a `run` record")
+    if written.get("format") != FORMAT:
+        raise ValueError(f"evidence format {written.get('format')}; this version reads {FORMAT}. Upgrade pytest-fabric")
+    return Evidence(Run.model_validate(written))
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"a damaged record: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return "a damaged line, which is not JSON" if isinstance(error, json.JSONDecodeError) else str(error)

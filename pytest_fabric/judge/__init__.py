@@ -1,0 +1,1 @@
+"""Outcomes and the verdict, as a pure function of thresholds and evidence."""

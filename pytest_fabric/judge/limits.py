@@ -1,0 +1,107 @@
+"""One series of samples against one limit. The sampler stops by the same rule that the judge applies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_fabric.evidence.index import Series
+from pytest_fabric.judge import statistics
+from pytest_fabric.judge.results import Outcome
+from pytest_fabric.spec.checks import Limit
+from pytest_fabric.spec.measurements import Measurement
+
+_TAIL_SAMPLES, _TAIL_SECONDS = 200, 1.0
+_CENTRE_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Assessment:
+    outcome: Outcome
+    value: float
+    bound: float | None = None
+    """The side of the confidence interval that decided; for `inconclusive`, the side that a pass needs."""
+
+
+@dataclass(frozen=True)
+class Criterion:
+    limit: Limit
+    moved: float = 0
+    """For a floor, the bytes that one operation's seconds are divided into."""
+
+    @classmethod
+    def of(cls, limit: Limit, measurement: Measurement, ranks: int) -> "Criterion":
+        if not limit.is_floor:
+            return cls(limit)
+        size = measurement.size or 0
+        if measurement.op in ("all_gather", "reduce_scatter", "all_to_all"):
+            size = size // ranks // 16 * 16 * ranks
+        return cls(limit, size * (bus_factor(measurement.op, ranks) if limit.statistic == "busbw" else 1))
+
+    @property
+    def quantile(self) -> float | None:
+        """None for `mean` and `max`."""
+        if self.limit.is_floor:
+            return 0.5
+        return float(self.limit.statistic[1:]) / 100 if self.limit.statistic.startswith("p") else None
+
+    @property
+    def confidence(self) -> float | None:
+        """None where the statistic is compared plainly."""
+        return self.limit.confidence if self.quantile else None
+
+    @property
+    def min_samples(self) -> int:
+        return self.limit.min_samples or (_TAIL_SAMPLES if self._is_tail else _CENTRE_SAMPLES)
+
+    @property
+    def min_duration(self) -> float:
+        if self.limit.min_duration is not None:
+            return self.limit.min_duration
+        return _TAIL_SECONDS if self._is_tail else 0
+
+    @property
+    def first_look(self) -> int:
+        """The fewest samples that could pass."""
+        return max(self.min_samples, self._needed)
+
+    @property
+    def _is_tail(self) -> bool:
+        return self.limit.statistic == "max" or (self.quantile or 0) > 0.5
+
+    @property
+    def _needed(self) -> int:
+        if not (self.quantile and self.confidence):
+            return 1
+        return statistics.samples_needed(self.quantile, statistics.risk_at(1, self.confidence))
+
+    def assess(self, series: Series) -> Assessment:
+        seconds = np.asarray(series.seconds, dtype=np.float64)
+        # Negated for a floor, so that larger is worse from here on.
+        sign = -1 if self.limit.is_floor else 1
+        values = -self.moved / seconds if self.limit.is_floor else seconds
+        limit = sign * self.limit.quantity.value
+        enough = len(values) >= self.min_samples and series.window >= self.min_duration
+
+        if self.quantile:
+            value = statistics.plain_quantile(values, self.quantile)
+        else:
+            value = float(values.max() if self.limit.statistic == "max" else values.mean())
+        if not (self.quantile and self.confidence):
+            if value > limit and (enough or self.limit.statistic == "max"):
+                return Assessment("fail", sign * value)
+            return Assessment("pass" if enough and value <= limit else "inconclusive", sign * value)
+
+        risk = statistics.risk_at(series.look, self.confidence)
+        effective = statistics.effective_size(values, limit, self._needed)
+        lower, upper = statistics.quantile_bounds(values, self.quantile, risk, effective)
+        if lower is not None and lower > limit:
+            return Assessment("fail", sign * value, sign * lower)
+        met = enough and upper is not None and upper <= limit
+        return Assessment("pass" if met else "inconclusive", sign * value, None if upper is None else sign * upper)
+
+
+def bus_factor(op: str | None, ranks: int) -> float:
+    """busbw divided by algbw, as nccl-tests defines it."""
+    if op == "all_reduce":
+        return 2 * (ranks - 1) / ranks
+    return (ranks - 1) / ranks if op in ("all_gather", "reduce_scatter", "all_to_all") else 1

@@ -1,0 +1,78 @@
+"""Topology checks on RDMA ports. Storage and front-end ports, down or slow by design, are passed over."""
+
+import numpy as np
+
+from pytest_fabric.evidence.inventory import Inventory, Port
+from pytest_fabric.judge.gpus import closeness, not_observable
+from pytest_fabric.judge.results import Result, counted, listing
+from pytest_fabric.spec.checks import Check
+from pytest_fabric.spec.fields import PCI_DISTANCES
+from pytest_fabric.spec.topology import Nics
+
+
+def _qualifies(port: Port, expected: Nics) -> bool | None:
+    """None where sysfs does not say."""
+    tests = [None if port.state is None else port.state == "ACTIVE"]
+    if expected.rate:
+        tests.append(None if port.rate is None else port.rate >= expected.rate.value)
+    if expected.link_layer:
+        tests.append(None if port.link_layer is None else port.link_layer == expected.link_layer)
+    return False if False in tests else None if None in tests else True
+
+
+def _kind(expected: Nics) -> str:
+    rate = f" of at least {expected.rate.text}" if expected.rate else ""
+    return f"active {expected.link_layer or 'RDMA'} ports{rate}"
+
+
+def _describe(port: Port) -> str:
+    rate = f"{port.rate * 8 / 1e9:g} Gb/s" if port.rate is not None else "unknown rate"
+    return f"{port.name} ({port.state}, {rate}, {port.link_layer})"
+
+
+def judge_port_count(check: Check, expected: Nics, inventory: Inventory) -> Result:
+    least = expected.count or 0
+    found = len({port.physical for port in inventory.ports if _qualifies(port, expected)})
+    possible = len({port.physical for port in inventory.ports if _qualifies(port, expected) is not False})
+    if found < least <= possible:
+        return not_observable(check, f"sysfs does not give the state or rate of {counted(possible - found, 'port')}")
+    statement = f"{_kind(expected)}: {found}; required at least {least}"
+    others = [_describe(port) for port in inventory.ports if not _qualifies(port, expected)]
+    if found < least and others:
+        statement += f". Not counted: {listing(others)}"
+    hint = "see `ibstat`; in a container, check that /sys/class/infiniband shows the devices."
+    return Result(check, "pass" if found >= least else "fail", statement, hint, measured=str(found), value=found)
+
+
+def judge_port_distance(check: Check, expected: Nics, inventory: Inventory) -> Result:
+    limit = expected.distance or ""
+    for distance in PCI_DISTANCES[: PCI_DISTANCES.index(limit) + 1]:
+        if not _gpus_left_out(expected, distance, inventory):
+            statement = f"every GPU has its own port within {distance}; required {limit} or nearer"
+            return Result(check, "pass", statement, measured=distance, value=distance)
+    if not _gpus_left_out(expected, limit, inventory, trust_unknown=True):
+        return not_observable(check, "sysfs does not show the PCIe tree, or the ports' state")
+    left_out = [f"GPU {index} ({inventory.gpus[index].bus_id})" for index in _gpus_left_out(expected, limit, inventory)]
+    reached = next((each for each in PCI_DISTANCES if not _gpus_left_out(expected, each, inventory)), "none")
+    statement = (
+        f"among the {_kind(expected)}, none is left for {listing(left_out)}; required one per GPU, {limit} or nearer"
+    )
+    hint = "see the NIC columns of `nvidia-smi topo -m`. PIX and PXB are equally near to NCCL."
+    return Result(check, "fail", statement, hint, measured=reached, value=reached)
+
+
+def _gpus_left_out(expected: Nics, limit: str, inventory: Inventory, *, trust_unknown: bool = False) -> list[int]:
+    """Two ports can be equally near two GPUs, so this takes a matching, not each GPU's nearest."""
+    # Imported here: it would add a tenth of a second to every run.
+    from scipy.optimize import linear_sum_assignment
+
+    columns = {physical: column for column, physical in enumerate({port.physical: 0 for port in inventory.ports})}
+    near = np.zeros((len(inventory.gpus), len(columns)), dtype=bool)
+    for port in inventory.ports:
+        qualifies = _qualifies(port, expected)
+        if qualifies or (qualifies is None and trust_unknown):
+            for gpu, distance in enumerate(port.distances):
+                is_near = trust_unknown if distance is None else closeness(distance) >= closeness(limit)
+                near[gpu, columns[port.physical]] |= is_near
+    served = {gpu for gpu, column in zip(*linear_sum_assignment(near, maximize=True), strict=True) if near[gpu, column]}
+    return [gpu for gpu in range(len(inventory.gpus)) if gpu not in served]

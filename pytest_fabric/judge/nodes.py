@@ -1,0 +1,73 @@
+"""The implicit checks: every node is there, and has the devices that the thresholds call for."""
+
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge import advice
+from pytest_fabric.judge.results import Result, counted
+from pytest_fabric.spec.checks import Check
+from pytest_fabric.spec.schema import Thresholds
+
+MEASURE_AGAIN = "run these thresholds on the hardware."
+
+
+def judge_node_count(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
+    nodes = evidence.run.nodes
+    if any(node not in evidence.inventories and node not in evidence.node_faults for node in nodes):
+        return not_reached(check, evidence)
+    answered = sum(node in evidence.inventories for node in nodes)
+    return Result(
+        check,
+        "pass" if answered == thresholds.nodes else "fail",
+        f"{counted(answered, 'node')} answered; required exactly {thresholds.nodes}",
+        "check the allocation, and `nodes` in the threshold file.",
+        measured=str(answered),
+        required=f"= {thresholds.nodes}",
+        value=answered,
+        limit=thresholds.nodes,
+    )
+
+
+def judge_node_works(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
+    node, device = check.node or "", evidence.run.device
+    required = f"working {thresholds.device}"
+    if fault := evidence.node_faults.get(node):
+        hint = advice.AFTER_NODE_FAULT[fault.kind].format(device=device)
+        return Result(check, "fail", fault.message, hint, measured="unusable", required=required)
+    if node not in evidence.ranks:
+        return not_reached(check, evidence)
+    if mismatch := other_conditions(thresholds, evidence, node):
+        return Result(check, "error", f"not measured: {mismatch}", MEASURE_AGAIN)
+    ranks = len(evidence.ranks[node])
+    text = counted(ranks, f"{device} rank")
+    return Result(check, "pass", f"{text} started and computed", measured=text, required=required, value=ranks)
+
+
+def other_conditions(thresholds: Thresholds, evidence: Evidence, node: str) -> str | None:
+    """How recorded evidence differs from the run that these thresholds ask for."""
+    run = evidence.run
+    if run.device != thresholds.device:
+        return f"the evidence is from {run.device}, and the thresholds are for {thresholds.device}"
+    inventory = evidence.inventories.get(node)
+    recorded = (inventory.variables if inventory else {}) | run.env
+    for name, value in thresholds.env.items():
+        if recorded.get(name) != value:
+            return f"the evidence was not taken with {name}={value}"
+    wanted = thresholds.ranks_on(len(inventory.gpus) if inventory else 0, len(run.nodes))
+    if node in evidence.ranks and len(evidence.ranks[node]) != wanted:
+        return f"the evidence is from {counted(len(evidence.ranks[node]), 'rank')}, and the thresholds ask for {wanted}"
+    return None
+
+
+def why_absent(evidence: Evidence) -> tuple[str, str]:
+    """The reason that something is missing from the evidence, and what to try."""
+    if evidence.interrupted:
+        return f"the run was stopped ({evidence.interrupted})", "run it again."
+    return "it is absent from the evidence", MEASURE_AGAIN
+
+
+def not_reached(check: Check, evidence: Evidence, nodes: tuple[str, ...] = ()) -> Result:
+    for node in nodes:
+        if fault := evidence.node_faults.get(node):
+            statement = f"not measured, because {node} cannot be used: {fault.message}"
+            return Result(check, "error", statement, "fix what the `nodes` check reports.", lost_node=node)
+    reason, hint = why_absent(evidence)
+    return Result(check, "error", f"not measured: {reason}", hint)

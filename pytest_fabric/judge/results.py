@@ -1,0 +1,58 @@
+"""What the judge says of one check."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pytest_fabric.spec.checks import Check
+
+Outcome = Literal["pass", "fail", "inconclusive", "error"]
+
+WORST_FIRST: tuple[Outcome, ...] = ("fail", "error", "inconclusive", "pass")
+_MAX_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Result:
+    check: Check
+    outcome: Outcome
+    statement: str
+    """What was found, against what was required."""
+    advice: str | None = None
+    measured: str = "-"
+    """The value, for people. `value` is for programs, in base units."""
+    required: str = "-"
+    value: float | str | None = None
+    bound: float | None = None
+    bound_text: str = "-"
+    limit: float | str | None = None
+    unit: str | None = None
+    samples: int | None = None
+    window: float | None = None
+    coverage: float | None = None
+    confidence: float | None = None
+    lost_node: str | None = None
+    """The node whose fault kept this from being measured."""
+    seconds: Sequence[float] = field(default=(), repr=False)
+    """The samples behind `value`."""
+
+    @property
+    def met(self) -> bool:
+        return self.outcome == "pass"
+
+    @property
+    def message(self) -> str:
+        check = self.check
+        where = f" on {check.node}" if check.node else ""
+        clause = f" (clause {check.clause})" if check.clause else ""
+        headline = f"{check.family}.{check.name}{where}{clause}: {self.statement}."
+        return f"{headline}\nTry: {self.advice}" if self.advice and not self.met else headline
+
+
+def listing(items: Sequence[str], separator: str = ", ") -> str:
+    more = f" and {len(items) - _MAX_LISTED} more" if len(items) > _MAX_LISTED else ""
+    return separator.join(items[:_MAX_LISTED]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

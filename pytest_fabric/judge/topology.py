@@ -1,0 +1,42 @@
+"""Each key of the `topology` section, against a node's inventory."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.inventory import Inventory
+from pytest_fabric.judge import gpus, nics
+from pytest_fabric.judge.nodes import not_reached
+from pytest_fabric.judge.results import Result
+from pytest_fabric.spec.checks import Check
+from pytest_fabric.spec.topology import Topology
+from pytest_fabric.spec.units import Quantity
+
+_JUDGES: dict[tuple[str, str | None], Callable[[Check, Any, Inventory], Result]] = {
+    ("gpus", "count"): gpus.judge_count,
+    ("gpus", "model"): gpus.judge_model,
+    ("gpus", "memory"): gpus.judge_memory,
+    ("gpus", "pcie"): gpus.judge_pcie,
+    ("gpu_links", None): gpus.judge_links,
+    ("nics", "count"): nics.judge_port_count,
+    ("nics", "distance"): nics.judge_port_distance,
+}
+
+
+def judge_expectation(check: Check, topology: Topology, evidence: Evidence) -> Result:
+    section = getattr(topology, check.name)
+    limit = getattr(section, check.statistic) if check.statistic else section
+    inventory = evidence.inventories.get(check.node or "")
+    if inventory is None:
+        result = not_reached(check, evidence, (check.node or "",))
+    elif not inventory.gpus and check.statistic != "count":
+        result = gpus.without_gpus(check, inventory)
+    else:
+        result = _JUDGES[check.name, check.statistic](check, section if check.name == "nics" else limit, inventory)
+
+    if isinstance(limit, Quantity):
+        return replace(result, limit=limit.value, unit="B", required=f">= {limit.text}")
+    relation = {("gpus", "count"): "= ", ("gpus", "model"): "", ("nics", "distance"): "<= "}
+    required = f"{relation.get((check.name, check.statistic or ''), '>= ')}{limit}"
+    return replace(result, limit=limit if isinstance(limit, int) else str(limit), required=required)

@@ -1,0 +1,163 @@
+"""One per node: takes the controller's requests on stdin, and keeps the workers to their deadlines.
+
+It never calls CUDA or NVML itself, so a stuck driver cannot stop it from answering, and it stays safe to fork.
+"""
+
+import gc
+import math
+import os
+import signal
+import time
+import traceback
+from collections import deque
+from collections.abc import Iterable, Mapping
+
+from .children import Child, Handler
+from .protocol import SILENCE_LIMIT, Channel, ChannelClosed, Failure, Message, describe_exception, readable
+
+# When one rank dies its peers raise at once. Waiting this long finds the one that died.
+_SETTLE_SECONDS = 0.3
+_REAP_SECONDS = 5
+
+
+def main(silence_limit: int = SILENCE_LIMIT) -> None:
+    channel = Channel(os.dup(0), os.dup(1))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    # SIGALRM's default action ends the process wherever it is stuck, and the workers die with it.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    Agent(channel, silence_limit).serve()
+    os._exit(0)  # Skips torch's slow teardown.
+
+
+class Agent:
+    def __init__(self, controller: Channel, silence_limit: int) -> None:
+        self._controller = controller
+        self._silence_limit = silence_limit
+        self._requests: deque[Message] = deque()
+        self._workers: list[Child] = []
+
+    def serve(self) -> None:
+        signal.alarm(self._silence_limit)
+        try:
+            while True:
+                if self._requests:
+                    self._controller.send(self._reply_to(self._requests.popleft()), self._silence_limit)
+                elif readable([self._controller], self._silence_limit):
+                    self._listen()
+        except ChannelClosed:
+            pass
+        finally:
+            self._stop_workers()
+
+    def _listen(self) -> None:
+        self._requests.extend(message for message in self._controller.receive() if message["op"] != "heartbeat")
+        signal.alarm(self._silence_limit)
+
+    def _reply_to(self, request: Message) -> Message:
+        operations = {"survey": self._survey, "start": self._start, "call": self._call, "stop": self._stop}
+        try:
+            return {"id": request["id"], "result": operations[request["op"]](request)}
+        except Failure as failure:
+            return {"id": request["id"], "failure": failure.to_message()}
+
+    def _survey(self, request: Message) -> object:
+        child = Child("the hardware survey", _surveyor)
+        try:
+            return self._ask({child: request}, request["timeout"])[0]
+        finally:
+            _end([child])
+
+    def _start(self, request: Message) -> object:
+        self._stop_workers()
+        signal.alarm(max(self._silence_limit, math.ceil(request["timeout"])))
+        try:
+            # Once, before forking: a restart then takes a fraction of a second. Importing does not start CUDA.
+            from .worker import Worker
+        except Exception as error:  # noqa: BLE001 - a broken torch raises all sorts
+            problem = f"torch cannot be imported: {describe_exception(error)}"
+            raise Failure("exception", problem, traceback.format_exc()) from None
+        finally:
+            signal.alarm(self._silence_limit)
+        gc.freeze()
+        for rank in range(len(request["calls"])):
+            self._workers.append(Child(f"rank {rank}", lambda: Worker().handle))
+        return self._call(request)
+
+    def _call(self, request: Message) -> object:
+        try:
+            return self._ask({self._workers[rank]: call for rank, call in request["calls"]}, request["timeout"])
+        except Failure:
+            # The others may be waiting inside a collective that will never finish.
+            self._stop_workers()
+            raise
+
+    def _stop(self, request: Message) -> None:
+        self._stop_workers()
+
+    def _stop_workers(self) -> None:
+        _end(self._workers)
+        self._workers = []
+
+    def _ask(self, calls: Mapping[Child, Message], timeout: float) -> list[object]:
+        deadline = time.monotonic() + timeout
+        waiting = {child.channel: child for child in calls}
+        results: dict[Child, object] = {}
+        failures: list[Failure] = []
+        for child, call in calls.items():
+            try:
+                child.channel.send(call, timeout)
+            except ChannelClosed:
+                raise _crash(child) from None
+        while waiting and time.monotonic() < deadline:
+            if self._requests:
+                raise Failure("hang", "the controller gave up waiting")
+            for channel in readable([self._controller, *waiting], deadline - time.monotonic()):
+                if channel is self._controller:
+                    self._listen()
+                    continue
+                try:
+                    for result in _results_from(waiting[channel]):
+                        results[waiting.pop(channel)] = result
+                except Failure as failure:
+                    failures.append(failure)
+                    del waiting[channel]
+                    deadline = min(deadline, time.monotonic() + _SETTLE_SECONDS)
+        if failures:
+            raise min(failures, key=lambda failure: failure.kind != "crash")
+        if waiting:
+            silent = list(waiting.values())
+            names = ", ".join(child.name for child in silent)
+            raise Failure("hang", f"no answer from {names} within {timeout:.0f} s", silent[0].output())
+        return [results[child] for child in calls]
+
+
+def _results_from(child: Child) -> list[object]:
+    try:
+        replies = child.channel.receive()
+    except ChannelClosed:
+        raise _crash(child) from None
+    for reply in replies:
+        if "exception" in reply:
+            raise Failure("exception", f"{child.name}: {reply['exception']}", reply["detail"])
+    return [reply["result"] for reply in replies]
+
+
+def _crash(child: Child) -> Failure:
+    return Failure("crash", f"{child.name} {child.ending()}", child.output())
+
+
+def _end(children: Iterable[Child]) -> None:
+    for child in children:
+        child.kill()
+    deadline = time.monotonic() + _REAP_SECONDS
+    for child in children:
+        child.close(deadline)
+
+
+def _surveyor() -> Handler:
+    from .inventory import survey
+
+    return lambda request: survey()

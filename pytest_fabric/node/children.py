@@ -1,0 +1,106 @@
+"""The agent's child processes: forked, spoken to over a socket, and never outliving it."""
+
+import ctypes
+import os
+import signal
+import socket
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from typing import NoReturn
+
+from .protocol import (
+    SILENCE_LIMIT,
+    Channel,
+    ChannelClosed,
+    Message,
+    describe_exception,
+    last_output,
+    readable,
+)
+
+Handler = Callable[[Message], object]
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Child:
+    """A process that answers each message with the result of its handler."""
+
+    def __init__(self, name: str, make_handler: Callable[[], Handler]) -> None:
+        self.name = name
+        self._status: int | None = None
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `close`
+        self._socket, theirs = socket.socketpair()
+        parent = os.getpid()
+        self.pid = os.fork()
+        if self.pid == 0:
+            _run_child(parent, theirs.fileno(), self._output.fileno(), make_handler)
+        theirs.close()
+        self.channel = Channel(self._socket.fileno(), self._socket.fileno())
+
+    def output(self) -> str:
+        return last_output(self._output.fileno())
+
+    def ending(self) -> str:
+        """How it ended, once its channel has closed."""
+        self._reap(time.monotonic() + 1)
+        if self._status is None:
+            return "stopped answering"
+        if os.WIFSIGNALED(self._status):
+            return f"was killed by {signal_name(os.WTERMSIG(self._status))}"
+        return f"exited with status {os.WEXITSTATUS(self._status)}"
+
+    def kill(self) -> None:
+        if self._status is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+    def close(self, deadline: float) -> None:
+        # A process stuck inside a GPU driver can outlast SIGKILL, so even this wait has a deadline.
+        self._reap(deadline)
+        self._socket.close()
+        self._output.close()
+
+    def _reap(self, deadline: float) -> None:
+        while self._status is None:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            if pid:
+                self._status = status
+            elif time.monotonic() > deadline:
+                return
+            else:
+                time.sleep(0.005)
+
+
+def signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+
+
+def _run_child(parent: int, socket_fd: int, output_fd: int, make_handler: Callable[[], Handler]) -> NoReturn:
+    try:
+        os.dup2(output_fd, 1)
+        os.dup2(output_fd, 2)
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() == parent:
+            _serve(Channel(socket_fd, socket_fd), make_handler())
+    except ChannelClosed:
+        pass
+    except BaseException:  # noqa: BLE001 - nothing may unwind into the parent's code
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _serve(channel: Channel, handle: Handler) -> NoReturn:
+    while True:
+        if not readable([channel], SILENCE_LIMIT):
+            continue
+        for message in channel.receive():
+            try:
+                reply = {"result": handle(message)}
+            except Exception as error:  # noqa: BLE001 - reported to the controller, as the check's error
+                reply = {"exception": describe_exception(error), "detail": traceback.format_exc()[-4000:]}
+            channel.send(reply, SILENCE_LIMIT)

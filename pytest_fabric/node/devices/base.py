@@ -1,0 +1,68 @@
+"""What a probe may ask of a device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+Operation = Callable[[], object]
+
+HOST = "host"
+
+
+@dataclass
+class Lane:
+    """One flow, such as `0>1`, with those of its two buffers that this worker holds."""
+
+    flow: str
+    source: torch.Tensor | None
+    destination: torch.Tensor | None
+
+
+class Transfer(Protocol):
+    """Flows that move at the same time."""
+
+    lanes: list[Lane]
+
+    def time(self, repeats: int) -> dict[str, float]:
+        """Seconds per copy, for the flows that this worker times. Returns once all have arrived."""
+
+
+class Unusable(Exception):
+    """The path to be measured does not exist. That is a result, not a failure to measure."""
+
+    def __init__(self, faults: dict[str, str]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+
+class Device(Protocol):
+    backend: str
+    torch_device: torch.device
+
+    def describe(self) -> dict[str, str | None]: ...
+
+    def mark(self) -> Any:
+        """The moment at which the work queued so far is done."""
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Valid only after `synchronize`."""
+
+    def synchronize(self) -> None: ...
+
+    def hold(self, launches: int) -> None:
+        """Keep the device busy while the host queues that many calls, so that launching them is not timed."""
+
+    def capture(self, operation: Operation) -> Operation:
+        """The same work, as cheap to launch as the device allows. It must have run once already."""
+
+    def transfer(self, flows: list[str], elements: int) -> Transfer:
+        """Buffers of int32 for flows between the node's ranks, or between a rank and `host`."""
+
+    def release_memory(self) -> None: ...
+
+
+def ends_of(flow: str) -> tuple[str, str]:
+    source, destination = flow.split(">")
+    return source, destination

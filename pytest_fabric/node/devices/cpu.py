@@ -1,0 +1,121 @@
+"""The CPU with gloo. Calls finish before they return, so the host's clock times them."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import torch
+import torch.distributed as dist
+
+from .base import HOST, Lane, Operation, Transfer, ends_of
+
+_SIGNAL_TAG = 1
+
+
+class CpuDevice:
+    backend = "gloo"
+    torch_device = torch.device("cpu")
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+
+    def describe(self) -> dict[str, str | None]:
+        return {}
+
+    def mark(self) -> float:
+        return time.perf_counter()
+
+    def seconds_between(self, start: float, end: float) -> float:
+        return end - start
+
+    def synchronize(self) -> None:
+        """Nothing is ever queued."""
+
+    def hold(self, launches: int) -> None:
+        """Nothing is ever queued."""
+
+    def capture(self, operation: Operation) -> Operation:
+        return operation
+
+    def transfer(self, flows: list[str], elements: int) -> Transfer:
+        if HOST in ends_of(flows[0]):
+            return MemoryCopies([flow for flow in flows if str(self._rank) in ends_of(flow)], elements)
+        return GlooMessages(flows, elements)
+
+    def release_memory(self) -> None:
+        """Freed tensors are not cached."""
+
+
+def _buffer(elements: int) -> torch.Tensor:
+    return torch.empty(elements, dtype=torch.int32)
+
+
+class MemoryCopies:
+    """A CPU rank's memory is host memory, so its host copy is a memcpy. Each flow gets a thread."""
+
+    def __init__(self, flows: list[str], elements: int) -> None:
+        self.lanes = [Lane(flow, _buffer(elements), _buffer(elements)) for flow in flows]
+
+    def time(self, repeats: int) -> dict[str, float]:
+        if not self.lanes:
+            return {}
+        together = Barrier(len(self.lanes))
+
+        def copy(lane: Lane) -> tuple[str, float]:
+            assert lane.source is not None
+            assert lane.destination is not None
+            together.wait()
+            start = time.perf_counter()
+            for _ in range(repeats):
+                lane.destination.copy_(lane.source)
+            return lane.flow, (time.perf_counter() - start) / repeats
+
+        with ThreadPoolExecutor(len(self.lanes)) as threads:
+            return dict(threads.map(copy, self.lanes))
+
+
+class GlooMessages:
+    """Flows between two ranks of the group. The receiver times them: a send returns before its data arrives."""
+
+    def __init__(self, flows: list[str], elements: int) -> None:
+        me = str(dist.get_rank())
+        self.lanes: list[Lane] = []
+        for flow in flows:
+            source, destination = ends_of(flow)
+            if me in (source, destination):
+                sends = me == source
+                self._peer = int(destination if sends else source)
+                buffer = _buffer(elements)
+                self.lanes.append(Lane(flow, buffer, None) if sends else Lane(flow, None, buffer))
+
+    def time(self, repeats: int) -> dict[str, float]:
+        if not self.lanes:
+            return {}
+        # Posted first: gloo tells the sender of each receive, and that notice must not queue behind data.
+        arrivals = {
+            lane.flow: [dist.irecv(lane.destination, self._peer) for _ in range(repeats)]
+            for lane in self.lanes
+            if lane.destination is not None
+        }
+        self._meet()
+        start = time.perf_counter()
+        # Again, so that the peer cannot have begun to send before this clock started.
+        self._meet()
+        sources = [lane.source for lane in self.lanes if lane.source is not None]
+        departures = [dist.isend(source, self._peer) for source in sources for _ in range(repeats)]
+        seconds = {}
+        for flow, messages in arrivals.items():
+            _wait(messages)
+            seconds[flow] = (time.perf_counter() - start) / repeats
+        _wait(departures)
+        return seconds
+
+    def _meet(self) -> None:
+        heard = dist.irecv(torch.empty(1), self._peer, tag=_SIGNAL_TAG)
+        _wait([dist.isend(torch.zeros(1), self._peer, tag=_SIGNAL_TAG), heard])
+
+
+def _wait(works: list[dist.Work | None]) -> None:
+    for work in works:
+        assert work is not None
+        work.wait()

@@ -1,0 +1,61 @@
+"""CUDA with NCCL. Calls only queue work, so events on the stream time it."""
+
+import os
+from typing import Any
+
+import torch
+
+from .base import Operation, Transfer
+from .cuda_copies import CudaCopies, hold_stream
+
+
+class CudaDevice:
+    backend = "nccl"
+
+    def __init__(self, rank: int, gpus: list[dict[str, Any]]) -> None:
+        """`gpus` are the node's visible GPUs, in PCI order, and rank i takes the i-th."""
+        # CUDA has its own order, which need not be NVML's. Naming the GPUs by UUID makes it ours.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu["uuid"] for gpu in gpus)
+        if torch.version.cuda is None:
+            raise RuntimeError(f"torch {torch.__version__} is not a CUDA build")
+        torch.cuda.init()
+        if torch.cuda.device_count() != len(gpus):
+            raise RuntimeError(f"CUDA can use {torch.cuda.device_count()} of the {len(gpus)} GPUs that NVML lists")
+        torch.cuda.set_device(rank)
+        self._rank, self._gpu = rank, gpus[rank]
+        self.torch_device = torch.device("cuda", rank)
+        # torch 2.4 does not give the UUID. Later ones give an object, without NVML's prefix.
+        uuid = getattr(torch.cuda.get_device_properties(rank), "uuid", None)
+        if uuid is not None and f"GPU-{uuid}" != self._gpu["uuid"]:
+            raise RuntimeError(f"CUDA opened {uuid} in place of {self._gpu['uuid']}; is MIG on?")
+
+    def describe(self) -> dict[str, str | None]:
+        nccl = ".".join(map(str, torch.cuda.nccl.version()))
+        return {"uuid": self._gpu["uuid"], "cuda": torch.version.cuda, "nccl": nccl}
+
+    def mark(self) -> torch.cuda.Event:
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def seconds_between(self, start: torch.cuda.Event, end: torch.cuda.Event) -> float:
+        return float(start.elapsed_time(end)) / 1000
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize(self.torch_device)
+
+    def hold(self, launches: int) -> None:
+        hold_stream(launches)
+
+    def capture(self, operation: Operation) -> Operation:
+        graph = torch.cuda.CUDAGraph()
+        # NCCL's watchdog thread polls events, which the default mode would count against the capture.
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            operation()
+        return graph.replay
+
+    def transfer(self, flows: list[str], elements: int) -> Transfer:
+        return CudaCopies(flows, elements, self._rank, self._gpu["cpus"])
+
+    def release_memory(self) -> None:
+        torch.cuda.empty_cache()

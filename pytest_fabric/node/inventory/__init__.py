@@ -1,0 +1,39 @@
+"""What the node has, read from NVML and sysfs without torch. `None` always means unknown, never zero."""
+
+import os
+import platform
+import socket
+from pathlib import Path
+from typing import Any
+
+from . import nvml, pci, rdma, sysfs
+from .settings import nccl_conf, recorded_variables
+from .visibility import select_visible
+
+
+def survey() -> dict[str, Any]:
+    found = nvml.survey_gpus()
+    visible, visibility_problem = select_visible(found.gpus, os.environ)
+    gpus = [found.gpus[index] for index in visible]
+    for gpu in gpus:
+        gpu["cpus"] = pci.local_cpus(gpu["bus_id"])
+    ports = rdma.ports()
+    for port in ports:
+        port["distances"] = [pci.distance(gpu["bus_id"], port["bus_id"]) for gpu in gpus]
+    return {
+        "hostname": socket.gethostname(),
+        "kernel": platform.release(),
+        "python": platform.python_version(),
+        "variables": recorded_variables(os.environ),
+        "nccl_conf": nccl_conf(),
+        "driver": found.driver,
+        "nvml_problem": found.problem,
+        "driver_installed": Path("/dev/nvidiactl").exists() or sysfs.root().joinpath("module/nvidia").exists(),
+        "pci_gpus": pci.nvidia_gpus(),
+        "gpus": gpus,
+        "hidden_gpus": [gpu["name"] for index, gpu in enumerate(found.gpus) if index not in visible],
+        "lost_gpus": found.lost,
+        "visibility_problem": visibility_problem,
+        "gpu_links": [[found.links[a][b] for b in visible] for a in visible],
+        "ports": ports,
+    }

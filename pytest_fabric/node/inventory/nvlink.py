@@ -1,0 +1,113 @@
+"""Where each GPU's NVLinks lead, and so how two GPUs are connected."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pynvml
+
+from . import pci
+
+# Numbers from nvml.h, since older releases of pynvml lack some of the names.
+_MAX_LINKS = 36
+_FIELD_LINK_STATE = 165
+_ACTIVE, _ASLEEP = 1, 2
+_REMOTE_GPU, _REMOTE_IBM_NPU, _REMOTE_SWITCH = 0, 1, 2
+_P2P_INDEX_NVLINK, _P2P_OK = 2, 0
+_ANCESTORS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
+_VALUE_MEMBERS = {0: "dVal", 1: "uiVal", 2: "ulVal", 3: "ullVal", 4: "sllVal", 5: "siVal", 6: "usVal"}
+_NO_SUCH_LINK = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_INVALID_ARGUMENT)
+
+
+def query(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The answer, or None where this driver or GPU has none. A lost GPU is a fault, and is raised."""
+    try:
+        return function(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            raise
+        return None
+
+
+@dataclass
+class Wiring:
+    handle: Any
+    bus_id: str
+    active: int | None = 0
+    """None where some link's state or far end cannot be read."""
+    down: list[int] = field(default_factory=list)
+    to_switches: int = 0
+    to_gpus: Counter[str] = field(default_factory=Counter)
+
+
+def read_wiring(handle: Any, bus_id: str) -> Wiring:
+    wiring = Wiring(handle, bus_id)
+    active, readable = 0, True
+    # Every index is tried: the link count field may leave out dead links.
+    for link in range(_MAX_LINKS):
+        try:
+            state = _link_state(handle, link)
+        except pynvml.NVMLError as error:
+            if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+                raise
+            readable &= error.value in _NO_SUCH_LINK
+            continue
+        if state in (_ACTIVE, _ASLEEP):
+            active += 1
+            readable &= _follow(wiring, link)
+        else:
+            wiring.down.append(link)
+    wiring.active = active if readable else None
+    return wiring
+
+
+def _link_state(handle: Any, link: int) -> int:
+    """From Hopper on the field is the one to read; older drivers and GPUs have only the call."""
+    fields = query(pynvml.nvmlDeviceGetFieldValues, handle, [(_FIELD_LINK_STATE, link)])
+    if fields is not None and fields[0].nvmlReturn == pynvml.NVML_SUCCESS and fields[0].valueType in _VALUE_MEMBERS:
+        return int(getattr(fields[0].value, _VALUE_MEMBERS[fields[0].valueType]))
+    return int(pynvml.nvmlDeviceGetNvLinkState(handle, link))
+
+
+def _follow(wiring: Wiring, link: int) -> bool:
+    """Count the link by its far end, if that can be told."""
+    kind = query(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, wiring.handle, link)
+    if kind == _REMOTE_SWITCH:
+        wiring.to_switches += 1
+    elif kind != _REMOTE_IBM_NPU:
+        remote = query(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, wiring.handle, link)
+        if remote is None:
+            return False
+        address = pci.normal_bus_id(remote.busId) or ""
+        if kind == _REMOTE_GPU or _is_gpu(address):
+            wiring.to_gpus[address] += 1
+        else:
+            # As in NCCL: a far end that cannot be seen, or has a placeholder address, is a switch.
+            wiring.to_switches += 1
+    return True
+
+
+def _is_gpu(bus_id: str) -> bool:
+    if not bus_id:
+        return False
+    return pci.is_gpu(bus_id) or query(pynvml.nvmlDeviceGetHandleByPciBusId, bus_id) is not None
+
+
+def link_between(a: Wiring, b: Wiring) -> str | None:
+    """`NV18`, `PXB` and so on, as in `nvidia-smi topo -m`, but by the worse of the two ends."""
+    if a.active is None or b.active is None:
+        return None
+    try:
+        links = min(a.to_gpus[b.bus_id], b.to_gpus[a.bus_id])
+        if through_switches := min(a.to_switches, b.to_switches):
+            # Links to a switch do not show that it routes between these two.
+            status = query(pynvml.nvmlDeviceGetP2PStatus, a.handle, b.handle, _P2P_INDEX_NVLINK)
+            if status is None:
+                return None
+            links += through_switches if status == _P2P_OK else 0
+        if links:
+            return f"NV{links}"
+        return _ANCESTORS.get(query(pynvml.nvmlDeviceGetTopologyCommonAncestor, a.handle, b.handle))
+    except pynvml.NVMLError:
+        return None

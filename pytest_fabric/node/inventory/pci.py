@@ -1,0 +1,64 @@
+"""The PCI tree, as sysfs shows it."""
+
+import re
+from pathlib import Path
+
+from . import sysfs
+
+_NVIDIA = "0x10de"
+_DISPLAY_CLASS = "0x03"
+_BUS_ID = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])")
+
+
+def normal_bus_id(text: str | None) -> str | None:
+    """NVML's `00000000:A8:00.0` as sysfs's `0000:a8:00.0`."""
+    match = _BUS_ID.fullmatch((text or "").lower())
+    return f"{int(match[1], 16):04x}:{match[2]}" if match else None
+
+
+def _folder(bus_id: str) -> Path:
+    return sysfs.root() / "bus/pci/devices" / bus_id
+
+
+def is_gpu(bus_id: str) -> bool:
+    folder = _folder(bus_id)
+    return sysfs.read(folder / "vendor") == _NVIDIA and (sysfs.read(folder / "class") or "").startswith(_DISPLAY_CLASS)
+
+
+def nvidia_gpus() -> list[str]:
+    """They are on the bus whether or not a driver works."""
+    return [device.name for device in sysfs.entries(sysfs.root() / "bus/pci/devices") if is_gpu(device.name)]
+
+
+def local_cpus(bus_id: str) -> list[int]:
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", sysfs.read(_folder(bus_id) / "local_cpulist") or "")
+    return [cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)]
+
+
+def distance(a: str, b: str | None) -> str | None:
+    """How near two devices are, in the words of `nvidia-smi topo -m`."""
+    path_a, path_b = _path(a), _path(b) if b else []
+    # Real cards sit below a root port. One directly on a host bridge is in a tree that a hypervisor made up.
+    if not b or len(path_a) < 3 or len(path_b) < 3:
+        return None
+    shared = len(set(path_a) & set(path_b))
+    if shared == 0:
+        return _distance_between_host_bridges(a, b)
+    if shared == 1:
+        return "PHB"
+    # Under one switch, each has only its downstream port and itself to call its own.
+    return "PIX" if max(len(path_a), len(path_b)) - shared <= 2 else "PXB"
+
+
+def _path(bus_id: str) -> list[str]:
+    """From the host bridge down to the device."""
+    parts = list(_folder(bus_id).resolve().parts)
+    bridges = [index for index, part in enumerate(parts) if re.fullmatch(r"pci[0-9a-f]{4,}:[0-9a-f]{2}", part)]
+    return parts[bridges[0] :] if bridges else []
+
+
+def _distance_between_host_bridges(a: str, b: str) -> str | None:
+    numa_nodes = {sysfs.read(_folder(bus_id) / "numa_node") for bus_id in (a, b)}
+    if numa_nodes.isdisjoint({None, "-1"}):
+        return "NODE" if len(numa_nodes) == 1 else "SYS"
+    return "NODE" if sysfs.read(sysfs.root() / "devices/system/node/online") == "0" else None

@@ -1,0 +1,32 @@
+"""Reading sysfs, where any file may be absent or refuse to be read."""
+
+import os
+from pathlib import Path
+
+ROOT_VARIABLE = "PYTEST_FABRIC_SYSFS"
+
+
+def root() -> Path:
+    return Path(os.environ.get(ROOT_VARIABLE) or "/sys")
+
+
+def read(path: Path) -> str | None:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return None
+
+
+def entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError:
+        return []
+
+
+def link_name(link: Path) -> str | None:
+    """The last part of where a symbolic link leads."""
+    try:
+        return link.resolve(strict=True).name
+    except OSError:
+        return None

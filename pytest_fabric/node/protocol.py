@@ -1,0 +1,107 @@
+"""JSON messages, one per line, between the controller and an agent, and between an agent and its workers."""
+
+import json
+import os
+import select
+import threading
+import time
+from collections.abc import Iterable
+from typing import Any
+
+Message = dict[str, Any]
+
+SILENCE_LIMIT = 60
+"""Seconds without a word from the controller, after which an agent ends itself and its workers."""
+
+# Lines without the mark are someone else's output, such as a sitecustomize that prints.
+_MARK = b"\x1efabric "
+
+
+class ChannelClosed(Exception):
+    pass
+
+
+class Channel:
+    def __init__(self, read_fd: int, write_fd: int) -> None:
+        self._read_fd, self._write_fd = read_fd, write_fd
+        self._unfinished = bytearray()
+        self._writing = threading.Lock()
+        self._may_send = True
+        os.set_blocking(write_fd, False)
+
+    def fileno(self) -> int:
+        return self._read_fd
+
+    def send(self, message: Message, timeout: float) -> None:
+        rest = memoryview(_MARK + json.dumps(message).encode() + b"\n")
+        deadline = time.monotonic() + timeout
+        writable = select.poll()
+        writable.register(self._write_fd, select.POLLOUT)
+        with self._writing:
+            if not self._may_send:
+                raise ChannelClosed("this end has closed")
+            while rest:
+                if not writable.poll(max(0.0, deadline - time.monotonic()) * 1000):
+                    raise ChannelClosed("the other end has stopped reading")
+                try:
+                    rest = rest[os.write(self._write_fd, rest) :]
+                except BlockingIOError:
+                    continue
+                except OSError as error:
+                    raise ChannelClosed(error.strerror) from None
+
+    def stop_sending(self) -> None:
+        """Call it before closing the descriptor, whose number another file may then get."""
+        with self._writing:
+            self._may_send = False
+
+    def receive(self) -> list[Message]:
+        """The messages that one read completes. Call it only once the channel is readable."""
+        try:
+            chunk = os.read(self._read_fd, 1 << 20)
+        except BlockingIOError:
+            return []
+        except OSError as error:
+            raise ChannelClosed(error.strerror) from None
+        if not chunk:
+            raise ChannelClosed("the other end has closed")
+        self._unfinished += chunk
+        if b"\n" not in chunk:
+            return []
+        *lines, self._unfinished = self._unfinished.split(b"\n")
+        try:
+            return [json.loads(line.partition(_MARK)[2]) for line in lines if _MARK in line]
+        except ValueError:
+            raise ChannelClosed("a message arrived garbled") from None
+
+
+def readable(channels: Iterable[Channel], timeout: float) -> list[Channel]:
+    by_fd = {channel.fileno(): channel for channel in channels}
+    poll = select.poll()
+    for fd in by_fd:
+        poll.register(fd, select.POLLIN)
+    return [by_fd[fd] for fd, _ in poll.poll(max(0.0, timeout) * 1000)]
+
+
+class Failure(Exception):
+    """Why a request got no result. `kind` is `hang`, `crash`, `exception` or `lost`."""
+
+    def __init__(self, kind: str, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.kind, self.message, self.detail = kind, message, detail
+
+    def to_message(self) -> Message:
+        return {"kind": self.kind, "message": self.message, "detail": self.detail}
+
+
+def last_output(fd: int) -> str:
+    """The end of the file that a process's output went to."""
+    size = os.fstat(fd).st_size
+    return os.pread(fd, 4000, max(0, size - 4000)).decode(errors="replace").strip()
+
+
+def describe_exception(error: BaseException) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    # NCCL gives the cause after "Last error:", below several lines that never change.
+    cause = lines[lines.index("Last error:") + 1 :][:1] if "Last error:" in lines else []
+    return f"{type(error).__name__}: {' '.join(lines[:1] + cause)}"[:600]

@@ -1,0 +1,73 @@
+"""One per device. It holds the device, its place in a group, and the probe that is being measured."""
+
+import gc
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .devices.base import Device, Unusable
+from .devices.cpu import CpuDevice
+from .devices.cuda import CudaDevice
+from .group import Group
+from .probes.base import Probe
+from .probes.collectives import CollectiveProbe
+from .probes.copies import CopyProbe
+from .probes.training import TrainingProbe
+from .protocol import Message
+
+
+class Worker:
+    _device: Device
+    _probe: Probe
+
+    def __init__(self) -> None:
+        self._group = Group()
+
+    def handle(self, call: Message) -> object:
+        methods: dict[str, Callable[..., object]] = {
+            "open_device": self._open_device,
+            "host_store": self._group.host_store,
+            "join": self._join,
+            "leave": self._group.leave,
+            "prepare": self._prepare,
+            "sample": self._sample,
+            "finish": self._finish,
+        }
+        return methods[call["method"]](**call["arguments"])
+
+    def _open_device(self, kind: str, rank: int, gpus: list[Message]) -> Message:
+        self._device = CudaDevice(rank, gpus) if kind == "cuda" else CpuDevice(rank)
+        if torch.ones(1024, device=self._device.torch_device).sum().item() != 1024:
+            raise RuntimeError("the device adds up 1,024 ones wrongly")
+        return {"pid": os.getpid(), "torch": str(torch.__version__), **self._device.describe()}
+
+    def _join(self, address: str, port: int, rank: int, size: int) -> None:
+        self._group.join(self._device, address, port, rank, size)
+
+    def _prepare(self, probe: str, **parameters: Any) -> Message:
+        """Set up, verify and warm up. Gives the faults found, or else a first idea of one operation's time."""
+        probes: dict[str, Callable[..., Probe]] = {
+            "copy": CopyProbe,
+            "collective": CollectiveProbe,
+            "training": TrainingProbe,
+        }
+        try:
+            self._probe = probes[probe](self._device, **parameters)
+        except Unusable as error:
+            return {"faults": error.faults, "seconds": None}
+        return {"faults": self._probe.verify(), "seconds": self._probe.warm_up()}
+
+    def _sample(self, count: int, repeats: int) -> dict[str, list[float]]:
+        return self._probe.sample(count, repeats)
+
+    def _finish(self) -> Message:
+        if not hasattr(self, "_probe"):
+            return {"faults": {}}
+        faults = self._probe.verify()
+        # Graphs and DDP hold on to the communicator, and must go before the group does.
+        del self._probe
+        gc.collect()
+        self._device.release_memory()
+        return {"faults": faults}

@@ -1,0 +1,35 @@
+"""The pytest entry point. It is loaded by every pytest run, so it imports the rest only under --fabric."""
+
+import pytest
+
+_VALUE_OPTIONS = {
+    "thresholds": (
+        "FILE_OR_PROFILE",
+        "threshold file or shipped profile. Default: fabric.yaml, else the profile that matches the hardware",
+    ),
+    "out": ("DIR", "folder for the results. Default: a new one under fabric-results/"),
+    "evidence": ("DIR", "judge a recorded run, by default against its own thresholds. Touches no hardware"),
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("fabric", "GPU fabric acceptance tests")
+    purpose = "run the fabric suites in place of the project's own tests"
+    group.addoption("--fabric", action="store_true", help=purpose)
+    parser.addini("fabric", purpose, type="bool", default=False)
+    for name, (metavar, purpose) in _VALUE_OPTIONS.items():
+        group.addoption(f"--fabric-{name}", metavar=metavar, help=purpose)
+        parser.addini(f"fabric_{name}", purpose)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("fabric") or config.getini("fabric"):
+        from pytest_fabric.plugin.session import activate
+
+        activate(config)
+        return
+    # Typed without --fabric, it would run the project's own tests, and their green would be taken for the node's.
+    for argument in config.invocation_params.args:
+        option = str(argument).partition("=")[0]
+        if option.startswith("--fabric-") and option.removeprefix("--fabric-") in _VALUE_OPTIONS:
+            raise pytest.UsageError(f"{option} has no effect without --fabric. Add it.")

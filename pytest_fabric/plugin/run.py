@@ -1,0 +1,150 @@
+"""One run, live or replayed, from its new folder to its reports. It knows nothing of pytest."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pytest_fabric import __version__
+from pytest_fabric.cluster.agents import Agents, Stopped, StopRequest
+from pytest_fabric.cluster.controller import Controller
+from pytest_fabric.cluster.launchers import local_launch
+from pytest_fabric.errors import InputError
+from pytest_fabric.evidence import records, storage
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge.results import Result
+from pytest_fabric.judge.verdict import judge_check, judge_run
+from pytest_fabric.plugin.settings import Settings
+from pytest_fabric.report.context import Report
+from pytest_fabric.report.junit import junit_xml
+from pytest_fabric.report.summary import summary_json
+from pytest_fabric.spec.checks import Check
+
+
+class Run(ABC):
+    evidence: Evidence
+
+    def __init__(self, settings: Settings, selected: Sequence[Check]) -> None:
+        self._settings, self._selected = settings, selected
+        self._not_selected = {check.id for check in settings.checks} - {check.id for check in selected}
+        self.write_problem: str | None = None
+        try:
+            self.folder = settings.out or storage.new_folder_under(settings.default_parent)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / storage.THRESHOLDS).open("xb") as file:
+                file.write(settings.chosen.resolved)
+            self._open_evidence()
+        except OSError as error:
+            where = error.filename or settings.out or settings.default_parent
+            raise InputError(
+                f"cannot write {where}: {error.strerror}. Choose a folder with --fabric-out=DIR."
+            ) from None
+
+    @abstractmethod
+    def _open_evidence(self) -> None: ...
+
+    @abstractmethod
+    def note(self, outcome: records.PytestOutcome) -> None: ...
+
+    def result(self, check: Check) -> Result:
+        return judge_check(check, self._settings.chosen.thresholds, self.evidence)
+
+    def finish(self, interruption: str | None) -> Report:
+        chosen = self._settings.chosen
+        judgement = judge_run(
+            self._settings.checks, self._not_selected, chosen.thresholds, self.evidence, smoke=chosen.smoke
+        )
+        replayed = self._settings.recorded is not None
+        report = Report(judgement, self.evidence, chosen.label, chosen.sha256, replayed, self.folder)
+        for name, render in ((storage.JUNIT, junit_xml), (storage.SUMMARY, summary_json)):
+            try:
+                (self.folder / name).write_bytes(render(report))
+            except OSError as error:
+                self.write_problem = self.write_problem or f"cannot write {self.folder / name}: {error.strerror}"
+        return report
+
+
+class Replay(Run):
+    """Judges evidence that is already there. Its folder gets a copy, unchanged."""
+
+    def _open_evidence(self) -> None:
+        assert self._settings.replay_folder
+        assert self._settings.recorded
+        shutil.copyfile(self._settings.replay_folder / storage.EVIDENCE, self.folder / storage.EVIDENCE)
+        self.evidence = self._settings.recorded
+
+    def note(self, outcome: records.PytestOutcome) -> None:
+        self.evidence.tests[outcome.id] = outcome
+
+
+class LiveRun(Run):
+    """Gathers each check's evidence first, then judges it just as a replay would."""
+
+    def __init__(self, settings: Settings, selected: Sequence[Check], stop: StopRequest) -> None:
+        super().__init__(settings, selected)
+        self._stop = stop
+        self._controller: Controller | None = None
+
+    def _open_evidence(self) -> None:
+        chosen = self._settings.chosen
+        run = records.Run(
+            version=__version__,
+            device=chosen.thresholds.device,
+            nodes=self._settings.nodes,
+            env=chosen.thresholds.env,
+            thresholds=chosen.label,
+            thresholds_sha256=chosen.sha256,
+            smoke=chosen.smoke,
+        )
+        self._recorder = storage.Recorder(self.folder, run)
+        self.evidence = self._recorder.evidence
+        self._recorder.add(records.Selection(not_selected=sorted(self._not_selected)))
+        if chosen.is_unidentified:
+            # With no limits to meet, a driver that came back to life meanwhile must not lead to `accept`.
+            for node in run.nodes:
+                self._recorder.add(records.NodeFault(node=node, kind="gpu", message=chosen.reason or ""))
+
+    def result(self, check: Check) -> Result:
+        try:
+            self._stop.raise_if_set()
+            if self._controller is None:
+                thresholds = self._settings.chosen.thresholds
+                agents = Agents([local_launch(thresholds.env)], self._stop)
+                self._controller = Controller(agents, thresholds, self._selected, self._recorder)
+            self._controller.gather(check)
+        except OSError as error:
+            self._stop_for(error)
+        except Stopped:
+            pass
+        if self._stop.reason:
+            self._record_interruption(self._stop.reason)
+        return super().result(check)
+
+    def note(self, outcome: records.PytestOutcome) -> None:
+        self._record(outcome)
+
+    def finish(self, interruption: str | None) -> Report:
+        if self._controller:
+            with suppress(OSError):
+                self._controller.close()
+        if interruption := interruption or self._stop.reason:
+            self._record_interruption(interruption)
+        else:
+            self._record(records.End())
+        self._recorder.close()
+        return super().finish(interruption)
+
+    def _record_interruption(self, reason: str) -> None:
+        if not self.evidence.interrupted:
+            self._record(records.Interrupted(reason=reason))
+            self.evidence.interrupted = reason
+
+    def _record(self, record: records.Record) -> None:
+        try:
+            self._recorder.add(record)
+        except OSError as error:
+            self._stop_for(error)
+
+    def _stop_for(self, error: OSError) -> None:
+        """A full disk, or no process to be had: what cannot be recorded is not worth measuring."""
+        self._stop.reason = self._stop.reason or f"{error.filename or self.folder}: {error.strerror}"

@@ -1,0 +1,1 @@
+"""A judgement, written for the terminal, for JUnit readers and as JSON."""

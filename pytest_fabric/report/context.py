@@ -1,0 +1,53 @@
+"""What a report says about the run as a whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge.verdict import Judgement
+
+
+@dataclass(frozen=True)
+class Report:
+    judgement: Judgement
+    evidence: Evidence
+    thresholds: str
+    """The profile's name or the file's path."""
+    thresholds_sha256: str
+    replayed: bool
+    folder: Path
+
+    def environment(self) -> dict[str, str]:
+        run = self.evidence.run
+        facts = {
+            "verdict": self.judgement.verdict,
+            "thresholds": self.thresholds,
+            "thresholds_sha256": self.thresholds_sha256,
+            "source": run.source,
+            "replayed": str(self.replayed).lower(),
+            "device": run.device,
+            "started": run.time.isoformat(timespec="seconds"),
+            "pytest_fabric": run.version,
+            "nodes": ",".join(run.nodes),
+        }
+        values: dict[str, dict[str, None]] = {}
+        for name, value in self._node_facts():
+            if value:
+                values.setdefault(name, {})[value] = None
+        facts |= {name: ", ".join(distinct) for name, distinct in values.items()}
+        return facts | {f"env.{name}": value for name, value in run.env.items()}
+
+    def _node_facts(self) -> Iterator[tuple[str, str | None]]:
+        for inventory in self.evidence.inventories.values():
+            yield from (
+                ("kernel", inventory.kernel),
+                ("python", inventory.python),
+                ("driver", inventory.driver),
+            )
+            yield from (("gpu", gpu.name) for gpu in inventory.gpus)
+            yield from ((f"env.{name}", value) for name, value in inventory.variables.items())
+            yield from (("nccl_conf", settings) for settings in inventory.nccl_conf.values())
+        for ranks in self.evidence.ranks.values():
+            yield "ranks_per_node", str(len(ranks))
+            yield from (("torch", ranks[0].torch), ("cuda", ranks[0].cuda), ("nccl", ranks[0].nccl))

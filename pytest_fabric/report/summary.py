@@ -1,0 +1,52 @@
+"""summary.json."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from pytest_fabric.judge.results import Result
+from pytest_fabric.report.context import Report
+
+FORMAT = 1
+
+
+def check_fields(result: Result) -> dict[str, Any]:
+    check = result.check
+    return {
+        "id": check.id,
+        "family": check.family,
+        "name": check.name,
+        "node": check.node,
+        "op": check.op,
+        "size": check.size,
+        "under": check.under,
+        "clause": check.clause,
+        "required": check.required,
+        "outcome": result.outcome,
+        "statistic": check.statistic,
+        "value": result.value,
+        "bound": result.bound,
+        "limit": result.limit,
+        "unit": result.unit,
+        "samples": result.samples,
+        "window": result.window,
+        "confidence": result.confidence,
+        "coverage": result.coverage,
+        "message": result.message,
+    }
+
+
+def summary_json(report: Report) -> bytes:
+    judgement, run = report.judgement, report.evidence.run
+    summary = {
+        "format": FORMAT,
+        "verdict": judgement.verdict,
+        "source": run.source,
+        "replayed": report.replayed,
+        "device": run.device,
+        "environment": report.environment(),
+        "checks": [check_fields(result) for result in judgement.results],
+        "not_selected": [check.id for check in judgement.not_selected],
+        "findings": [asdict(finding) for finding in judgement.findings],
+    }
+    return json.dumps(summary, indent=1).encode() + b"\n"

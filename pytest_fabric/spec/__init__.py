@@ -1,0 +1,1 @@
+"""Threshold files: reading, validating, and turning them into checks."""

@@ -1,0 +1,160 @@
+"""The measured entries of a threshold file: bandwidth, collectives, step time, and their contention classes."""
+
+import re
+from typing import Annotated
+
+from pydantic import Field, model_validator
+
+from pytest_fabric.spec import fields
+from pytest_fabric.spec.fields import KeyProblem, OneOrMore, Section, one_of
+from pytest_fabric.spec.presets import WORKLOADS
+from pytest_fabric.spec.units import DURATION, SIZE, Quantity
+
+QUIET = "quiet"
+OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "sendrecv")
+_NCCL_TESTS_NAMES = {"alltoall": "all_to_all", "allreduce": "all_reduce", "allgather": "all_gather"}
+_COPY_SIZES = {"cuda": "512 MiB", "cpu": "4 MiB"}
+
+
+class MeasuredEntry(Section):
+    clause: fields.Text | None = Field(None, description="The contract clause, repeated in reports.")
+    required: fields.Flag = Field(True, description="With false, a miss is reported and changes nothing.")
+    timeout: fields.Duration = Field(description="How long the measurement may take.")
+    min_samples: fields.Count | None = Field(None, description="No pass on fewer samples.")
+    min_duration: fields.DurationFromZero | None = Field(None, description="No pass on a shorter window.")
+    soak: fields.Duration | None = Field(None, description="Repeat the check for this long.")
+    under: OneOrMore[fields.Name] = Field([QUIET], description="`quiet`, or classes from `contention`.")
+    slowdown: fields.Percentage | None = Field(None, description="Largest loss against a quiet run.")
+
+    @model_validator(mode="after")
+    def _check_sampling(self) -> "MeasuredEntry":
+        if self.min_duration and self.min_duration.value >= self.timeout.value:
+            problem = f"this cannot be reached within the timeout of {self.timeout.text}. Raise `timeout`."
+            raise KeyProblem(problem, "min_duration")
+        if self.slowdown and self.under == [QUIET]:
+            raise KeyProblem("needs a contention class to compare with quiet. Add `under`.", "slowdown")
+        return self
+
+
+class Bandwidth(MeasuredEntry):
+    """A floor on the median bandwidth of every flow, in each direction."""
+
+    between: Annotated[str, one_of("peers", "host", "nodes", "halves")]
+    floor: fields.Rate
+    direction: Annotated[str, one_of("one", "both")] = Field("one", description="`both` runs the two at once.")
+    size: fields.MessageSize | None = Field(None, description="Default: 512 MiB on cuda, 4 MiB on cpu.")
+    spread: fields.Percentage | None = Field(None, description="How far the worst may fall below the median.")
+    tool: fields.Text | None = Field(None, description="A stock benchmark to run in place of the probe.")
+    timeout: fields.Duration = DURATION.parse("5 min")
+
+    def size_on(self, device: str) -> Quantity:
+        return self.size or SIZE.parse(_COPY_SIZES[device])
+
+
+class CollectiveFloors(Section):
+    """Floors on the median bandwidth, as nccl-tests defines the two."""
+
+    busbw: fields.Rate | None = None
+    algbw: fields.Rate | None = None
+
+    @model_validator(mode="after")
+    def _check_not_empty(self) -> "CollectiveFloors":
+        if not (self.busbw or self.algbw):
+            raise ValueError("needs `busbw` or `algbw`, like `{busbw: 340 GB/s}`.")
+        return self
+
+
+class Collective(MeasuredEntry):
+    """Limits on collective operations. Each operation and size gets its own tests."""
+
+    op: OneOrMore[Annotated[str, one_of(*OPERATIONS, **_NCCL_TESTS_NAMES)]]
+    size: OneOrMore[fields.MessageSize]
+    scope: Annotated[str, one_of("cluster", "node", "rail", "pairs")] = "cluster"
+    ceiling: fields.TimeLimits | None = Field(None, description="Latency limits, like `{p95: 120 us}`.")
+    floor: CollectiveFloors | None = None
+    spread: fields.Percentage | None = Field(None, description="How far the worst may fall below the median.")
+    tool: fields.Text | None = Field(None, description="A stock benchmark to run in place of the probe.")
+    timeout: fields.Duration = DURATION.parse("2 min")
+
+    @model_validator(mode="after")
+    def _check_has_limit(self) -> "Collective":
+        if not (self.ceiling or self.floor):
+            raise ValueError("has no limit. Add `ceiling: {p95: 120 us}` or `floor: {busbw: 340 GB/s}`.")
+        return self
+
+
+class ModelSizes(Section):
+    """Sizes that replace the preset's. `batch` is sequences per rank."""
+
+    layers: fields.Count | None = None
+    hidden: fields.Count | None = None
+    heads: fields.Count | None = None
+    sequence: fields.Count | None = None
+    batch: fields.Count | None = None
+    vocabulary: fields.Count | None = None
+
+
+class StepTime(MeasuredEntry):
+    """Budgets on the time of one training step, taken from the slowest rank."""
+
+    budget: fields.TimeLimits = Field(description="Step-time limits, like `{p95: 450 ms}`.")
+    workload: Annotated[str, one_of(*WORKLOADS)] | None = None
+    model: ModelSizes | None = None
+    command: fields.Text | None = Field(None, description="Your own job, started once per rank.")
+    pattern: fields.Text | None = Field(None, description="A regular expression with a group `ms` or `s`.")
+    format: Annotated[str, one_of("megatron", "nemo")] | None = None
+    warmup: fields.CountFromZero = Field(10, description="Steps to run before the first that counts.")
+    timeout: fields.Duration = DURATION.parse("10 min")
+
+    @model_validator(mode="after")
+    def _check_one_job(self) -> "StepTime":
+        if bool(self.workload) == bool(self.command):
+            raise ValueError("needs either `workload: ddp-v1` or `command`, and not both.")
+        if self.workload and (self.pattern or self.format):
+            raise KeyProblem("goes with `command`. Remove it.", "pattern" if self.pattern else "format")
+        if self.command and self.model:
+            raise KeyProblem("goes with `workload`. Remove it.", "model")
+        if self.command and bool(self.pattern) == bool(self.format):
+            raise KeyProblem("needs either `pattern` or `format` to read its step times.", "command")
+        if self.pattern:
+            _check_step_pattern(self.pattern)
+        return self
+
+    def sizes_on(self, device: str) -> dict[str, int]:
+        preset = WORKLOADS[self.workload][device] if self.workload else {}
+        return preset | (self.model.model_dump(exclude_none=True) if self.model else {})
+
+
+def _check_step_pattern(pattern: str) -> None:
+    try:
+        groups = re.compile(pattern).groupindex
+    except (re.error, OverflowError, RecursionError) as error:
+        raise KeyProblem(f"not a regular expression: {error}.", "pattern") from None
+    if ("ms" in groups) == ("s" in groups):
+        raise KeyProblem(r"needs one group named `ms` or `s`, like `took (?P<ms>[\d.]+)`.", "pattern")
+
+
+class ContentionClass(Section):
+    """Load that runs beside the checks that name it in `under`."""
+
+    pattern: Annotated[str, one_of("all_to_all", "incast", "permutation")] | None = None
+    load_command: fields.Text | None = None
+    external: fields.Flag = False
+    duty: fields.Percentage | None = None
+    spare_nodes: fields.Count | None = None
+    spare_gpus: fields.Count | None = None
+    share_gpus: fields.Flag = False
+
+    @model_validator(mode="after")
+    def _check_one_load(self) -> "ContentionClass":
+        if sum(map(bool, (self.pattern, self.load_command, self.external))) != 1:
+            raise ValueError("needs exactly one of `pattern`, `load_command` and `external: true`.")
+        if self.placements > 1:
+            raise ValueError("takes only one of `spare_nodes`, `spare_gpus` and `share_gpus`.")
+        if self.duty and self.duty.value > 1:
+            raise KeyProblem("cannot be more than 100%.", "duty")
+        return self
+
+    @property
+    def placements(self) -> int:
+        return sum(map(bool, (self.spare_nodes, self.spare_gpus, self.share_gpus)))

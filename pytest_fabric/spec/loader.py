@@ -1,0 +1,112 @@
+"""From a file or profile name to validated thresholds, with errors that point at the line."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from pytest_fabric.errors import InputError, suggest
+from pytest_fabric.spec.document import Tree, read_document
+from pytest_fabric.spec.fields import KeyProblem
+from pytest_fabric.spec.profiles import shipped_profiles
+from pytest_fabric.spec.schema import VERSION, Thresholds
+
+MAX_FILES = 16
+_MAX_ERRORS_SHOWN = 20
+
+
+def locate(reference: str, folder: Path) -> Path:
+    """The file for a shipped profile's name, or for a path relative to the folder."""
+    profiles = shipped_profiles()
+    if reference in profiles:
+        return profiles[reference]
+    path = folder / os.path.expanduser(reference)  # noqa: PTH111 - pathlib's raises on an unknown user
+    if not os.path.exists(path):  # noqa: PTH110 - pathlib's raises on an overlong or unreadable path
+        hint = suggest(Path(reference).stem, profiles)
+        raise InputError(f"`{reference}` is neither a file (looked for {path}) nor a shipped profile. {hint}")
+    return path
+
+
+def load_thresholds(path: Path, *, may_lack_checks: bool = False) -> Thresholds:
+    tree = _with_bases(path, (), [])
+    try:
+        thresholds = Thresholds.model_validate(tree.plain())
+    except ValidationError as error:
+        problems = [_describe(tree, problem) for problem in error.errors()]
+        if len(problems) > _MAX_ERRORS_SHOWN:
+            problems[_MAX_ERRORS_SHOWN:] = [f"and {len(problems) - _MAX_ERRORS_SHOWN} more."]
+        raise InputError("\n".join(problems)) from None
+    if not (may_lack_checks or thresholds.has_required_check()):
+        raise InputError(
+            f"{tree.place}: no required check, so any node would be accepted. "
+            "Add one under topology, bandwidth, collectives or step_time."
+        )
+    return thresholds
+
+
+def _describe(tree: Tree, problem: Any) -> str:
+    path = [part for part in problem["loc"] if part != "[key]"]
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, KeyProblem):
+        path += cause.path
+    if problem["type"] == "missing":
+        message = f"needs the key `{path.pop()}`."
+    elif problem["type"] == "dict_type":
+        message = "expected a mapping, like `{NAME: value}`."
+    else:
+        message = str(cause or problem["msg"]).rstrip()
+    keys = ".".join(part for part in path if isinstance(part, str))
+    return f"{tree.place_of(path)}: {keys}: {message}" if keys else f"{tree.place}: {message}"
+
+
+def _with_bases(path: Path, children: tuple[Path, ...], read_so_far: list[Path]) -> Tree:
+    read_so_far.append(path)
+    tree = read_document(path)
+    if not isinstance(tree.content, dict):
+        raise InputError(f"{tree.place}: expected a mapping, with keys such as `topology:` and `bandwidth:`.")
+    own = dict(tree.content)
+    if "version" in own and own["version"].content != str(VERSION):
+        raise InputError(
+            f"{own['version'].place}: version `{own['version'].plain()}` is not known; this pytest-fabric reads "
+            f"`version: {VERSION}`. For a newer file, upgrade it."
+        )
+    extends = own.pop("extends", Tree(None, tree.place))
+    merged = Tree({}, tree.place)
+    for reference in _references(extends):
+        try:
+            base = locate(reference, path.parent)
+        except InputError as error:
+            raise InputError(f"{extends.place}: extends: {error}") from None
+        lineage = (*children, path.resolve())
+        if base.resolve() in lineage:
+            cycle = " -> ".join(file.name for file in (*lineage, base))
+            raise InputError(f"{extends.place}: extends: a cycle: {cycle}.")
+        if len(read_so_far) >= MAX_FILES:
+            raise InputError(f"{extends.place}: extends: more than the limit of {MAX_FILES} files.")
+        merged = _merge(merged, _with_bases(base, lineage, read_so_far))
+    return _merge(merged, replace(tree, content=own))
+
+
+def _references(extends: Tree) -> list[str]:
+    written = extends.plain()
+    references = [] if written is None else written if isinstance(written, list) else [written]
+    if not all(isinstance(reference, str) and reference for reference in references):
+        raise InputError(f"{extends.place}: extends: expected a profile's name or a path, or a list of them.")
+    return references
+
+
+def _merge(base: Tree, override: Tree) -> Tree:
+    if not (isinstance(base.content, dict) and isinstance(override.content, dict)):
+        return override
+    merged = dict(base.content)
+    for key, value in override.content.items():
+        if key not in merged:
+            # A null that removes nothing stays, so that validation can report a misspelt one.
+            merged[key] = value
+        elif value.content is None:
+            del merged[key]
+        else:
+            merged[key] = _merge(merged[key], value)
+    return replace(override, content=merged)

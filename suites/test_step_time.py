@@ -1,0 +1,12 @@
+"""A real training loop keeps to its budget."""
+
+import pytest
+
+from pytest_fabric.judge.results import Result
+
+pytestmark = pytest.mark.step_time
+
+
+def test_budget(fabric_result: Result) -> None:
+    """The slowest rank's step time stays within the budget."""
+    assert fabric_result.met, fabric_result.message
