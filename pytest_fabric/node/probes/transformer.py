@@ -22,8 +22,7 @@ class Block(nn.Module):
         query, key, value = projected.view(batch, sequence, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         states = states + self.attention_out(attended.transpose(1, 2).reshape(states.shape))
-        states = states + self.feed_forward(states)
-        return states
+        return torch.add(states, self.feed_forward(states))
 
 
 class Transformer(nn.Module):
