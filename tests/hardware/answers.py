@@ -1,0 +1,73 @@
+"""What NVML says about a node, as the scenario file that nvml.c reads."""
+
+import os
+
+from pynvml import NVML_ERROR_NOT_SUPPORTED, NVML_SUCCESS
+
+from tests.hardware.parts import ACTIVE, CPU, EVERY_CALL, SWITCH
+
+_DEVICE_TYPES = {CPU: 1, SWITCH: 2}
+_NO_ADDRESS = "FFFFFFFF:FF:FF.0"
+_P2P_NVLINK, _P2P_OK, _P2P_NOT_SUPPORTED = 2, 0, 5
+
+
+def scenario_text(machine):
+    # NVML's order need not be PCI order, so here it never is.
+    gpus = machine.gpus[1:] + machine.gpus[:1]
+    system = {"Init": "", "Shutdown": "", "DriverVersion": machine.driver, "Count": len(gpus)}
+    lines = [_line(call, machine.failures.get(call), answer) for call, answer in system.items()]
+    for index, gpu in enumerate(gpus):
+        for call, arguments, answer in _answers(gpu, index, gpus):
+            names = (" ".join(map(str, (call, *arguments))), call, EVERY_CALL)
+            failure = next((gpu.failures[name] for name in names if name in gpu.failures), None)
+            lines.append(_line(" ".join(map(str, (call, index, *arguments))), failure, answer))
+        failure = gpu.failures.get("Handle", gpu.failures.get(EVERY_CALL))
+        lines.append(_line(f"HandleByPciBusId {gpu.bus_id}", failure, index))
+    return "".join(lines)
+
+
+def _line(question, failure, answer):
+    status = failure or (NVML_ERROR_NOT_SUPPORTED if answer is None else NVML_SUCCESS)
+    return f"{question}\t{status}\t{answer}\n"
+
+
+def _answers(gpu, index, gpus):
+    """Each call, its further arguments, and its answer: None where it is not supported."""
+    yield "Handle", (), index
+    yield "Name", (), gpu.name
+    yield "UUID", (), gpu.uuid
+    yield "Serial", (), 1650000000001 + index
+    yield "PciInfo", (), _as_nvml_writes(gpu.bus_id)
+    yield "MemoryInfo", (), gpu.mebibytes * 2**20
+    yield "MigMode", (), gpu.mig and "{} {}".format(*gpu.mig)
+    yield "FieldValues", (), ""
+    for prefix, (generation, width) in (("Max", gpu.pcie_max), ("Curr", gpu.pcie_now)):
+        yield f"{prefix}PcieLinkGeneration", (), generation
+        yield f"{prefix}PcieLinkWidth", (), width
+    if not gpu.links:
+        yield "NvLinkState", (0,), None
+    for number, link in enumerate(gpu.links):
+        address = _NO_ADDRESS if link.far_end in _DEVICE_TYPES else _as_nvml_writes(link.far_end)
+        yield "Field165", (number,), link.state if gpu.has_link_state_field else None
+        yield "NvLinkState", (number,), int(link.state == ACTIVE)
+        yield "NvLinkRemoteDeviceType", (number,), _DEVICE_TYPES.get(link.far_end, 0)
+        yield "NvLinkRemotePciInfo", (number,), address
+    for peer_index, peer in enumerate(gpus):
+        has_access = gpu.has_nvlink_peer_access and peer.has_nvlink_peer_access
+        yield "P2PStatus", (peer_index, _P2P_NVLINK), _P2P_OK if has_access else _P2P_NOT_SUPPORTED
+        yield "TopologyCommonAncestor", (peer_index,), _common_ancestor(gpu.slot, peer.slot)
+
+
+def _as_nvml_writes(bus_id):
+    return bus_id.upper().zfill(len(_NO_ADDRESS))
+
+
+def _common_ancestor(a, b):
+    if a.numa != b.numa:
+        return 50
+    if a.host_bridge != b.host_bridge:
+        return 40
+    shared = len(os.path.commonprefix([a.ports, b.ports]))
+    if not shared:
+        return 30
+    return 10 if len(a.ports) == len(b.ports) == shared + 1 else 20

@@ -1,0 +1,36 @@
+"""A made-up node, and how a process is put on it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.hardware.answers import scenario_text
+from tests.hardware.library import library_folder
+from tests.hardware.parts import Gpu, Nic, Slot
+from tests.hardware.sysfs import write_sysfs
+
+
+@dataclass
+class Machine:
+    gpus: list[Gpu]
+    """In PCI order."""
+    nics: list[Nic] = field(default_factory=list)
+    nvswitches: dict[str, Slot] = field(default_factory=dict)
+    cpus: tuple[str, ...] = ("0-47,96-143", "48-95,144-191")
+    """Of each NUMA node."""
+    driver: str = "580.105.08"
+    absent_symbols: set[str] = field(default_factory=set)
+    failures: dict[str, int] = field(default_factory=dict)
+    """An NVML status for `Init`, `Count`, `DriverVersion` or `Shutdown`."""
+
+    def install(self, folder: Path) -> dict[str, str]:
+        """Writes the node into a folder of its own, and gives the variables that make a new process see it."""
+        folder = folder.resolve()
+        write_sysfs(self, folder / "sys")
+        (folder / "nvml.tsv").write_text(scenario_text(self))
+        libraries = [str(library_folder(frozenset(self.absent_symbols))), os.environ.get("LD_LIBRARY_PATH")]
+        return {
+            "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
+            "STAND_IN_NVML_SCENARIO": str(folder / "nvml.tsv"),
+            "PYTEST_FABRIC_SYSFS": str(folder / "sys"),
+        }
