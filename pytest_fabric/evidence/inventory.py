@@ -1,6 +1,13 @@
 """What a node has. `None` always means unknown, never zero."""
 
-from pydantic import BaseModel
+from typing import Annotated
+
+from pydantic import BaseModel, Field, model_validator
+
+from pytest_fabric.spec.fields import PCI_DISTANCES
+
+_Link = Annotated[str, Field(pattern=rf"^(NV[1-9][0-9]?|{'|'.join(PCI_DISTANCES)})$")]
+_Distance = Annotated[str, Field(pattern=rf"^({'|'.join(PCI_DISTANCES)})$")]
 
 
 class Gpu(BaseModel):
@@ -9,6 +16,7 @@ class Gpu(BaseModel):
     bus_id: str
     serial: str | None = None
     memory: int | None = None
+    mig: bool | None = None
     pcie_max_generation: int | None = None
     pcie_max_width: int | None = None
     pcie_generation: int | None = None
@@ -26,7 +34,7 @@ class Port(BaseModel):
     state: str | None = None
     rate: float | None = None
     link_layer: str | None = None
-    distances: list[str | None] = []
+    distances: list[_Distance | None] = []
     """To each GPU."""
 
 
@@ -45,13 +53,26 @@ class Inventory(BaseModel):
     """Those that the run may use, in PCI order. Rank i runs on the i-th."""
     hidden_gpus: list[str] = []
     lost_gpus: list[str] = []
+    denied_gpus: int = 0
+    """How many this job has no permission to open."""
     visibility_problem: str | None = None
-    gpu_links: list[list[str | None]] = []
+    gpu_links: list[list[_Link | None]] = []
     ports: list[Port] = []
+
+    @model_validator(mode="after")
+    def _fit_tables_to_gpus(self) -> "Inventory":
+        """A table that is left out is unknown. One of another size would be judged against the wrong GPUs."""
+        self.gpu_links = self.gpu_links or [[None for _ in self.gpus] for _ in self.gpus]
+        for port in self.ports:
+            port.distances = port.distances or [None for _ in self.gpus]
+        rows = self.gpu_links + [port.distances for port in self.ports]
+        if {len(self.gpu_links), *map(len, rows)} != {len(self.gpus)}:
+            raise ValueError("the links and distances do not have one entry for each GPU")
+        return self
 
     def gpu_problem(self, ranks: int) -> str | None:
         """Why that many CUDA ranks cannot run here."""
-        on_bus = f"{len(self.pci_gpus)} NVIDIA GPUs are on the PCI bus"
+        on_bus = f"{len(self.pci_gpus)} NVIDIA {'GPU is' if len(self.pci_gpus) == 1 else 'GPUs are'} on the PCI bus"
         if self.nvml_problem and self.pci_gpus:
             return f"{on_bus}, but the driver does not work ({self.nvml_problem})"
         if self.nvml_problem:
@@ -60,10 +81,14 @@ class Inventory(BaseModel):
             return f"a GPU does not answer ({'; '.join(self.lost_gpus)})"
         if self.visibility_problem:
             return self.visibility_problem
+        if not self.gpus and self.denied_gpus:
+            return "this job has no permission to open any of the node's GPUs"
         if not self.gpus:
             return f"{on_bus}, but the driver offers none" if self.pci_gpus else "no GPU: the driver offers none"
         if len({gpu.uuid for gpu in self.gpus}) < len(self.gpus):
             return "two GPUs report the same UUID"
+        if split := [str(index) for index, gpu in enumerate(self.gpus) if gpu.mig]:
+            return f"MIG is on for GPU {', '.join(split)}, and CUDA can then use only a slice"
         if ranks > len(self.gpus):
             return f"{ranks} ranks need {ranks} GPUs, and {len(self.gpus)} can be used"
         return None

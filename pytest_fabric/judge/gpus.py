@@ -32,14 +32,17 @@ def judge_count(check: Check, expected: int, inventory: Inventory) -> Result:
     if inventory.nvml_problem and inventory.pci_gpus:
         return without_gpus(check, inventory)
     found = len({gpu.uuid for gpu in inventory.gpus})
-    notes = [f"{lost}" for lost in inventory.lost_gpus]
+    notes = list(inventory.lost_gpus)
     if inventory.hidden_gpus:
-        notes.append(f"CUDA_VISIBLE_DEVICES hides {len(inventory.hidden_gpus)}")
+        notes.append(inventory.visibility_problem or f"CUDA_VISIBLE_DEVICES hides {len(inventory.hidden_gpus)}")
+    if inventory.denied_gpus:
+        notes.append(f"no permission to open {inventory.denied_gpus}")
     if found != expected:
         notes.append(f"{len(inventory.pci_gpus)} on the PCI bus")
     statement = f"{counted(found, 'GPU')}{f' ({listing(notes)})' if notes else ''}; required exactly {expected}"
     hint = "compare `nvidia-smi -L` with `lspci -d 10de:`, and check what the job or container was given."
-    return Result(check, "pass" if found == expected else "fail", statement, hint, measured=str(found), value=found)
+    result = Result(check, "pass" if found == expected else "fail", statement, hint, measured=str(found), value=found)
+    return replace(result, lost_node=check.node) if inventory.gpu_problem(1) else result
 
 
 def judge_model(check: Check, expected: str, inventory: Inventory) -> Result:
@@ -76,10 +79,12 @@ def judge_pcie(check: Check, expected: PcieLink, inventory: Inventory) -> Result
             return None
         return gpu.pcie_max_generation >= expected.generation and gpu.pcie_max_width >= expected.width
 
-    def link(gpu: Gpu) -> str:
-        return str(PcieLink(gpu.pcie_max_generation or 0, gpu.pcie_max_width or 0))
-
-    result = _every_gpu(check, inventory, meets, link, f"a PCIe link of at least {expected}")
+    result = _every_gpu(check, inventory, meets, lambda gpu: str(_slot(gpu)), f"a PCIe link of at least {expected}")
+    if result.outcome == "error":
+        return result
+    candidates = [gpu for gpu in inventory.gpus if meets(gpu) is False] or inventory.gpus
+    # Each generation doubles the speed of a lane.
+    slowest = str(min(map(_slot, candidates), key=lambda slot: slot.width << slot.generation))
     narrow = [
         f"GPU {index} is at x{gpu.pcie_width}"
         for index, gpu in enumerate(inventory.gpus)
@@ -89,7 +94,11 @@ def judge_pcie(check: Check, expected: PcieLink, inventory: Inventory) -> Result
         statement = f"{listing(narrow)} while idle, which may be power saving or a bad link; required {expected}"
         hint = "read the link width in `nvidia-smi -q` while the GPU copies data."
         result = replace(result, outcome="inconclusive", statement=statement, advice=hint)
-    return result if result.outcome == "error" else replace(result, value=result.measured)
+    return replace(result, measured=slowest, value=slowest)
+
+
+def _slot(gpu: Gpu) -> PcieLink:
+    return PcieLink(gpu.pcie_max_generation or 0, gpu.pcie_max_width or 0)
 
 
 def _every_gpu(
@@ -106,7 +115,7 @@ def _every_gpu(
     if unknown := [f"GPU {index}" for index, gpu in enumerate(gpus) if meets(gpu) is None]:
         return not_observable(check, f"NVML does not give it for {listing(unknown)}")
     statement = f"each of {counted(len(gpus), 'GPU')} has {required}"
-    return Result(check, "pass", statement, measured=min(show(gpu) for gpu in gpus))
+    return Result(check, "pass", statement, measured=show(gpus[0]))
 
 
 def judge_links(check: Check, expected: str, inventory: Inventory) -> Result:

@@ -9,6 +9,8 @@ from pytest_fabric.spec.checks import Check
 from pytest_fabric.spec.fields import PCI_DISTANCES
 from pytest_fabric.spec.topology import Nics
 
+_NO_DEVICES = "sysfs shows no devices, not even the GPUs"
+
 
 def _qualifies(port: Port, expected: Nics) -> bool | None:
     """None where sysfs does not say."""
@@ -27,15 +29,23 @@ def _kind(expected: Nics) -> str:
 
 def _describe(port: Port) -> str:
     rate = f"{port.rate * 8 / 1e9:g} Gb/s" if port.rate is not None else "unknown rate"
-    return f"{port.name} ({port.state}, {rate}, {port.link_layer})"
+    return f"{port.name} ({port.state or 'unknown state'}, {rate}, {port.link_layer or 'unknown link layer'})"
+
+
+def _is_hidden(inventory: Inventory) -> bool:
+    """A sysfs without the GPUs that work is a sandbox's, and its lack of ports means nothing."""
+    return bool(inventory.gpus) and not inventory.pci_gpus and not inventory.ports
 
 
 def judge_port_count(check: Check, expected: Nics, inventory: Inventory) -> Result:
+    if _is_hidden(inventory):
+        return not_observable(check, _NO_DEVICES)
     least = expected.count or 0
     found = len({port.physical for port in inventory.ports if _qualifies(port, expected)})
     possible = len({port.physical for port in inventory.ports if _qualifies(port, expected) is not False})
     if found < least <= possible:
-        return not_observable(check, f"sysfs does not give the state or rate of {counted(possible - found, 'port')}")
+        unknown = counted(possible - found, "port")
+        return not_observable(check, f"sysfs does not give the state, rate or link layer of {unknown}")
     statement = f"{_kind(expected)}: {found}; required at least {least}"
     others = [_describe(port) for port in inventory.ports if not _qualifies(port, expected)]
     if found < least and others:
@@ -45,14 +55,17 @@ def judge_port_count(check: Check, expected: Nics, inventory: Inventory) -> Resu
 
 
 def judge_port_distance(check: Check, expected: Nics, inventory: Inventory) -> Result:
+    if _is_hidden(inventory):
+        return not_observable(check, _NO_DEVICES)
     limit = expected.distance or ""
     for distance in PCI_DISTANCES[: PCI_DISTANCES.index(limit) + 1]:
         if not _gpus_left_out(expected, distance, inventory):
             statement = f"every GPU has its own port within {distance}; required {limit} or nearer"
             return Result(check, "pass", statement, measured=distance, value=distance)
-    if not _gpus_left_out(expected, limit, inventory, trust_unknown=True):
+    surely_left_out = _gpus_left_out(expected, limit, inventory, trust_unknown=True)
+    if not surely_left_out:
         return not_observable(check, "sysfs does not show the PCIe tree, or the ports' state")
-    left_out = [f"GPU {index} ({inventory.gpus[index].bus_id})" for index in _gpus_left_out(expected, limit, inventory)]
+    left_out = [f"GPU {index} ({inventory.gpus[index].bus_id})" for index in surely_left_out]
     reached = next((each for each in PCI_DISTANCES if not _gpus_left_out(expected, each, inventory)), "none")
     statement = (
         f"among the {_kind(expected)}, none is left for {listing(left_out)}; required one per GPU, {limit} or nearer"
@@ -67,12 +80,16 @@ def _gpus_left_out(expected: Nics, limit: str, inventory: Inventory, *, trust_un
     from scipy.optimize import linear_sum_assignment
 
     columns = {physical: column for column, physical in enumerate({port.physical: 0 for port in inventory.ports})}
-    near = np.zeros((len(inventory.gpus), len(columns)), dtype=bool)
+    # One more match outweighs any gain in nearness, which only decides who is left out: the GPU whose port is gone.
+    match_worth = len(PCI_DISTANCES) * len(inventory.gpus)
+    worth = np.zeros((len(inventory.gpus), len(columns)), dtype=int)
     for port in inventory.ports:
         qualifies = _qualifies(port, expected)
         if qualifies or (qualifies is None and trust_unknown):
             for gpu, distance in enumerate(port.distances):
                 is_near = trust_unknown if distance is None else closeness(distance) >= closeness(limit)
-                near[gpu, columns[port.physical]] |= is_near
-    served = {gpu for gpu, column in zip(*linear_sum_assignment(near, maximize=True), strict=True) if near[gpu, column]}
+                if is_near:
+                    worth[gpu, columns[port.physical]] = match_worth + closeness(distance or limit)
+    matches = zip(*linear_sum_assignment(worth, maximize=True), strict=True)
+    served = {gpu for gpu, column in matches if worth[gpu, column]}
     return [gpu for gpu in range(len(inventory.gpus)) if gpu not in served]

@@ -34,6 +34,9 @@ def judge_expectation(check: Check, topology: Topology, evidence: Evidence) -> R
         result = gpus.without_gpus(check, inventory)
     else:
         result = _JUDGES[check.name, check.statistic](check, section if check.name == "nics" else limit, inventory)
+        # The GPUs that answer say nothing of one that is lost, misnamed or cut into slices.
+        if result.met and (check.name, check.statistic) != ("nics", "count") and inventory.gpu_problem(1):
+            result = gpus.without_gpus(check, inventory)
 
     if isinstance(limit, Quantity):
         return replace(result, limit=limit.value, unit="B", required=f">= {limit.text}")

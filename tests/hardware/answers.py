@@ -1,12 +1,10 @@
 """What NVML says about a node, as the scenario file that nvml.c reads."""
 
-import os
-
 from pynvml import NVML_ERROR_NOT_SUPPORTED, NVML_SUCCESS
 
-from tests.hardware.parts import ACTIVE, CPU, EVERY_CALL, SWITCH
+from tests.hardware.parts import ACTIVE, CPU, EVERY_CALL, SWITCH, UNNAMED_GPU
 
-_DEVICE_TYPES = {CPU: 1, SWITCH: 2}
+_DEVICE_TYPES = {UNNAMED_GPU: 0, CPU: 1, SWITCH: 2}
 _NO_ADDRESS = "FFFFFFFF:FF:FF.0"
 _P2P_NVLINK, _P2P_OK, _P2P_NOT_SUPPORTED = 2, 0, 5
 
@@ -67,7 +65,6 @@ def _common_ancestor(a, b):
         return 50
     if a.host_bridge != b.host_bridge:
         return 40
-    shared = len(os.path.commonprefix([a.ports, b.ports]))
-    if not shared:
+    if not a.ports or a.ports[:1] != b.ports[:1]:
         return 30
-    return 10 if len(a.ports) == len(b.ports) == shared + 1 else 20
+    return 10 if a.ports[:-1] == b.ports[:-1] else 20

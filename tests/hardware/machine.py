@@ -18,6 +18,9 @@ class Machine:
     nvswitches: dict[str, Slot] = field(default_factory=dict)
     cpus: tuple[str, ...] = ("0-47,96-143", "48-95,144-191")
     """Of each NUMA node."""
+    root_port_vendor: str = "0x8086"
+    has_sysfs: bool = True
+    """Some sandboxes show no devices."""
     driver: str = "580.105.08"
     absent_symbols: set[str] = field(default_factory=set)
     failures: dict[str, int] = field(default_factory=dict)
@@ -26,7 +29,9 @@ class Machine:
     def install(self, folder: Path) -> dict[str, str]:
         """Writes the node into a folder of its own, and gives the variables that make a new process see it."""
         folder = folder.resolve()
-        write_sysfs(self, folder / "sys")
+        (folder / "sys").mkdir(parents=True)
+        if self.has_sysfs:
+            write_sysfs(self, folder / "sys")
         (folder / "nvml.tsv").write_text(scenario_text(self))
         libraries = [str(library_folder(frozenset(self.absent_symbols))), os.environ.get("LD_LIBRARY_PATH")]
         return {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-SWITCH, CPU = "switch", "cpu"
+SWITCH, CPU, UNNAMED_GPU = "switch", "cpu", "gpu"
 INACTIVE, ACTIVE, ASLEEP, TRAFFIC_DISABLED = range(4)
 HANG, CRASH = -1, -2
 """In place of an NVML status: the call never returns, or kills its process."""
@@ -22,7 +22,7 @@ class Slot(NamedTuple):
 @dataclass
 class Link:
     far_end: str
-    """SWITCH, CPU, or a GPU's bus id."""
+    """SWITCH, CPU, UNNAMED_GPU, or a GPU's bus id."""
     state: int = ACTIVE
 
 
@@ -57,4 +57,6 @@ class Nic:
     driver: str = "mlx5_core"
     physical_function: str | None = None
     """For a virtual function, its card's bus id."""
+    subfunction: int | None = None
+    """A subfunction has a number, and its card's own bus id."""
     ports: int = 1

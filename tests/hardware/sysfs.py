@@ -3,11 +3,11 @@
 import os
 
 _NVIDIA, _MELLANOX = "0x10de", "0x15b3"
-_3D_CONTROLLER, _INFINIBAND_CONTROLLER, _OTHER_BRIDGE = "0x030200", "0x020700", "0x068000"
+_3D_CONTROLLER, _INFINIBAND_CONTROLLER, _PCI_BRIDGE, _OTHER_BRIDGE = "0x030200", "0x020700", "0x060400", "0x068000"
 
 
 def write_sysfs(machine, root):
-    tree = _Tree(root, machine.cpus)
+    tree = _Tree(root, machine.cpus, machine.root_port_vendor)
     for gpu in machine.gpus:
         tree.add_device(gpu.bus_id, gpu.slot, _NVIDIA, _3D_CONTROLLER)
     for bus_id, slot in machine.nvswitches.items():
@@ -29,12 +29,13 @@ def write_files(folder, contents):
 def _link(link, target):
     link.parent.mkdir(parents=True, exist_ok=True)
     target.mkdir(parents=True, exist_ok=True)
-    link.symlink_to(os.path.relpath(target, link.parent))
+    if not link.is_symlink():
+        link.symlink_to(os.path.relpath(target, link.parent))
 
 
 class _Tree:
-    def __init__(self, root, cpus):
-        self._root, self._cpus = root, cpus
+    def __init__(self, root, cpus, root_port_vendor):
+        self._root, self._cpus, self._root_port_vendor = root, cpus, root_port_vendor
         self._bridges = {}
 
     def add_device(self, bus_id, slot, vendor, kind):
@@ -49,6 +50,8 @@ class _Tree:
             folder = self._root / "devices/virtual/infiniband" / nic.name
         else:
             device = self.add_device(nic.bus_id, nic.slot, _MELLANOX, _INFINIBAND_CONTROLLER)
+            if nic.subfunction is not None:
+                device /= f"mlx5_core.sf.{nic.subfunction}"
             folder = device / "infiniband" / nic.name
             _link(folder / "device", device)
             _link(device / "driver", self._root / "bus/pci/drivers" / nic.driver)
@@ -65,6 +68,9 @@ class _Tree:
             if depth:
                 folder /= self._bridge(folder, "upstream")
             folder /= self._bridge(folder, port)
+            if not depth:
+                write_files(folder, {"vendor": self._root_port_vendor, "class": _PCI_BRIDGE})
+                _link(self._root / "bus/pci/devices" / folder.name, folder)
         return folder
 
     def _bridge(self, parent, port):

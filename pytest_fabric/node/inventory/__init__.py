@@ -33,6 +33,7 @@ def survey() -> dict[str, Any]:
         "gpus": gpus,
         "hidden_gpus": [gpu["name"] for index, gpu in enumerate(found.gpus) if index not in visible],
         "lost_gpus": found.lost,
+        "denied_gpus": found.denied,
         "visibility_problem": visibility_problem,
         "gpu_links": [[found.links[a][b] for b in visible] for a in visible],
         "ports": ports,

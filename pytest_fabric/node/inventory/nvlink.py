@@ -18,14 +18,16 @@ _P2P_INDEX_NVLINK, _P2P_OK = 2, 0
 _ANCESTORS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
 _VALUE_MEMBERS = {0: "dVal", 1: "uiVal", 2: "ulVal", 3: "ullVal", 4: "sllVal", 5: "siVal", 6: "usVal"}
 _NO_SUCH_LINK = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_INVALID_ARGUMENT)
+_FAULTS = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+_PLACEHOLDER = "ff:ff."
 
 
 def query(function: Callable[..., Any], *arguments: Any) -> Any:
-    """The answer, or None where this driver or GPU has none. A lost GPU is a fault, and is raised."""
+    """The answer, or None where this driver or GPU has none. A GPU that is lost or needs a reset raises."""
     try:
         return function(*arguments)
     except pynvml.NVMLError as error:
-        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+        if error.value in _FAULTS:
             raise
         return None
 
@@ -39,6 +41,12 @@ class Wiring:
     down: list[int] = field(default_factory=list)
     to_switches: int = 0
     to_gpus: Counter[str] = field(default_factory=Counter)
+    to_unseen: int = 0
+
+    @property
+    def switch_links(self) -> int:
+        # As in NCCL, a far end that cannot be seen is a switch. But in a mesh it is a CPU, or another job's GPU.
+        return self.to_switches + (0 if self.to_gpus else self.to_unseen)
 
 
 def read_wiring(handle: Any, bus_id: str) -> Wiring:
@@ -49,7 +57,7 @@ def read_wiring(handle: Any, bus_id: str) -> Wiring:
         try:
             state = _link_state(handle, link)
         except pynvml.NVMLError as error:
-            if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
+            if error.value in _FAULTS:
                 raise
             readable &= error.value in _NO_SUCH_LINK
             continue
@@ -79,35 +87,36 @@ def _follow(wiring: Wiring, link: int) -> bool:
         remote = query(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, wiring.handle, link)
         if remote is None:
             return False
-        address = pci.normal_bus_id(remote.busId) or ""
-        if kind == _REMOTE_GPU or _is_gpu(address):
+        address = None if _PLACEHOLDER in remote.busId.lower() else pci.normal_bus_id(remote.busId)
+        if address and (kind == _REMOTE_GPU or _is_gpu(address)):
             wiring.to_gpus[address] += 1
+        elif kind == _REMOTE_GPU:
+            return False
         else:
-            # As in NCCL: a far end that cannot be seen, or has a placeholder address, is a switch.
-            wiring.to_switches += 1
+            wiring.to_unseen += 1
     return True
 
 
 def _is_gpu(bus_id: str) -> bool:
-    if not bus_id:
-        return False
-    return pci.is_gpu(bus_id) or query(pynvml.nvmlDeviceGetHandleByPciBusId, bus_id) is not None
+    try:
+        pynvml.nvmlDeviceGetHandleByPciBusId(bus_id)
+    except pynvml.NVMLError as error:
+        # A fault at the far end is not this GPU's.
+        return error.value in (*_FAULTS, pynvml.NVML_ERROR_NO_PERMISSION) or pci.is_gpu(bus_id)
+    return True
 
 
 def link_between(a: Wiring, b: Wiring) -> str | None:
     """`NV18`, `PXB` and so on, as in `nvidia-smi topo -m`, but by the worse of the two ends."""
     if a.active is None or b.active is None:
         return None
-    try:
-        links = min(a.to_gpus[b.bus_id], b.to_gpus[a.bus_id])
-        if through_switches := min(a.to_switches, b.to_switches):
-            # Links to a switch do not show that it routes between these two.
-            status = query(pynvml.nvmlDeviceGetP2PStatus, a.handle, b.handle, _P2P_INDEX_NVLINK)
-            if status is None:
-                return None
-            links += through_switches if status == _P2P_OK else 0
-        if links:
-            return f"NV{links}"
-        return _ANCESTORS.get(query(pynvml.nvmlDeviceGetTopologyCommonAncestor, a.handle, b.handle))
-    except pynvml.NVMLError:
-        return None
+    links = min(a.to_gpus[b.bus_id], b.to_gpus[a.bus_id])
+    if through_switches := min(a.switch_links, b.switch_links):
+        # Links to a switch do not show that it routes between these two.
+        status = query(pynvml.nvmlDeviceGetP2PStatus, a.handle, b.handle, _P2P_INDEX_NVLINK)
+        if status is None:
+            return None
+        links += through_switches if status == _P2P_OK else 0
+    if links:
+        return f"NV{links}"
+    return _ANCESTORS.get(query(pynvml.nvmlDeviceGetTopologyCommonAncestor, a.handle, b.handle))

@@ -7,6 +7,8 @@ from . import sysfs
 
 _NVIDIA = "0x10de"
 _DISPLAY_CLASS = "0x03"
+_HYPERVISORS = ("0x1b36", "0x15ad")
+"""The vendors of QEMU's and VMware's root ports."""
 _BUS_ID = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])")
 
 
@@ -14,6 +16,11 @@ def normal_bus_id(text: str | None) -> str | None:
     """NVML's `00000000:A8:00.0` as sysfs's `0000:a8:00.0`."""
     match = _BUS_ID.fullmatch((text or "").lower())
     return f"{int(match[1], 16):04x}:{match[2]}" if match else None
+
+
+def function_above(path: Path) -> str | None:
+    """The PCI function that a sysfs entry belongs to."""
+    return next(filter(None, map(normal_bus_id, reversed(path.resolve().parts))), None)
 
 
 def _folder(bus_id: str) -> Path:
@@ -38,8 +45,7 @@ def local_cpus(bus_id: str) -> list[int]:
 def distance(a: str, b: str | None) -> str | None:
     """How near two devices are, in the words of `nvidia-smi topo -m`."""
     path_a, path_b = _path(a), _path(b) if b else []
-    # Real cards sit below a root port. One directly on a host bridge is in a tree that a hypervisor made up.
-    if not b or len(path_a) < 3 or len(path_b) < 3:
+    if not b or _is_made_up(path_a) or _is_made_up(path_b):
         return None
     shared = len(set(path_a) & set(path_b))
     if shared == 0:
@@ -55,6 +61,11 @@ def _path(bus_id: str) -> list[str]:
     parts = list(_folder(bus_id).resolve().parts)
     bridges = [index for index, part in enumerate(parts) if re.fullmatch(r"pci[0-9a-f]{4,}:[0-9a-f]{2}", part)]
     return parts[bridges[0] :] if bridges else []
+
+
+def _is_made_up(path: list[str]) -> bool:
+    """A hypervisor that hides the tree puts each card on a host bridge, or on a root port of its own making."""
+    return len(path) < 3 or (len(path) == 3 and sysfs.read(_folder(path[1]) / "vendor") in _HYPERVISORS)
 
 
 def _distance_between_host_bridges(a: str, b: str) -> str | None:

@@ -12,7 +12,9 @@ def select_visible(gpus: list[dict[str, Any]], environment: Mapping[str, str]) -
     # By default CUDA numbers the fastest first, which is PCI order only among equals.
     numbered_by_bus = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu["name"] for gpu in gpus}) == 1
     chosen: list[int] = []
-    words = [word.strip() for word in setting.split(",") if word.strip()]
+    # CUDA stops at an empty entry, so only those at the end are harmless.
+    listed = setting.rstrip(", ")
+    words = [word.strip() for word in listed.split(",")] if listed else []
     for word in words:
         if word.isascii() and word.isdigit():
             matches = [int(word)] if int(word) < len(gpus) else []
@@ -22,7 +24,8 @@ def select_visible(gpus: list[dict[str, Any]], environment: Mapping[str, str]) -
             ]
         if len(matches) != 1 or matches[0] in chosen:
             fault = "is a MIG instance, not a whole GPU" if word.startswith("MIG-") else "names no further GPU"
-            return sorted(chosen), f"`{word}` in CUDA_VISIBLE_DEVICES={setting} {fault}"
+            entry = f"`{word}`" if word else "an empty entry"
+            return sorted(chosen), f"{entry} in CUDA_VISIBLE_DEVICES={setting} {fault}"
         chosen.append(matches[0])
     if not chosen:
         return [], "CUDA_VISIBLE_DEVICES is empty, which hides every GPU"
