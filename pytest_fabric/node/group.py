@@ -34,11 +34,9 @@ class Group:
     def join(self, device: Device, address: str, port: int, rank: int, size: int) -> None:
         if self._store is None:
             self._store = dist.TCPStore(address, port, is_master=False, timeout=_TIMEOUT, use_libuv=False)
-        bound = device.torch_device if device.backend == "nccl" else None
-        dist.init_process_group(
-            device.backend, store=self._store, rank=rank, world_size=size, timeout=_TIMEOUT, device_id=bound
-        )
-        dist.barrier()
+        # No device_id: in torch 2.7.0 it selects NCCL's non-blocking mode, which hangs at random.
+        dist.init_process_group(device.backend, store=self._store, rank=rank, world_size=size, timeout=_TIMEOUT)
+        device.barrier()  # NCCL connects on first use.
 
     def leave(self) -> None:
         dist.destroy_process_group()

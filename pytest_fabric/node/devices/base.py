@@ -51,11 +51,14 @@ class Device(Protocol):
 
     def synchronize(self) -> None: ...
 
+    def barrier(self) -> None:
+        """Returns once every rank of the group has called it."""
+
     def hold(self, launches: int) -> None:
         """Keep the device busy while the host queues that many calls, so that launching them is not timed."""
 
     def capture(self, operation: Operation) -> Operation:
-        """The same work, as cheap to launch as the device allows. It must have run once already."""
+        """The same work, as cheap to launch as the device allows. It must have run once already, and may run again."""
 
     def transfer(self, flows: list[str], elements: int) -> Transfer:
         """Buffers of int32 for flows between the node's ranks, or between a rank and `host`."""

@@ -31,6 +31,9 @@ class CpuDevice:
     def synchronize(self) -> None:
         """Nothing is ever queued."""
 
+    def barrier(self) -> None:
+        dist.barrier()
+
     def hold(self, launches: int) -> None:
         """Nothing is ever queued."""
 

@@ -4,6 +4,8 @@ import os
 from typing import Any
 
 import torch
+import torch.cuda.nccl
+import torch.distributed as dist
 
 from .base import Operation, Transfer
 from .cuda_copies import CudaCopies, hold_stream
@@ -24,10 +26,13 @@ class CudaDevice:
         torch.cuda.set_device(rank)
         self._rank, self._gpu = rank, gpus[rank]
         self.torch_device = torch.device("cuda", rank)
+        properties = torch.cuda.get_device_properties(rank)
+        if "MIG" in properties.name.split():
+            raise RuntimeError(f"CUDA opened {properties.name}, which is only a part of {self._gpu['uuid']}")
         # torch 2.4 does not give the UUID. Later ones give an object, without NVML's prefix.
-        uuid = getattr(torch.cuda.get_device_properties(rank), "uuid", None)
+        uuid = getattr(properties, "uuid", None)
         if uuid is not None and f"GPU-{uuid}" != self._gpu["uuid"]:
-            raise RuntimeError(f"CUDA opened {uuid} in place of {self._gpu['uuid']}; is MIG on?")
+            raise RuntimeError(f"CUDA opened {uuid} in place of {self._gpu['uuid']}")
 
     def describe(self) -> dict[str, str | None]:
         nccl = ".".join(map(str, torch.cuda.nccl.version()))
@@ -44,6 +49,10 @@ class CudaDevice:
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.torch_device)
 
+    def barrier(self) -> None:
+        # Otherwise torch guesses the GPU from the rank in the group, which need not be the rank on the node.
+        dist.barrier(device_ids=[self._rank])
+
     def hold(self, launches: int) -> None:
         hold_stream(launches)
 
@@ -52,6 +61,9 @@ class CudaDevice:
         # NCCL's watchdog thread polls events, which the default mode would count against the capture.
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             operation()
+        graph.replay()  # The first launch also uploads the graph.
+        # With NCCL_GRAPH_MIXING_SUPPORT=0, no plain collective may be launched while a graph is under way.
+        self.synchronize()
         return graph.replay
 
     def transfer(self, flows: list[str], elements: int) -> Transfer:

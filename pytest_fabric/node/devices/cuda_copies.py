@@ -34,32 +34,42 @@ class CudaCopies:
         if not self.lanes:
             return {}
         self._synchronize()  # The buffers were filled on other streams.
-        gate = torch.cuda.Event()
+        lanes = list(zip(self.lanes, self._streams, strict=True))
         with torch.cuda.stream(self._streams[0][0]):
-            hold_stream(len(self.lanes) * (repeats + 2))
-        gate.record(self._streams[0][0])
-        marks = {}
-        for lane, streams in zip(self.lanes, self._streams, strict=True):
-            assert lane.source is not None
-            assert lane.destination is not None
-            start, end = marks[lane.flow] = (
-                torch.cuda.Event(enable_timing=True),
-                torch.cuda.Event(enable_timing=True),
-            )
+            hold_stream(len(lanes) * (repeats + 3))
+        gate = _mark(self._streams[0][0])
+        for lane, streams in lanes:
             streams[0].wait_event(gate)
-            start.record(streams[0])
-            with ExitStack() as current:
-                for stream in streams:
-                    current.enter_context(torch.cuda.stream(stream))
-                for _ in range(repeats):
-                    lane.destination.copy_(lane.source, non_blocking=True)
-            end.record(streams[0])
+            _copy(lane, streams, 1)  # Untimed, as in nvbandwidth: the link has been idle.
+        # Every clock starts before any timed copy is queued. Flows that take turns then read slow, not full speed.
+        starts = [_mark(streams[0]) for streams in self._streams]
+        ends = []
+        for lane, streams in lanes:
+            _copy(lane, streams, repeats)
+            ends.append(_mark(streams[0]))
         self._synchronize()
-        return {flow: start.elapsed_time(end) / 1000 / repeats for flow, (start, end) in marks.items()}
+        timed = zip(self.lanes, starts, ends, strict=True)
+        return {lane.flow: start.elapsed_time(end) / 1000 / repeats for lane, start, end in timed}
 
     def _synchronize(self) -> None:
         for gpu in self._gpus:
             torch.cuda.synchronize(gpu)
+
+
+def _mark(stream: torch.cuda.Stream) -> torch.cuda.Event:
+    event = torch.cuda.Event(enable_timing=True)
+    event.record(stream)
+    return event
+
+
+def _copy(lane: Lane, streams: list[torch.cuda.Stream], repeats: int) -> None:
+    assert lane.source is not None
+    assert lane.destination is not None
+    with ExitStack() as current:
+        for stream in streams:
+            current.enter_context(torch.cuda.stream(stream))
+        for _ in range(repeats):
+            lane.destination.copy_(lane.source, non_blocking=True)
 
 
 def _require_peer_access(flows: list[str], a: int, b: int) -> None:

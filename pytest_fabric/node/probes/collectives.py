@@ -62,12 +62,10 @@ class CollectiveProbe:
                     run()
 
             self._batches[repeats] = self._device.capture(batch) if self._small else batch
-            if self._small:
-                self._batches[repeats]()  # A graph's first launch also uploads it.
         return self._batches[repeats]
 
     def _begin(self, launches: int) -> None:
-        dist.barrier()
+        self._device.barrier()
         self._device.hold(launches + 2)
         # The holds end at different moments; this makes the ranks' devices start together.
         self._line_up()

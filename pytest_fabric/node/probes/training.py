@@ -55,7 +55,7 @@ class TrainingProbe:
 
     def _time_steps(self, count: int) -> list[float]:
         """Each step ends where the next begins, so time that the device waits for the host counts too."""
-        dist.barrier()
+        self._device.barrier()
         marks = [self._device.mark()]
         for _ in range(count):
             self.step()
