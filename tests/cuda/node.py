@@ -1,0 +1,40 @@
+"""The made-up node that the stand-in plays. Its figures are arbitrary, and distinct so that a mix-up shows."""
+
+from dataclasses import dataclass, field
+
+CYCLES_PER_SECOND = 2e9
+LAUNCH_SECONDS = 20e-6
+"""Host time to queue a kernel, a copy, an event or a graph."""
+COLLECTIVE_LAUNCH_SECONDS = 90e-6
+"""Far longer than a small collective runs, so timing the launch by mistake shows."""
+KERNEL_SECONDS = 50e-6
+LINK_WAKE_SECONDS = 30e-6
+"""Added to a copy over a link that has been idle."""
+GRAPH_UPLOAD_SECONDS = 400e-6
+
+
+@dataclass
+class Node:
+    """GPUs are named by their place in `uuids`, which is PCI order. A flow is `0>1` or `host>0`."""
+
+    uuids: list[str]
+    peer_rate: float = 400e9
+    host_rate: float = 50e9
+    rates: dict[str, float] = field(default_factory=dict)
+    """Bytes per second, for the flows that differ from the rest."""
+    corrupting: list[str] = field(default_factory=list)
+    """The flows, and the collectives, that deliver one wrong element."""
+    no_peer_access: list[str] = field(default_factory=list)
+    collective_latency: float = 8e-6
+    collective_rate: float = 200e9
+    gpu_name: str = "NVIDIA H100 80GB HBM3"
+    gives_uuid: bool = True
+    """Whether device properties have `uuid`. In torch 2.4 they do not."""
+    obeys_visible_devices: bool = True
+
+    def rate(self, flow):
+        through_host = "host" in flow or flow in self.no_peer_access
+        return self.rates.get(flow, self.host_rate if through_host else self.peer_rate)
+
+    def collective_seconds(self, size):
+        return self.collective_latency + size / self.collective_rate

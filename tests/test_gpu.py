@@ -1,0 +1,160 @@
+"""The real CUDA, NCCL and NVML path. Most tests need one GPU, and none assumes a model or a speed class."""
+
+import json
+import subprocess
+import sys
+from statistics import median
+
+import pytest
+import torch
+
+from pytest_fabric.node.probes.collectives import GRAPH_LIMIT
+from pytest_fabric.spec.entries import OPERATIONS
+from tests.cuda.driving import ProcessDriver
+from tests.running import DEADLINE
+
+pytestmark = pytest.mark.gpu
+
+COPY_SIZE = 256 * 2**20
+# From one lane of an old PCIe slot to beyond any NVLink. A mix-up of ms and s falls outside on any usual link.
+PLAUSIBLE_RATES = 0.2e9, 2e12
+MODEL = {"layers": 2, "hidden": 256, "heads": 4, "sequence": 128, "batch": 4, "vocabulary": 1024}
+
+
+@pytest.fixture(scope="module")
+def inventory():
+    script = "import json; from pytest_fabric.node.inventory import survey; print(json.dumps(survey()))"
+    return json.loads(subprocess.check_output([sys.executable, "-c", script], timeout=DEADLINE))
+
+
+@pytest.fixture
+def worker(inventory):
+    driver = ProcessDriver()
+    try:
+        driver.open([gpu["uuid"] for gpu in inventory["gpus"]], cpus=inventory["gpus"][0]["cpus"])
+        yield driver
+    finally:
+        driver.close()
+
+
+@pytest.fixture
+def _two_gpus():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+
+
+@pytest.fixture
+def _peer_access(_two_gpus):
+    gpus = range(torch.cuda.device_count())
+    if not all(torch.cuda.can_device_access_peer(a, b) for a in gpus for b in gpus if a != b):
+        pytest.skip("needs GPUs that all have peer access to each other")
+
+
+def sampled_against_the_wall(worker, count, repeats, **probe):
+    """The samples by flow, which must account for most of the time that the host waited for them."""
+    assert worker.call("prepare", **probe)["faults"] == {}
+    start = worker.clock()
+    samples = worker.call("sample", count=count, repeats=repeats)
+    wall = worker.clock() - start
+    assert worker.call("finish") == {"faults": {}}
+    assert {len(seconds) for seconds in samples.values()} == {count}
+    assert 0.5 * wall < repeats * max(map(sum, samples.values())) <= wall
+    return samples
+
+
+def check_copies(worker, flows):
+    samples = sampled_against_the_wall(worker, 3, 64, probe="copy", flows=flows, size=COPY_SIZE)
+    assert list(samples) == flows
+    rates = [COPY_SIZE / median(seconds) for seconds in samples.values()]
+    assert all(PLAUSIBLE_RATES[0] < rate < PLAUSIBLE_RATES[1] for rate in rates), rates
+
+
+def test_nvml_and_torch_see_the_same_gpus(inventory):
+    assert (inventory["nvml_problem"], inventory["lost_gpus"], inventory["visibility_problem"]) == (None, [], None)
+    seen = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    assert sorted(gpu["name"] for gpu in inventory["gpus"]) == sorted(each.name for each in seen)
+    for each in seen:
+        if hasattr(each, "uuid"):
+            [gpu] = [gpu for gpu in inventory["gpus"] if gpu["uuid"] == f"GPU-{each.uuid}"]
+        else:
+            gpu = next(gpu for gpu in inventory["gpus"] if gpu["name"] == each.name)
+        # CUDA leaves out what the driver reserves. A GPU that shares the host's memory has no figure in NVML.
+        assert gpu["memory"] is None or 0.9 * gpu["memory"] < each.total_memory <= gpu["memory"]
+
+
+@pytest.mark.parametrize("flows", [["host>0"], ["0>host"], ["host>0", "0>host"]], ids="+".join)
+def test_host_copies_are_plausible_and_agree_with_the_wall_clock(worker, flows):
+    check_copies(worker, flows)
+
+
+@pytest.mark.parametrize("op", OPERATIONS)
+def test_a_collective_runs_in_a_group_of_one_with_and_without_a_graph(worker, op):
+    worker.join_alone()
+    for size in (1024, 2 * GRAPH_LIMIT):
+        for timing, repeats in (("each", 1), ("batch", 20)):
+            seconds = worker.measure(5, repeats, probe="collective", op=op, size=size, timing=timing)["all"]
+            assert len(seconds) == 5
+            # Alone, an operation in place has nothing to do, and can take less than the timer resolves.
+            assert 0 <= median(seconds) < 1e-3
+    worker.call("leave")
+
+
+def test_training_steps_agree_with_the_wall_clock(worker):
+    worker.join_alone()
+    steps = sampled_against_the_wall(worker, 20, 1, probe="training", model=MODEL, warmup=3)["all"]
+    assert 100e-6 < median(steps) < 1
+    worker.call("leave")
+
+
+def test_an_impossible_floor_fails_and_a_possible_one_passes(project):
+    run = project.fabric(
+        thresholds="""
+            version: 1
+            device: cuda
+            ranks_per_node: 1
+            bandwidth:
+              possible: {between: host, size: 32 MiB, floor: 200 MB/s}
+              impossible: {between: host, size: 32 MiB, floor: 100000 GB/s}
+        """
+    )
+    assert (run.verdict, run.status) == ("reject", 1), run.output
+    outcomes = {check["name"]: check["outcome"] for check in run.summary["checks"]}
+    assert outcomes == {"nodes": "pass", "possible": "pass", "impossible": "fail"}
+
+
+@pytest.mark.usefixtures("_peer_access")
+@pytest.mark.parametrize("flows", [["0>1"], ["1>0"], ["0>1", "1>0"]], ids="+".join)
+def test_peer_copies_are_plausible_and_agree_with_the_wall_clock(worker, flows):
+    check_copies(worker, flows)
+
+
+@pytest.mark.usefixtures("_peer_access")
+def test_opposite_peer_copies_do_not_take_turns(worker):
+    def seconds(flows):
+        samples = worker.measure(3, 16, probe="copy", flows=flows, size=COPY_SIZE)
+        return [median(samples[flow]) for flow in flows]
+
+    # Taking turns, the later flow would end after the sum of the two.
+    assert max(seconds(["0>1", "1>0"])) < 0.9 * sum(seconds(["0>1"]) + seconds(["1>0"]))
+
+
+@pytest.mark.usefixtures("_two_gpus")
+def test_two_gpus_pass_every_collective_and_train_together(project):
+    run = project.fabric(
+        thresholds=f"""
+            version: 1
+            device: cuda
+            ranks_per_node: 2
+            collectives:
+              small: {{op: [{", ".join(OPERATIONS)}], size: 1 KiB, ceiling: {{p50: 1 ms, mean: 1 ms}}}}
+              large: {{op: [{", ".join(OPERATIONS)}], size: 8 MiB, floor: {{busbw: 100 MB/s}}}}
+            step_time:
+              reference: {{workload: ddp-v1, model: {json.dumps(MODEL)}, budget: {{p50: 1 s}}}}
+        """
+    )
+    assert (run.verdict, run.status) == ("accept", 0), run.output
+    checks = run.summary["checks"]
+    small, large = ([check["value"] for check in checks if check["name"] == name] for name in ("small", "large"))
+    assert (len(small), len(large)) == (14, 7)
+    assert min(small) > 0.2e-6
+    assert max(large) < PLAUSIBLE_RATES[1]
