@@ -1,6 +1,7 @@
 """The `pytest-fabric` command. It exits 0 for yes, 1 for no, and 2 for bad input."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -25,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands.add_parser("schema", help="print the JSON Schema for editors").set_defaults(run=thresholds.print_schema)
 
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Users' text must print in any locale.
     try:
         status: int = options.run(options)
     except InputError as error:

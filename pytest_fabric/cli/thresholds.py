@@ -17,7 +17,7 @@ def validate(options: Namespace) -> int:
     thresholds = load_thresholds(locate(options.file, Path()))
     checks = expand_checks(thresholds, ["NODE"])
     if options.resolved:
-        print(thresholds.to_yaml(), end="")
+        sys.stdout.buffer.write(thresholds.to_yaml().encode())
     else:
         print(f"{options.file} is valid: {_contents(thresholds)}.")
     for family, name, obstacle in dict.fromkeys((check.family, check.name, check.obstacle) for check in checks):

@@ -92,8 +92,7 @@ class Criterion:
             return Assessment("pass" if enough and value <= limit else "inconclusive", sign * value)
 
         risk = statistics.risk_at(series.look, self.confidence)
-        effective = statistics.effective_size(values, limit, self._needed)
-        lower, upper = statistics.quantile_bounds(values, self.quantile, risk, effective)
+        lower, upper = statistics.quantile_bounds(values, self.quantile, risk, limit)
         if lower is not None and lower > limit:
             return Assessment("fail", sign * value, sign * lower)
         met = enough and upper is not None and upper <= limit

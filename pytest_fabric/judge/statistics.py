@@ -10,6 +10,9 @@ from scipy.special import betainc
 
 Values = NDArray[np.float64]
 
+_WIDE_MARGIN = 3
+"""In widths of the interval. That leaves room for one 7 times as wide, which a correlation of 0.96 would give."""
+
 
 class Bounds(NamedTuple):
     """Order statistics on either side of the quantile. None where there are too few samples."""
@@ -36,10 +39,20 @@ def plain_quantile(values: Values, quantile: float) -> float:
     return float(np.sort(values)[math.ceil(round(quantile * len(values), 6)) - 1])
 
 
-def quantile_bounds(values: Values, quantile: float, risk: float, effective: float) -> Bounds:
+def quantile_bounds(values: Values, quantile: float, risk: float, limit: float) -> Bounds:
+    """Bounds for telling on which side of the limit the quantile lies. The values all have the limit's sign."""
     ordered = np.sort(values)
-    below = _ranks_outside(len(ordered), quantile, risk, effective)
-    above = _ranks_outside(len(ordered), 1 - quantile, risk, effective)
+    correlation = _lag_one((values > limit).astype(np.float64))
+    if not _is_far_from(limit, _order_bounds(ordered, quantile, risk, 0)):
+        correlation = max(correlation, _lag_one(_ranks(values)))
+    return _order_bounds(ordered, quantile, risk, correlation)
+
+
+def _order_bounds(ordered: Values, quantile: float, risk: float, correlation: float) -> Bounds:
+    count = len(ordered)
+    effective = max(1.0, count * (1 - correlation) / (1 + correlation))
+    below = _ranks_outside(count, quantile, risk, effective)
+    above = _ranks_outside(count, 1 - quantile, risk, effective)
     return Bounds(float(ordered[below - 1]) if below else None, float(ordered[-above]) if above else None)
 
 
@@ -53,24 +66,12 @@ def _ranks_outside(count: int, tail: float, risk: float, effective: float) -> in
     return bisect_right(range(count), risk, key=chance_of_at_most)
 
 
-def effective_size(values: Values, limit: float, needed: int) -> float:
-    """How many independent samples these are worth, for telling on which side of the limit a quantile lies."""
-    count = len(values)
-    if _is_wide_margin(values, limit, needed):
-        return count
-    correlation = max(_lag_one(_ranks(values)), _lag_one((values > limit).astype(np.float64)), 0.0)
-    return max(1.0, count * (1 - correlation) / (1 + correlation))
-
-
-def _is_wide_margin(values: Values, limit: float, needed: int) -> bool:
-    """Whether every sample is further from the limit, as a ratio, than the samples are from each other.
-
-    Drift of the size that was seen cannot then reach the limit. Without this, a link twice as fast as its floor
-    would stay undecided while it warms up. The fewest samples must clear it by twice their range.
-    """
-    logs = np.log(np.abs(values)) - math.log(abs(limit))
-    lowest, highest = float(logs.min()), float(logs.max())
-    return max(lowest, -highest) > (highest - lowest) * max(1.0, 2 * needed / len(values))
+def _is_far_from(limit: float, independent: Bounds) -> bool:
+    """Whether drift is too small to matter. Otherwise a link at twice its floor stays undecided while it warms up."""
+    if independent.lower is None or independent.upper is None:
+        return False
+    low, high = sorted(math.log(bound / limit) for bound in (independent.lower, independent.upper))
+    return max(low, -high) > _WIDE_MARGIN * (high - low)
 
 
 def _ranks(values: Values) -> Values:
@@ -85,5 +86,6 @@ def _lag_one(values: Values) -> float:
     if variation == 0:
         return 0.0
     estimate = float((centred[1:] * centred[:-1]).sum()) / variation
-    # The estimate runs low in short series, by about this much.
-    return min(1.0, estimate + (1 + 4 * estimate) / len(values))
+    # In a short series the estimate runs low, and is noisy: add its bias, and half its standard error.
+    count = len(values)
+    return min(1.0, max(0.0, estimate + (1 + 4 * estimate) / count + math.sqrt((1 - estimate**2) / count) / 2))

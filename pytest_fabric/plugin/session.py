@@ -1,7 +1,8 @@
 """The hooks and the fixture that tie a run to pytest's session."""
 
-from collections.abc import Callable, Generator
-from typing import Any
+import os
+from collections.abc import Generator
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +16,7 @@ from pytest_fabric.plugin.run import LiveRun, Replay, Run
 from pytest_fabric.plugin.settings import Settings, read_settings
 from pytest_fabric.plugin.signals import Signals
 from pytest_fabric.report.context import Report
-from pytest_fabric.report.junit import advisory_message, case_properties, printable
+from pytest_fabric.report.junit import advisory_message, amended_junit_xml, case_properties, printable
 from pytest_fabric.report.terminal import terminal_lines
 
 _RESULT = pytest.StashKey[Result]()
@@ -39,7 +40,6 @@ class FabricSession:
         self._stop = StopRequest()
         self._signals = Signals(self._stop)
         self._run: Run | None = None
-        self._add_suite_property: Callable[[str, object], None] | None = None
 
     def pytest_report_header(self) -> str:
         chosen = self._settings.chosen
@@ -64,21 +64,19 @@ class FabricSession:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        # After a signal the suites' tests still run, measuring nothing, so that --junitxml shows them as errors.
         self._signals.in_users_test = check_of(item) is None
         try:
-            if self._signals.in_users_test and self._stop.reason:
-                raise KeyboardInterrupt
             return (yield)
         finally:
             self._signals.in_users_test = False
+            if self._stop.reason:
+                item.session.shouldstop = self._stop.reason
 
     @pytest.fixture
-    def fabric_result(self, request: pytest.FixtureRequest, record_testsuite_property: Any) -> Result:
+    def fabric_result(self, request: pytest.FixtureRequest) -> Result:
         """The judged result of this test's check. pytest counts a failure in here as an error, as JUnit should."""
         if self._run is None:
             pytest.skip("nothing is measured under --setup-only")
-        self._add_suite_property = record_testsuite_property
         result = request.node.stash[_RESULT] = self._run.result(request.config.stash[CHECKS][request.param])
         request.node.user_properties.extend(case_properties(result))
         if result.seconds and wants_benchmarks(request.config):
@@ -102,15 +100,12 @@ class FabricSession:
             self._run.note(PytestOutcome(id=test, outcome=report.outcome, message=printable(reason)[:500]))
         return report
 
-    # Outermost: the reports are written before pytest's JUnit file is, and the verdict is the last line.
+    # Outermost: no other plugin's trouble can cost the reports, and the verdict is the last line.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         if self._run is None:
             return (yield)
         report = self._run.finish(self._interruption(session))
-        if self._add_suite_property:
-            for name, value in report.environment().items():
-                self._add_suite_property(printable(name), value)
         if self._stop.reason:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
         elif session.exitstatus == pytest.ExitCode.OK and (self._run.write_problem or not report.judgement.is_green):
@@ -118,6 +113,7 @@ class FabricSession:
         try:
             return (yield)
         finally:
+            _amend_pytests_junit(session.config, report)
             self._show(session.config, report, self._run.write_problem)
 
     def pytest_unconfigure(self) -> None:
@@ -143,6 +139,14 @@ class FabricSession:
         for text, colour in table:
             terminal.write_line(text, **({colour: True} if colour else {}))
         terminal.write_line(verdict, bold=True, **{str(verdict_colour): True})
+
+
+def _amend_pytests_junit(config: pytest.Config, report: Report) -> None:
+    """It lacks the tests that a stopped run never reached, and would look green without them."""
+    if option := config.getoption("xmlpath", None):
+        path = config.invocation_params.dir / Path(os.path.expandvars(option)).expanduser()
+        if path.is_file():
+            path.write_bytes(amended_junit_xml(path, report, config.getoption("junitprefix")))
 
 
 def _crash_line(report: pytest.TestReport) -> str:

@@ -2,12 +2,15 @@
 
 import io
 import re
+from pathlib import Path
+from xml.etree import ElementTree
 
 from junitparser import Error, Failure, JUnitXml, Properties, Property, Skipped, TestCase, TestSuite
 
 from pytest_fabric.judge.results import Result
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.summary import check_fields
+from pytest_fabric.spec.schema import FAMILIES
 
 _ALWAYS = ("outcome", "value", "limit", "unit", "bound", "samples", "clause")
 _WHERE_KNOWN = ("statistic", "window", "confidence", "coverage", "node", "required")
@@ -38,11 +41,28 @@ def advisory_message(result: Result) -> str:
 def junit_xml(report: Report) -> bytes:
     suite = TestSuite("pytest-fabric")
     suite.timestamp = report.evidence.run.time.isoformat(timespec="seconds")
-    for name, value in report.environment().items():
-        suite.add_property(printable(name), printable(value))
+    return _completed(suite, report, "")
+
+
+def amended_junit_xml(written_by_pytest: Path, report: Report, prefix: str | None) -> bytes:
+    """pytest's own file, with the project's tests as they are, and the suites' as they were finally judged."""
+    root = ElementTree.parse(written_by_pytest).getroot()
+    element = next(root.iter("testsuite"))
+    prefix = f"{prefix}." if prefix else ""
+    ours = {f"{prefix}suites.test_{family}" for family in FAMILIES}
+    element[:] = [child for child in element if child.get("classname") not in ours]
+    return _completed(TestSuite.fromelem(element), report, prefix)
+
+
+def _completed(suite: TestSuite, report: Report, prefix: str) -> bytes:
     cases = [_case(result) for result in report.judgement.results]
     if not report.evidence.ended:
         cases.append(_unfinished_case(report))
+    for case in cases:
+        case.classname = f"{prefix}{case.classname}"
+    for name, value in report.environment().items():
+        suite.add_property(printable(name), printable(value))
+    suite._elem[:] = sorted(suite._elem, key=lambda child: child.tag != "properties")  # The schemas want them first.
     suite.add_testcases(cases)
     document = JUnitXml()
     document.add_testsuite(suite)

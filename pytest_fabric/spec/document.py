@@ -23,6 +23,7 @@ MAX_VALUES = 20_000
 
 _NULLS = {"null", "Null", "NULL", "~"}
 _TEXT_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")}
+_SPECIAL_SPACE_AS_SYNTAX = re.compile(r"^ *(?:[\w.-]+:)?([^\S \t\n])", re.MULTILINE)
 _REST_OF_SPLIT_NUMBER = re.compile(r",\d[\d.]* *[^\d\s.,\]}][^\n,\]}]*")
 
 
@@ -73,8 +74,11 @@ def read_document(path: Path) -> Tree:
 def _explain_syntax(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
     line = error.problem_mark.line if error.problem_mark else 0
     place = Place(path, line + 1)
-    if "\t" in "".join(text.split("\n")[line : line + 1]):
+    written = "".join(text.split("\n")[line : line + 1])
+    if "\t" in written:
         return f"{place}: a tab character, whose width YAML cannot know. Use spaces."
+    if written.startswith("```"):
+        return f"{place}: a Markdown code fence. Remove the lines with ```."
     began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
     return f"{place}: not valid YAML: {error.problem}{began}. Check the indentation, brackets and quotes."
 
@@ -88,9 +92,9 @@ class _Builder:
         self._values = 0
 
     def document(self) -> Tree:
-        if found := re.search(r"^ *([^\S \t\n])[^\S\n]*[^\s#]", self._text, re.MULTILINE):
+        if found := _SPECIAL_SPACE_AS_SYNTAX.search(self._text):
             place = Place(self._path, self._text.count("\n", 0, found.start()) + 1)
-            raise InputError(f"{place}: indented with a special space (U+{ord(found[1]):04X}). Use plain spaces.")
+            raise InputError(f"{place}: a special space (U+{ord(found[1]):04X}), as web pages have. Use plain spaces.")
         documents = []
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent) and not _is_blank(first := next(self._events)):

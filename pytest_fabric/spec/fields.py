@@ -110,7 +110,7 @@ def _read_flag(text: str) -> bool:
 
 
 def _read_text(text: str) -> str:
-    if not text.strip() or not all(character.isprintable() or character.isspace() for character in text):
+    if not text.strip() or re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", text):
         raise ValueError("must be visible text, without control characters.")
     return text
 

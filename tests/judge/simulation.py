@@ -1,0 +1,70 @@
+"""Seeded samples with a known distribution, fed to the real stopping rule and the real judge."""
+
+from collections import Counter
+
+import numpy as np
+from scipy.signal import lfilter
+from scipy.special import ndtri
+
+from pytest_fabric.cluster.sampling import sample_until_decided
+from pytest_fabric.evidence.index import Series
+from pytest_fabric.judge.limits import Criterion
+from pytest_fabric.spec.checks import Limit
+from pytest_fabric.spec.units import Quantity
+
+STEP = 0.1
+
+
+class Recording:
+    """Hands out samples until they run out, which stands for the check's time being spent."""
+
+    def __init__(self, seconds):
+        self._seconds = list(map(float, seconds))
+        self.series = [Series()]
+
+    def draw(self, wanted, look):
+        taken = len(self.series[0].seconds)
+        if samples := self._seconds[taken : taken + wanted]:
+            self.series[0].extend(samples, 1, look)
+        return bool(samples)
+
+
+def ceiling(statistic, seconds, confidence=0.95, **minimums):
+    return Criterion(Limit(statistic, Quantity(seconds, f"{seconds} s"), False, confidence, **minimums))
+
+
+def floor(rate, confidence=0.95, **minimums):
+    """On copies of one byte, so that a sample's rate is one over its seconds."""
+    return Criterion(Limit("p50", Quantity(rate, f"{rate} B/s"), True, confidence, **minimums), moved=1)
+
+
+def decide(seconds, criterion):
+    source = Recording(seconds)
+    sample_until_decided(source, [criterion])
+    return criterion.assess(source.series[0]), len(source.series[0].seconds)
+
+
+def lognormal_steps(random, count, correlation, spread=0.05):
+    noise = random.standard_normal(count)
+    noise[1:] *= np.sqrt(1 - correlation**2)
+    return STEP * np.exp(spread * lfilter([1], [1, -correlation], noise))
+
+
+def exceeded_by(share, spread=0.05):
+    """The time that this share of `lognormal_steps` is above."""
+    return float(STEP * np.exp(spread * ndtri(1 - share)))
+
+
+def bursty_steps(random, count, correlation, slow_share):
+    """Steps that are three times slower in bursts: a two-state chain with that lag-1 correlation."""
+    fresh = random.random(count) < slow_share
+    redrawn = random.random(count) >= correlation
+    redrawn[0] = True
+    slow = fresh[np.maximum.accumulate(np.where(redrawn, np.arange(count), 0))]
+    return lognormal_steps(random, count, 0, spread=0.01) * np.where(slow, 3, 1)
+
+
+def outcome_shares(make_samples, criterion, runs, seed=2026):
+    random = np.random.default_rng(seed)
+    outcomes = Counter(decide(make_samples(random), criterion)[0].outcome for _ in range(runs))
+    return Counter({outcome: count / runs for outcome, count in outcomes.items()})

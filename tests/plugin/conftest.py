@@ -1,0 +1,41 @@
+import pytest
+
+from tests.running import Project
+
+# One limit of each kind that no machine can meet, beside one that any can.
+MIXED = """
+    device: cpu
+    env: {NCCL_DEBUG: WARN}
+    bandwidth:
+      easy: {between: peers, size: 64 KiB, floor: 1 kB/s, clause: "A.1 <&>"}
+      impossible: {between: peers, size: 64 KiB, floor: 100 TB/s, clause: A.2}
+      wished: {between: host, size: 64 KiB, floor: 100 TB/s, required: false}
+    collectives:
+      latency: {op: broadcast, size: 8 B, ceiling: {p50: 60 s, p95: 1 ns, mean: 60 s}, min_duration: 0 s}
+      rate: {op: broadcast, size: 8 B, floor: {busbw: 0.01 B/s, algbw: 1 TB/s}}
+    step_time:
+      tiny:
+        workload: ddp-v1
+        model: {layers: 1, hidden: 8, heads: 1, sequence: 4, batch: 1, vocabulary: 16}
+        budget: {p50: 1 us, max: 60 s}
+        min_samples: 20
+        min_duration: 0 s
+"""
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory):
+    """One live run in a strict project, shared by the tests that only read it."""
+    project = Project(tmp_path_factory.mktemp("mixed"))
+    project.write("pytest.ini", "[pytest]\naddopts = --strict-markers --strict-config\nfilterwarnings = error\n")
+    secrets = {"NCCL_ALGO": "Ring", "NCCL_API_TOKEN": "hunter2", "AWS_SECRET_ACCESS_KEY": "hunter2"}
+    return project.fabric("--junitxml=own.xml", "--benchmark-json=bench.json", thresholds=MIXED, env=secrets)
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """`pytest --fabric` in an empty folder."""
+    project = Project(tmp_path_factory.mktemp("smoke"))
+    run = project.pytest("--fabric", "--fabric-thresholds=cpu-smoke")
+    [run.folder] = (project.path / "fabric-results").iterdir()
+    return run

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+from pytest_fabric.cli import main
+from tests.running import DEADLINE, ROOT
+
+
+def test_validate_counts_the_checks(capsys):
+    assert main(["validate", "hgx-h100"]) == 0
+    assert "9 checks on one cuda node (6 topology, 2 bandwidth, 1 collectives)" in capsys.readouterr().out
+
+
+def test_validate_says_which_checks_a_run_could_not_measure(capsys):
+    assert main(["validate", str(ROOT / "tests/spec/every_key.yaml")]) == 0
+    assert "step_time.ours will be an error in a run" in capsys.readouterr().err
+
+
+def test_the_resolved_file_is_valid_too(capsys, tmp_path):
+    main(["validate", "--resolved", "cpu-smoke"])
+    (tmp_path / "resolved.yaml").write_text(capsys.readouterr().out)
+    assert main(["validate", str(tmp_path / "resolved.yaml")]) == 0
+
+
+def test_bad_input_exits_2_with_one_line(capsys, tmp_path):
+    (tmp_path / "bad.yaml").write_text("devise: cpu")
+    assert main(["validate", str(tmp_path / "bad.yaml")]) == 2
+    assert capsys.readouterr().err == f"{tmp_path}/bad.yaml:1: devise: unknown key `devise`. Did you mean `device`?\n"
+
+
+def test_profiles_are_listed(capsys):
+    assert main(["profiles"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["cpu-smoke", "hgx-h100"]
+
+
+def test_validating_starts_no_process_and_loads_no_gpu_library(tmp_path):
+    script = """
+import runpy, sys
+def refuse(event, arguments):
+    assert event not in ("subprocess.Popen", "os.fork"), event
+    assert not (event == "import" and arguments[0] in ("torch", "pynvml")), arguments[0]
+sys.addaudithook(refuse)
+sys.argv = ["pytest-fabric", "validate", "hgx-h100"]
+runpy.run_module("pytest_fabric", run_name="__main__")
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, timeout=DEADLINE)
+    assert (done.returncode, done.stderr) == (0, b"")
