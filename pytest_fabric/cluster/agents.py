@@ -1,176 +1,143 @@
-"""The controller's end of its agents: requests with deadlines, heartbeats, and a clean end."""
+"""Requests to many agents at once, with deadlines and heartbeats."""
 
-import os
-import signal
-import subprocess
-import tempfile
+import math
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from itertools import count
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from pytest_fabric.cluster.launchers import Launch
-from pytest_fabric.node.children import signal_name
-from pytest_fabric.node.protocol import (
-    SILENCE_LIMIT,
-    Channel,
-    ChannelClosed,
-    Failure,
-    Message,
-    last_output,
-    readable,
-)
+from pytest_fabric.cluster.connecting import connect
+from pytest_fabric.cluster.launchers import Site
+from pytest_fabric.cluster.link import EXIT_SECONDS, SEND_SECONDS, AgentLink
+from pytest_fabric.cluster.stopping import StopRequest
+from pytest_fabric.node.protocol import HEARTBEAT_SECONDS, SILENCE_LIMIT, ChannelClosed, Failure, Message, readable
 
-_HEARTBEAT_SECONDS = 5
 _POLL_SECONDS = 0.1
-_SEND_SECONDS = 10
 _ANSWER_MARGIN = 10
 """An agent keeps a request's deadline itself. One that is silent this much longer is lost."""
-_EXIT_SECONDS = 5
+_SETTLE_SECONDS = 1
+"""How long a failed node's team mates get to report what they saw, before they are told to stop."""
 
 
-class Stopped(Exception):
-    """The run was asked to stop."""
+@dataclass(frozen=True)
+class Request:
+    message: Message
+    timeout: float
+    team: Hashable = None
+    """Nodes of one team wait for each other, so when one fails the rest are stopped."""
 
 
-class StopRequest:
-    """Set from a signal handler, so it takes no lock; each wait looks at it."""
-
-    reason: str | None = None
-
-    def raise_if_set(self) -> None:
-        if self.reason:
-            raise Stopped(self.reason)
+class Answer(NamedTuple):
+    value: Any
+    """The result, or a Failure."""
+    seconds: float
 
 
-class AgentLink:
-    def __init__(self, launch: Launch) -> None:
-        self.node = launch.node
-        self._ids = count(1)
-        self._awaited = 0
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `end`
-        # In a session of its own, so that Ctrl-C reaches only the controller, which ends it in order.
-        self._process = subprocess.Popen(
-            launch.command,
-            env=launch.environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            start_new_session=True,
-        )
-        assert self._process.stdin
-        assert self._process.stdout
-        self._stdin, self._stdout = self._process.stdin, self._process.stdout
-        self.channel = Channel(self._stdout.fileno(), self._stdin.fileno())
-
-    def post(self, request: Message) -> None:
-        self._awaited = next(self._ids)
-        self.channel.send({**request, "id": self._awaited}, _SEND_SECONDS)
-
-    def answers(self) -> list[Any]:
-        """The answer to the latest request, if it has come: a result or a Failure."""
-        replies = [reply for reply in self.channel.receive() if reply["id"] == self._awaited]
-        return [Failure(**reply["failure"]) if "failure" in reply else reply["result"] for reply in replies]
-
-    def loss(self) -> Failure:
-        """Why its channel closed."""
-        status = self._status(time.monotonic() + 1)
-        if status is None:
-            ending = "closed its connection"
-        elif status == -signal.SIGALRM:
-            ending = f"ended itself, stuck or after {SILENCE_LIMIT} s without a word from the controller"
-        else:
-            ending = f"was killed by {signal_name(-status)}" if status < 0 else f"exited with status {status}"
-        output = last_output(self._errors.fileno())
-        last_line = f": {output.splitlines()[-1][:300]}" if output and status and status > 0 else ""
-        return Failure("lost", f"the agent {ending}{last_line}", output)
-
-    def hang_up(self) -> None:
-        self.channel.stop_sending()
-        self._stdin.close()
-
-    def end(self, deadline: float) -> None:
-        if self._errors.closed:
-            return
-        self.hang_up()
-        self._status(deadline)
-        # The agent has not been reaped yet, so its id still names its own process group and no other.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_EXIT_SECONDS)
-        self._stdout.close()
-        self._errors.close()
-
-    def _status(self, deadline: float) -> int | None:
-        """The exit status, negative for a signal, without reaping the process."""
-        while True:
-            try:
-                ended = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            except ChildProcessError:
-                return self._process.returncode or 0
-            if ended:
-                return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
-            if time.monotonic() >= deadline:
-                return None
-            time.sleep(0.005)
+@dataclass
+class _Awaited:
+    link: AgentLink
+    request: Request
+    deadline: float
+    stop_at: float = math.inf
+    stopped: bool = False
 
 
 class Agents:
-    def __init__(self, launches: Iterable[Launch], stop: StopRequest) -> None:
+    def __init__(self, site: Site, env: Mapping[str, str], stop: StopRequest) -> None:
         self._stop = stop
-        self._links = {launch.node: AgentLink(launch) for launch in launches}
+        self._links: dict[str, AgentLink] = {}
+        self._losses: dict[str, Failure] = {}
         self._closing = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, name="fabric-heartbeat", daemon=True)
         self._heartbeat.start()
+        try:
+            for node, link in connect(site, env, stop):
+                if isinstance(link, Failure):
+                    self._losses[node] = link
+                else:
+                    self._links[node] = link
+        except BaseException:
+            self.close()
+            raise
 
-    def ask(self, requests: Mapping[str, Message], timeout: float, *, stages: int = 1) -> dict[str, Any]:
-        """Each node's result, or its Failure. An agent gives each stage of its work the whole timeout."""
+    def ask(self, requests: Mapping[str, Request]) -> dict[str, Answer]:
         self._stop.raise_if_set()
-        answers: dict[str, Any] = {}
-        waiting: dict[Channel, AgentLink] = {}
+        start = time.monotonic()
+        answers: dict[str, Answer] = {}
+        waiting: dict[str, _Awaited] = {}
+
+        def settle(node: str, value: Any) -> None:
+            answers[node] = Answer(value, time.monotonic() - start)
+            waiting.pop(node, None)
+            if isinstance(value, Failure) and (team := requests[node].team) is not None:
+                for mate in (each for each in waiting.values() if each.request.team == team):
+                    mate.stop_at = min(mate.stop_at, time.monotonic() + _SETTLE_SECONDS)
+
         for node, request in requests.items():
-            link = self._links[node]
-            try:
-                link.post({**request, "timeout": timeout})
-                waiting[link.channel] = link
-            except ChannelClosed:
-                answers[node] = link.loss()
-        patience = stages * timeout + _ANSWER_MARGIN
-        deadline = time.monotonic() + patience
-        while waiting and time.monotonic() < deadline:
-            for channel in readable(waiting, _POLL_SECONDS):
-                link = waiting[channel]
-                try:
-                    arrived = link.answers()
-                except ChannelClosed:
-                    arrived = [link.loss()]
-                for answer in arrived:
-                    answers[waiting.pop(channel).node] = answer
-            # Checked after reading: a signal to the whole job also kills the agent, which is not the node's fault.
+            if node not in self._losses:
+                # Starting is two stages, importing torch and opening the devices, and each gets the whole timeout.
+                patience = request.timeout * (2 if request.message["op"] == "start" else 1) + _ANSWER_MARGIN
+                waiting[node] = _Awaited(self._links[node], request, time.monotonic() + patience)
+                self._post(self._links[node], {**request.message, "timeout": request.timeout})
+        for node in requests.keys() & self._losses.keys():
+            settle(node, self._losses[node])
+        while waiting:
+            by_channel = {each.link.channel: each for each in waiting.values()}
+            for channel in readable(by_channel, _POLL_SECONDS):
+                for value in self._read(by_channel[channel]):
+                    settle(by_channel[channel].link.node, value)
+            # After reading: a signal to the whole job also kills the agents, which is not the nodes' fault.
             self._stop.raise_if_set()
-        for link in waiting.values():
-            answers[link.node] = Failure("lost", f"the agent did not answer within {patience:.0f} s")
-        for node, answer in answers.items():
-            if isinstance(answer, Failure) and answer.kind == "lost":
-                self._stop.raise_if_set()
-                self._links[node].end(time.monotonic())
-        return answers
+            for node, awaited in list(waiting.items()):
+                if loss := self._overdue(awaited, start):
+                    settle(node, loss)
+        self._stop.raise_if_set()
+        return {node: answers[node] for node in requests}
+
+    def _post(self, link: AgentLink, message: Message) -> None:
+        link.last_heard = time.monotonic()
+        try:
+            link.post(message)
+        except ChannelClosed:
+            self._lose(link, link.loss())
+
+    def _read(self, awaited: _Awaited) -> list[Any]:
+        try:
+            values = awaited.link.answers()
+        except ChannelClosed:
+            return [self._lose(awaited.link, awaited.link.loss())]
+        return [Failure("stopped", "another node failed") for _ in values] if awaited.stopped else values
+
+    def _overdue(self, awaited: _Awaited, start: float) -> Failure | None:
+        now, link = time.monotonic(), awaited.link
+        if now >= awaited.stop_at and not awaited.stopped:
+            awaited.stopped, awaited.deadline = True, now + _ANSWER_MARGIN
+            self._post(link, {"op": "stop"})
+            return self._losses.get(link.node)
+        silent = awaited.request.message["op"] != "start" and now - link.last_heard > SILENCE_LIMIT
+        if now > awaited.deadline or silent:
+            return self._lose(link, Failure("lost", f"the agent did not answer within {now - start:.0f} s"))
+        return None
+
+    def _lose(self, link: AgentLink, loss: Failure) -> Failure:
+        self._losses[link.node] = loss
+        link.end(time.monotonic())
+        return loss
 
     def close(self) -> None:
         self._closing.set()
-        self._heartbeat.join(_SEND_SECONDS)
+        self._heartbeat.join(SEND_SECONDS)
         for link in self._links.values():
             link.hang_up()
-        deadline = time.monotonic() + _EXIT_SECONDS
+        deadline = time.monotonic() + EXIT_SECONDS
         for link in self._links.values():
             link.end(deadline)
 
     def _beat(self) -> None:
-        while not self._closing.wait(_HEARTBEAT_SECONDS):
-            for link in self._links.values():
+        while not self._closing.wait(HEARTBEAT_SECONDS):
+            for link in list(self._links.values()):
                 # A dead or frozen agent is found, and reported, by the next request to it.
                 with suppress(ChannelClosed):
                     link.channel.send({"op": "heartbeat"}, 0)

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from pytest_fabric.cluster.agents import Agents, Stopped
+from pytest_fabric.cluster.agents import Agents
 from pytest_fabric.cluster.fleet import Fleet
 from pytest_fabric.cluster.groups import Group
 from pytest_fabric.cluster.measuring import measure
+from pytest_fabric.cluster.stopping import Stopped
 from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.node.protocol import Failure
 from pytest_fabric.spec.checks import NODES, Check, TimedCheck

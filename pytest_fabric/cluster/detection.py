@@ -1,8 +1,9 @@
 """Choosing a profile from the hardware, when the user names no thresholds."""
 
-from pytest_fabric.cluster.agents import Agents, StopRequest
+from pytest_fabric.cluster.agents import Agents
 from pytest_fabric.cluster.fleet import survey
-from pytest_fabric.cluster.launchers import local_launch
+from pytest_fabric.cluster.launchers import SiteOptions, find_site
+from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.node.protocol import Failure
@@ -11,10 +12,10 @@ from pytest_fabric.spec.profiles import SMOKE, profile_for, shipped_profiles
 
 def detect_profile() -> tuple[str | None, str]:
     """The profile, and why it was chosen. None where there may be GPUs, but they cannot be identified."""
-    launch = local_launch({})
-    agents = Agents([launch], StopRequest())
+    site = find_site(SiteOptions(), {})
+    agents = Agents(site, {}, StopRequest())
     try:
-        return _choose(survey(agents, [launch.node])[launch.node])
+        return _choose(survey(agents, site.nodes)[site.nodes[0]])
     finally:
         agents.close()
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_fabric.cluster.agents import Agents
+from pytest_fabric.cluster.agents import Agents, Request
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.storage import Recorder
@@ -19,7 +19,8 @@ Member = tuple[str, int]
 
 
 def survey(agents: Agents, nodes: Sequence[str]) -> dict[str, Inventory | Failure]:
-    answers = agents.ask({node: {"op": "survey"} for node in nodes}, SURVEY_SECONDS)
+    asked = agents.ask({node: Request({"op": "survey"}, SURVEY_SECONDS) for node in nodes})
+    answers = {node: answer.value for node, answer in asked.items()}
     return {node: answer if isinstance(answer, Failure) else Inventory(**answer) for node, answer in answers.items()}
 
 
@@ -58,7 +59,7 @@ class Fleet:
                 call_of("open_device", kind=self._thresholds.device, rank=rank, gpus=gpus) for rank in range(ranks)
             ]
             requests[node] = {"op": "start", "calls": list(enumerate(calls))}
-        for node, answer in self._agents.ask(requests, START_SECONDS, stages=2).items():
+        for node, (answer, _) in self._agents.ask({n: Request(r, START_SECONDS) for n, r in requests.items()}).items():
             if isinstance(answer, Failure):
                 self._record_fault(node, "workers", answer)
             else:
@@ -80,7 +81,9 @@ class Fleet:
             requests.setdefault(node, {"op": "call", "calls": []})["calls"].append((rank, call))
         # Until the answers are in: workers that an exception left in mid-call must not be used again.
         self._running -= requests.keys()
-        answers = self._agents.ask(requests, timeout)
+        answers = {
+            n: a.value for n, a in self._agents.ask({n: Request(r, timeout) for n, r in requests.items()}).items()
+        }
         failures = {node: answer for node, answer in answers.items() if isinstance(answer, Failure)}
         for node, failure in failures.items():
             if failure.kind == "lost":

@@ -40,6 +40,11 @@ class Port(BaseModel):
 
 class Inventory(BaseModel):
     hostname: str
+    boot_id: str | None = None
+    network_namespace: str | None = None
+    addresses: dict[str, str] = {}
+    """By interface, for those that are up, loopback aside."""
+    main_interface: str | None = None
     kernel: str | None = None
     python: str | None = None
     variables: dict[str, str] = {}

@@ -117,6 +117,8 @@ class Agent:
             for channel in readable([self._controller, *waiting], deadline - time.monotonic()):
                 if channel is self._controller:
                     self._listen()
+                    # Answering heartbeats tells a long call from a frozen node.
+                    self._controller.send({"op": "heartbeat"}, self._silence_limit)
                     continue
                 try:
                     for result in _results_from(waiting[channel]):

@@ -6,6 +6,7 @@ from datetime import timedelta
 import torch.distributed as dist
 
 from .devices.base import Device
+from .network import family_of
 
 # Only a backstop. The agent's deadlines come first, because NCCL answers a time-out by killing the process.
 _TIMEOUT = timedelta(hours=2)
@@ -18,7 +19,7 @@ class Group:
     def host_store(self, address: str) -> int:
         """Open the store on a free port of that address, and give the port."""
         # Left to itself, TCPStore listens on every interface. Only its older backend takes a socket in torch 2.4.
-        listener = socket.create_server((address, 0), backlog=socket.SOMAXCONN)
+        listener = socket.create_server((address, 0), family=family_of(address), backlog=socket.SOMAXCONN)
         port: int = listener.getsockname()[1]
         self._store = dist.TCPStore(
             address,
@@ -39,5 +40,6 @@ class Group:
         device.barrier()  # NCCL connects on first use.
 
     def leave(self) -> None:
-        dist.destroy_process_group()
+        if dist.is_initialized():
+            dist.destroy_process_group()
         self._store = None

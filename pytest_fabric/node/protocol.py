@@ -10,6 +10,7 @@ from typing import Any
 
 Message = dict[str, Any]
 
+HEARTBEAT_SECONDS = 5
 SILENCE_LIMIT = 60
 """Seconds without a word from the controller, after which an agent ends itself and its workers."""
 
@@ -84,7 +85,7 @@ def readable(channels: Iterable[Channel], timeout: float) -> list[Channel]:
 
 
 class Failure(Exception):
-    """Why a request got no result. `kind` is `hang`, `crash`, `exception` or `lost`."""
+    """Why a request got no result. `kind` is `hang`, `crash`, `exception`, `stopped` or `lost`."""
 
     def __init__(self, kind: str, message: str, detail: str = "") -> None:
         super().__init__(message)

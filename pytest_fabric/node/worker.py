@@ -3,6 +3,7 @@
 import gc
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from .devices.base import Device, Unusable
 from .devices.cpu import CpuDevice
 from .devices.cuda import CudaDevice
 from .group import Group
+from .network import reach
 from .probes.base import Probe
 from .probes.collectives import CollectiveProbe
 from .probes.copies import CopyProbe
@@ -29,6 +31,7 @@ class Worker:
         methods: dict[str, Callable[..., object]] = {
             "open_device": self._open_device,
             "host_store": self._group.host_store,
+            "reach": reach,
             "join": self._join,
             "leave": self._group.leave,
             "prepare": self._prepare,
@@ -37,7 +40,8 @@ class Worker:
         }
         return methods[call["method"]](**call["arguments"])
 
-    def _open_device(self, kind: str, rank: int, gpus: list[Message]) -> Message:
+    def _open_device(self, kind: str, rank: int, gpus: list[Message], env: dict[str, str] | None = None) -> Message:
+        os.environ.update(env or {})
         self._device = CudaDevice(rank, gpus) if kind == "cuda" else CpuDevice(rank)
         if torch.ones(1024, device=self._device.torch_device).sum().item() != 1024:
             raise RuntimeError("the device adds up 1,024 ones wrongly")
@@ -50,6 +54,7 @@ class Worker:
         """Set up, verify and warm up. Gives the faults found, or else a first idea of one operation's time."""
         probes: dict[str, Callable[..., Probe]] = {
             "copy": CopyProbe,
+            "message": partial(CopyProbe, between_nodes=True),
             "collective": CollectiveProbe,
             "training": TrainingProbe,
         }

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from pytest_fabric import __version__
-from pytest_fabric.cluster.agents import Agents, Stopped, StopRequest
+from pytest_fabric.cluster.agents import Agents
 from pytest_fabric.cluster.controller import Controller
-from pytest_fabric.cluster.launchers import local_launch
+from pytest_fabric.cluster.launchers import SiteOptions, find_site
+from pytest_fabric.cluster.stopping import Stopped, StopRequest
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import records, storage
 from pytest_fabric.evidence.index import Evidence
@@ -109,7 +110,7 @@ class LiveRun(Run):
             self._stop.raise_if_set()
             if self._controller is None:
                 thresholds = self._settings.chosen.thresholds
-                agents = Agents([local_launch(thresholds.env)], self._stop)
+                agents = Agents(find_site(SiteOptions(), {}), thresholds.env, self._stop)
                 self._controller = Controller(agents, thresholds, self._selected, self._recorder)
             self._controller.gather(check)
         except OSError as error:

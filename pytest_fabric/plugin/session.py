@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_fabric.cluster.agents import StopRequest
+from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.records import PytestOutcome
 from pytest_fabric.judge.results import Result

@@ -5,7 +5,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-from pytest_fabric.cluster.agents import StopRequest
+from pytest_fabric.cluster.stopping import StopRequest
 
 
 class Signals:

@@ -8,9 +8,9 @@ import sys
 import psutil
 import pytest
 
-from pytest_fabric.cluster.agents import AgentLink
 from pytest_fabric.cluster.fleet import call_of
 from pytest_fabric.cluster.launchers import Launch, local_launch
+from pytest_fabric.cluster.link import AgentLink
 from pytest_fabric.node.protocol import readable
 from tests.faults import planted
 from tests.processes import assert_all_end, wait_for_samples, wait_until

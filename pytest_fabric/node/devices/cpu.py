@@ -43,6 +43,9 @@ class CpuDevice:
     def transfer(self, flows: list[str], elements: int) -> Transfer:
         if HOST in ends_of(flows[0]):
             return MemoryCopies([flow for flow in flows if str(self._rank) in ends_of(flow)], elements)
+        return self.messages(flows, elements)
+
+    def messages(self, flows: list[str], elements: int) -> Transfer:
         return GlooMessages(flows, elements)
 
     def release_memory(self) -> None:

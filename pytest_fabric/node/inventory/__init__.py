@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from . import nvml, pci, rdma, sysfs
+from . import interfaces, nvml, pci, rdma, sysfs
 from .settings import nccl_conf, recorded_variables
 from .visibility import select_visible
 
@@ -22,6 +22,10 @@ def survey() -> dict[str, Any]:
         port["distances"] = [pci.distance(gpu["bus_id"], port["bus_id"]) for gpu in gpus]
     return {
         "hostname": socket.gethostname(),
+        "boot_id": sysfs.read(Path("/proc/sys/kernel/random/boot_id")),
+        "network_namespace": sysfs.link_name(Path("/proc/self/ns/net"), strict=False),
+        "addresses": (addresses := interfaces.addresses()),
+        "main_interface": interfaces.main_interface(addresses),
         "kernel": platform.release(),
         "python": platform.python_version(),
         "variables": recorded_variables(os.environ),

@@ -24,9 +24,9 @@ def entries(folder: Path) -> list[Path]:
         return []
 
 
-def link_name(link: Path) -> str | None:
+def link_name(link: Path, *, strict: bool = True) -> str | None:
     """The last part of where a symbolic link leads."""
     try:
-        return link.resolve(strict=True).name
+        return link.resolve(strict=strict).name
     except OSError:
         return None

@@ -10,8 +10,8 @@ _WARM_UP_COPIES = 4
 
 
 class CopyProbe:
-    def __init__(self, device: Device, flows: list[str], size: int) -> None:
-        self._transfer = device.transfer(flows, size // 4)
+    def __init__(self, device: Device, flows: list[str], size: int, *, between_nodes: bool = False) -> None:
+        self._transfer = (device.messages if between_nodes else device.transfer)(flows, size // 4)
         self._verifications = 0
 
     def verify(self) -> dict[str, str]:

@@ -39,3 +39,31 @@ def local_launch(env: Mapping[str, str]) -> Launch:
     """The variables are set for the agent itself, since the loader and torch read some only at start-up."""
     command = [sys.executable, "-c", _BOOTSTRAP, str(Path(pytest_fabric.node.__file__))]
     return Launch(local_node_name(), command, {**_LOCAL_DEFAULTS, **os.environ, **env})
+
+
+@dataclass(frozen=True)
+class SiteOptions:
+    """The launcher options as the user wrote them. Relative paths start from their `folder`."""
+
+    hosts: str | None = None
+    hosts_folder: Path = Path()
+    exec_template: str | None = None
+    python: str | None = None
+    srun_args: str | None = None
+    connect_timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Site:
+    """The nodes of a run, and how they are reached."""
+
+    launcher: str
+    """`local`, `ssh`, `exec` or `slurm`."""
+    nodes: list[str]
+
+    def launches(self, env: Mapping[str, str]) -> list[Launch]:
+        return [local_launch(env)]
+
+
+def find_site(options: SiteOptions, environment: Mapping[str, str]) -> Site:
+    return Site("local", [local_node_name()])

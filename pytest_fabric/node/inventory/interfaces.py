@@ -1,0 +1,46 @@
+"""The node's network addresses. Its host name is not trusted: many resolve to loopback."""
+
+import fcntl
+import ipaddress
+import socket
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+from .sysfs import read
+
+_GET_FLAGS, _GET_ADDRESS = 0x8913, 0x8915
+_UP, _LOOPBACK = 0x1, 0x8
+_GLOBAL_SCOPE = "00"
+# Bridges and tunnels that have the same address on every node, or lead only to the management controller.
+_PRIVATE_TO_THE_NODE = ("docker", "br-", "virbr", "veth", "cni", "flannel", "cali", "lxc", "kube-", "nodelocal", "usb")
+
+
+def addresses() -> dict[str, str]:
+    found = {}
+    version_6 = [line.split() for line in (read(Path("/proc/net/if_inet6")) or "").splitlines()]
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        for _, name in socket.if_nameindex():
+            request = struct.pack("256s", name.encode())
+            with suppress(OSError):
+                [flags] = struct.unpack_from("H", fcntl.ioctl(handle, _GET_FLAGS, request), 16)
+                if not flags & _UP or flags & _LOOPBACK:
+                    continue
+                for digits, _, _, scope, _, interface in version_6:
+                    if interface == name and scope == _GLOBAL_SCOPE:
+                        found[name] = str(ipaddress.IPv6Address(int(digits, 16)))
+                found[name] = socket.inet_ntoa(fcntl.ioctl(handle, _GET_ADDRESS, request)[20:24])
+    return found
+
+
+def main_interface(found: dict[str, str]) -> str | None:
+    """The one that other nodes most likely reach: a private address first, then the one with the default route."""
+    routes = [line.split() for line in (read(Path("/proc/net/route")) or "").splitlines()[1:]]
+    with_default_route = {route[0] for route in routes if route[1] == "00000000"}
+
+    def unlikeliness(name: str) -> tuple[bool, ...]:
+        address = ipaddress.ip_address(found[name])
+        local = name.startswith(_PRIVATE_TO_THE_NODE) or address.is_link_local
+        return local, address.is_global, name not in with_default_route
+
+    return min(found, key=unlikeliness, default=None)
