@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 from statistics import median
 
 import pytest
@@ -10,7 +11,7 @@ import torch
 
 from pytest_fabric.node.probes.collectives import GRAPH_LIMIT
 from pytest_fabric.spec.entries import OPERATIONS
-from tests.cuda.driving import ProcessDriver
+from tests.cuda.driving import Pair, ProcessDriver
 from tests.running import DEADLINE
 
 pytestmark = pytest.mark.gpu
@@ -56,7 +57,7 @@ def sampled_against_the_wall(worker, count, repeats, **probe):
     start = worker.clock()
     samples = worker.call("sample", count=count, repeats=repeats)
     wall = worker.clock() - start
-    assert worker.call("finish") == {"faults": {}}
+    assert worker.call("finish") == {"faults": {}, "channels": []}
     assert {len(seconds) for seconds in samples.values()} == {count}
     assert 0.5 * wall < repeats * max(map(sum, samples.values())) <= wall
     return samples
@@ -67,6 +68,20 @@ def check_copies(worker, flows):
     assert list(samples) == flows
     rates = [COPY_SIZE / median(seconds) for seconds in samples.values()]
     assert all(PLAUSIBLE_RATES[0] < rate < PLAUSIBLE_RATES[1] for rate in rates), rates
+
+
+def check_messages(pair, flows, size):
+    """Rank 0 must be the first of the pair. Gives each rank's channels."""
+    assert [reply["faults"] for reply in pair.call("prepare", probe="message", flows=flows, size=size)] == [{}, {}]
+    start = pair.clock()
+    replies = pair.call("sample", count=3, repeats=4)
+    wall = pair.clock() - start
+    for rank, samples in enumerate(replies):
+        assert list(samples) == [flow for flow in flows if flow.endswith(str(rank))]
+        assert all(0.5 * wall < 4 * sum(seconds) <= wall for seconds in samples.values())
+    finished = pair.call("finish")
+    assert [reply["faults"] for reply in finished] == [{}, {}]
+    return [reply["channels"] for reply in finished]
 
 
 def test_nvml_and_torch_see_the_same_gpus(inventory):
@@ -136,6 +151,20 @@ def test_opposite_peer_copies_do_not_take_turns(worker):
 
     # Taking turns, the later flow would end after the sum of the two.
     assert max(seconds(["0>1", "1>0"])) < 0.9 * sum(seconds(["0>1"]) + seconds(["1>0"]))
+
+
+@pytest.mark.usefixtures("_two_gpus")
+def test_two_gpus_that_pose_as_nodes_exchange_messages_and_name_the_path_in_group_after_group(inventory):
+    over_loopback = {"NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1", "NCCL_NET": "Socket"}
+    with closing(ProcessDriver()) as first, closing(ProcessDriver()) as second:
+        for driver, gpu in zip((first, second), inventory["gpus"], strict=False):
+            driver.open([gpu["uuid"]], env=over_loopback)
+        pair = Pair(first, second)
+        for flows in (["0>1"], ["1>0"], ["0>1", "1>0"]):
+            pair.join()
+            channels = check_messages(pair, flows, COPY_SIZE)
+            assert channels == [[{"transport": "Socket", "nic": "lo", "gpudirect": False}]] * 2
+            pair.call("leave")
 
 
 @pytest.mark.usefixtures("_two_gpus")

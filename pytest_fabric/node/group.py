@@ -1,8 +1,11 @@
 """A worker's place in one measured group. Each group meets on a store of its own."""
 
+import hashlib
 import socket
+import sys
 from datetime import timedelta
 
+import torch
 import torch.distributed as dist
 
 from .devices.base import Device
@@ -33,11 +36,24 @@ class Group:
         return port
 
     def join(self, device: Device, address: str, port: int, rank: int, size: int) -> None:
-        if self._store is None:
+        if self._store is None or self._store.port != port:
             self._store = dist.TCPStore(address, port, is_master=False, timeout=_TIMEOUT, use_libuv=False)
+        excepthook = sys.excepthook
         # No device_id: in torch 2.7.0 it selects NCCL's non-blocking mode, which hangs at random.
         dist.init_process_group(device.backend, store=self._store, rank=rank, world_size=size, timeout=_TIMEOUT)
-        device.barrier()  # NCCL connects on first use.
+        sys.excepthook = excepthook  # torch wraps it once more for every group, and never unwraps it.
+        ones = torch.ones(1, device=device.torch_device)
+        dist.all_reduce(ones)  # NCCL connects on first use.
+        if (total := ones.item()) != size:
+            raise RuntimeError(f"the group should have {size} ranks, but a one from each adds up to {total:g}")
+
+    def ranks_sharing(self, device: Device, name: str) -> set[int]:
+        """The ranks that give the same name as this one. All must call it."""
+        digest = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest(), "big")
+        digests = torch.zeros(dist.get_world_size(), dtype=torch.int64, device=device.torch_device)
+        digests[dist.get_rank()] = digest
+        dist.all_reduce(digests)
+        return {rank for rank, theirs in enumerate(digests.tolist()) if theirs == digest}
 
     def leave(self) -> None:
         if dist.is_initialized():

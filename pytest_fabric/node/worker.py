@@ -11,7 +11,9 @@ import torch
 from .devices.base import Device, Unusable
 from .devices.cpu import CpuDevice
 from .devices.cuda import CudaDevice
+from .devices.nccl_logging import NcclLogFile
 from .group import Group
+from .nccl_log import Channel, NcclLog
 from .network import reach
 from .probes.base import Probe
 from .probes.collectives import CollectiveProbe
@@ -23,9 +25,14 @@ from .protocol import Message
 class Worker:
     _device: Device
     _probe: Probe
+    _node: str
 
     def __init__(self) -> None:
         self._group = Group()
+        self._log = NcclLog()
+        self._log_file: NcclLogFile | None = None
+        self._own_node: set[int] = set()
+        """The group's ranks on this node. Empty outside an NCCL group."""
 
     def handle(self, call: Message) -> object:
         methods: dict[str, Callable[..., object]] = {
@@ -33,7 +40,7 @@ class Worker:
             "host_store": self._group.host_store,
             "reach": reach,
             "join": self._join,
-            "leave": self._group.leave,
+            "leave": self._leave,
             "prepare": self._prepare,
             "sample": self._sample,
             "finish": self._finish,
@@ -42,13 +49,27 @@ class Worker:
 
     def _open_device(self, kind: str, rank: int, gpus: list[Message], env: dict[str, str] | None = None) -> Message:
         os.environ.update(env or {})
-        self._device = CudaDevice(rank, gpus) if kind == "cuda" else CpuDevice(rank)
+        if kind == "cuda":
+            self._log_file = NcclLogFile()
+            self._device = CudaDevice(rank, gpus)
+            self._node = gpus[0]["uuid"]  # Host names can repeat.
+        else:
+            self._device = CpuDevice(rank)
         if torch.ones(1024, device=self._device.torch_device).sum().item() != 1024:
             raise RuntimeError("the device adds up 1,024 ones wrongly")
         return {"pid": os.getpid(), "torch": str(torch.__version__), **self._device.describe()}
 
     def _join(self, address: str, port: int, rank: int, size: int) -> None:
+        self._read_log()
+        self._log.forget_connections()
         self._group.join(self._device, address, port, rank, size)
+        if self._log_file:
+            self._own_node = self._group.ranks_sharing(self._device, self._node)
+
+    def _leave(self) -> None:
+        self._drop_probe()
+        self._own_node = set()
+        self._group.leave()
 
     def _prepare(self, probe: str, **parameters: Any) -> Message:
         """Set up, verify and warm up. Gives the faults found, or else a first idea of one operation's time."""
@@ -68,11 +89,21 @@ class Worker:
         return self._probe.sample(count, repeats)
 
     def _finish(self) -> Message:
-        if not hasattr(self, "_probe"):
-            return {"faults": {}}
-        faults = self._probe.verify()
+        faults = self._probe.verify() if hasattr(self, "_probe") else {}
+        self._drop_probe()
+        return {"faults": faults, "channels": self._channels()}
+
+    def _drop_probe(self) -> None:
         # Graphs and DDP hold on to the communicator, and must go before the group does.
-        del self._probe
-        gc.collect()
-        self._device.release_memory()
-        return {"faults": faults}
+        if hasattr(self, "_probe"):
+            del self._probe
+            gc.collect()
+            self._device.release_memory()
+
+    def _channels(self) -> list[Channel]:
+        self._read_log()
+        return self._log.channels(self._own_node) if self._own_node else []
+
+    def _read_log(self) -> None:
+        if self._log_file:
+            self._log.feed(self._log_file.read())

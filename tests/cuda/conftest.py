@@ -20,7 +20,8 @@ def node():
 @pytest.fixture
 def stand_in(node):
     with patch.dict(os.environ, LOOPBACK), installed(node) as parts:
-        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        for name in ("CUDA_VISIBLE_DEVICES", "NCCL_DEBUG", "NCCL_DEBUG_FILE", "NCCL_DEBUG_SUBSYS"):
+            os.environ.pop(name, None)
         yield parts
     if dist.is_initialized():
         dist.destroy_process_group()

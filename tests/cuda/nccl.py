@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import torch
 import torch.distributed as dist
 
+from tests.cuda.network import Network
 from tests.cuda.node import COLLECTIVE_LAUNCH_SECONDS
 from tests.cuda.runtime import Stream, Work
 from tests.cuda.tensors import corrupt, tensors_in
@@ -32,6 +33,7 @@ class Nccl:
     def __init__(self, cuda):
         self._cuda = cuda
         self._gloo = SimpleNamespace(**vars(dist))
+        self._network = Network(cuda)
         self._connected = set()
         self._own_stream = None
         self.group_options = None
@@ -50,6 +52,7 @@ class Nccl:
             raise Misuse(f"{backend} would move a GPU's data through the host")
         self.group_options, self._connected = options, set()
         self._gloo.init_process_group("gloo", **options | {"device_id": None})
+        self._network.join(options["store"], options["rank"], options["world_size"])
 
     def destroy_process_group(self):
         if self._cuda.graphs:
@@ -59,8 +62,10 @@ class Nccl:
     def barrier(self, device_ids=None):
         if device_ids is None and self.group_options.get("device_id") is None:
             raise Misuse("a barrier is left to guess its GPU")
-        self._check("barrier", device_ids or [self.group_options["device_id"].index])
+        # In torch a barrier is an all_reduce, and shares its connections.
+        self._check("all_reduce", device_ids or [self.group_options["device_id"].index])
         self._cuda.current_stream().synchronize()
+        self._network.connect_ring()
         self._gloo.barrier()
 
     def batch_isend_irecv(self, messages):
@@ -72,8 +77,20 @@ class Nccl:
                 return
             for request in [each.op(each.tensor, each.peer) for each in messages]:
                 request.wait()
+            place = self._cuda.places[self._cuda.chosen_gpu]
+            if received and f"net>{place}" in self._cuda.node.corrupting:
+                corrupt(received[0])
 
         work = self._work("sendrecv", exchange, received + sent)
+        work.writes = [memory_of(tensor) for tensor in received]
+        me, crossing = dist.get_rank(), []
+        for each in messages:
+            ends = (me, each.peer) if each.op is dist.isend else (each.peer, me)
+            self._network.connect(*ends)
+            if self._network.is_remote(each.peer):
+                crossing.append(self._network.seconds(*ends, each.tensor.nbytes))
+        # One kernel does the whole batch.
+        work.seconds = max(crossing, default=work.seconds)
         if graph := self._cuda.capturing:
             graph.works.append(work)
             graph.unjoined += 1
@@ -86,6 +103,7 @@ class Nccl:
 
     def _collective(self, op, function, *args):
         work = self._work(op, lambda: function(*args), list(tensors_in(args)))
+        self._network.connect_ring()
         if self._cuda.capturing:
             self._cuda.capturing.works.append(work)
         else:

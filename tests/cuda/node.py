@@ -15,7 +15,7 @@ GRAPH_UPLOAD_SECONDS = 400e-6
 
 @dataclass
 class Node:
-    """GPUs are named by their place in `uuids`, which is PCI order. A flow is `0>1` or `host>0`."""
+    """GPUs are named by their place in `uuids`, which is PCI order. A flow is `0>1`, `host>0` or `0>net`."""
 
     uuids: list[str]
     peer_rate: float = 400e9
@@ -31,8 +31,26 @@ class Node:
     gives_uuid: bool = True
     """Whether device properties have `uuid`. In torch 2.4 they do not."""
     obeys_visible_devices: bool = True
+    message_rate: float = 45e9
+    """To and from other nodes, which are those with other `uuids`. A message goes at the rate of its slower end."""
+    transport: str = "IB"
+    """Or `Socket`, `MNNVL`, or a plugin's name, whose NICs the log does not name."""
+    gpudirect: bool = True
+    nics: list[str] | None = None
+    """The NIC of each GPU. Left out, each has its own."""
+
+    @property
+    def network(self):
+        return "IB" if self.transport == "MNNVL" else self.transport
+
+    def nic(self, place):
+        if self.nics:
+            return self.nics[place]
+        return f"eth{place}" if self.transport == "Socket" else f"mlx5_{place}:1"
 
     def rate(self, flow):
+        if "net" in flow:
+            return self.rates.get(flow, self.message_rate)
         through_host = "host" in flow or flow in self.no_peer_access
         return self.rates.get(flow, self.host_rate if through_host else self.peer_rate)
 

@@ -16,7 +16,7 @@ def sampled(member, cuda, count, repeats, **probe):
     cuda.records.clear()
     samples = member.call("sample", count=count, repeats=repeats)["all"]
     records = list(cuda.records)
-    assert member.call("finish") == {"faults": {}}
+    assert member.call("finish") == {"faults": {}, "channels": []}
     return samples, records
 
 

@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 from .base import Operation, Transfer
 from .cuda_copies import CudaCopies, hold_stream
+from .cuda_messages import CudaMessages
 
 
 class CudaDevice:
@@ -68,6 +69,9 @@ class CudaDevice:
 
     def transfer(self, flows: list[str], elements: int) -> Transfer:
         return CudaCopies(flows, elements, self._rank, self._gpu["cpus"])
+
+    def messages(self, flows: list[str], elements: int) -> Transfer:
+        return CudaMessages(self, flows, elements)
 
     def release_memory(self) -> None:
         torch.cuda.empty_cache()
