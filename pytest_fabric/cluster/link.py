@@ -1,10 +1,12 @@
 """The process behind one node's agent, and the channel to it."""
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -15,28 +17,47 @@ from pytest_fabric.node.protocol import SILENCE_LIMIT, Channel, Failure, Message
 
 SEND_SECONDS = 10
 EXIT_SECONDS = 5
+_CANCEL_SECONDS = 1
+
+# What srun, kubectl and ssh through a jump host print after the line that has the cause.
+_EPILOGUE = re.compile(
+    r"srun: error: .*: Exited with exit code|command terminated with exit code"
+    r"|Connection closed by UNKNOWN|kex_exchange_identification: Connection closed|stdio forwarding failed"
+)
 
 
 class AgentLink:
     def __init__(self, launch: Launch) -> None:
         self.node = launch.node
+        self._carrier = launch.carrier
+        self._ready_at: int | None = None
+        self._cancelled_at: float | None = None
         self._ids = count(1)
         self._awaited = 0
         self.last_heard = time.monotonic()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `end`
         # In a session of its own, so that Ctrl-C reaches only the controller, which ends it in order.
-        self._process = subprocess.Popen(
-            launch.command,
-            env=launch.environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            start_new_session=True,
-        )
+        try:
+            self._process = subprocess.Popen(
+                launch.command,
+                env=launch.environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                start_new_session=True,
+            )
+        except BaseException:
+            self._errors.close()
+            raise
         assert self._process.stdin
         assert self._process.stdout
         self._stdin, self._stdout = self._process.stdin, self._process.stdout
         self.channel = Channel(self._stdout.fileno(), self._stdin.fileno())
+
+    def mark_ready(self) -> None:
+        """What was printed up to now, such as a login banner, is not the cause of a later loss."""
+        self._ready_at = os.fstat(self._errors.fileno()).st_size
+        self.last_heard = time.monotonic()
 
     def post(self, request: Message) -> None:
         self._awaited = next(self._ids)
@@ -48,28 +69,52 @@ class AgentLink:
         self.last_heard = time.monotonic()
         return [Failure(**reply["failure"]) if "failure" in reply else reply["result"] for reply in replies]
 
-    def loss(self) -> Failure:
+    def has_exited(self) -> bool:
+        return self._status(0) is not None
+
+    def loss(self, patience: float = 1) -> Failure:
         """Why its channel closed."""
-        status = self._status(time.monotonic() + 1)
+        status = self._status(time.monotonic() + patience)
         if status is None:
             ending = "closed its connection"
         elif status == -signal.SIGALRM:
             ending = f"ended itself, stuck or after {SILENCE_LIMIT} s without a word from the controller"
         else:
             ending = f"was killed by {signal_name(-status)}" if status < 0 else f"exited with status {status}"
-        output = last_output(self._errors.fileno())
-        last_line = f": {output.splitlines()[-1][:300]}" if output and status and status > 0 else ""
-        return Failure("lost", f"the agent {ending}{last_line}", output)
+        if self._ready_at is None:
+            return self._failure(f"the agent did not start, as {self._carrier or 'its command'} {ending}", ": ")
+        subject = f"the agent's {self._carrier}" if self._carrier else "the agent"
+        return self._failure(f"{subject} {ending}", ": " if status and status > 0 else None)
+
+    def silence(self, seconds: float) -> Failure:
+        return self._failure(f"the agent did not start within {seconds:g} s", ". The last output was: ")
+
+    def _failure(self, message: str, before_last_line: str | None) -> Failure:
+        errors = "" if self._errors.closed else last_output(self._errors.fileno(), self._ready_at or 0)
+        # docker and nologin give their reasons on stdout.
+        printed = self.channel.noise() if self._ready_at is None else ""
+        if before_last_line and (errors or printed):
+            message += before_last_line + _last_line(errors or printed)
+        return Failure("lost", message, f"{printed}\n{errors}".strip())
 
     def hang_up(self) -> None:
         self.channel.stop_sending()
         self._stdin.close()
+
+    def cancel(self) -> None:
+        """Has srun kill its step. Killing srun would leave an agent that is stopped or stuck on its node."""
+        if self._carrier == "srun" and self._cancelled_at is None and not self.has_exited():
+            self._cancelled_at = time.monotonic()
+            os.kill(self._process.pid, signal.SIGTERM)
 
     def end(self, deadline: float) -> None:
         if self._errors.closed:
             return
         self.hang_up()
         self._status(deadline)
+        self.cancel()
+        if self._cancelled_at is not None:
+            self._status(self._cancelled_at + _CANCEL_SECONDS)
         # The agent has not been reaped yet, so its id still names its own process group and no other.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
@@ -90,3 +135,17 @@ class AgentLink:
             if time.monotonic() >= deadline:
                 return None
             time.sleep(0.005)
+
+
+def end_all(links: Sequence[AgentLink]) -> None:
+    """Without waiting for the agents to end by themselves."""
+    for link in links:
+        link.cancel()
+    for link in links:
+        link.end(0)
+
+
+def _last_line(output: str) -> str:
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    line = next((line for line in reversed(lines) if not _EPILOGUE.match(line)), lines[-1])
+    return "".join(filter(str.isprintable, re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", line)))[:300]

@@ -42,6 +42,7 @@ class Agent:
     def serve(self) -> None:
         signal.alarm(self._silence_limit)
         try:
+            self._controller.send({"op": "ready"}, self._silence_limit)
             while True:
                 if self._requests:
                     self._controller.send(self._reply_to(self._requests.popleft()), self._silence_limit)

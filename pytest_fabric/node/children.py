@@ -9,7 +9,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
-from typing import NoReturn
+from typing import IO, NoReturn
 
 from .protocol import (
     SILENCE_LIMIT,
@@ -32,7 +32,7 @@ class Child:
     def __init__(self, name: str, make_handler: Callable[[], Handler]) -> None:
         self.name = name
         self._status: int | None = None
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `close`
+        self._output = _scratch_file()
         self._socket, theirs = socket.socketpair()
         parent = os.getpid()
         self.pid = os.fork()
@@ -72,6 +72,13 @@ class Child:
                 return
             else:
                 time.sleep(0.005)
+
+
+def _scratch_file() -> IO[bytes]:
+    try:
+        return tempfile.TemporaryFile()
+    except OSError:  # A read-only container, or a full disk.
+        return os.fdopen(os.memfd_create("output"), "w+b")
 
 
 def signal_name(number: int) -> str:

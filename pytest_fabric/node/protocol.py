@@ -14,18 +14,24 @@ HEARTBEAT_SECONDS = 5
 SILENCE_LIMIT = 60
 """Seconds without a word from the controller, after which an agent ends itself and its workers."""
 
-# Lines without the mark are someone else's output, such as a sitecustomize that prints.
-_MARK = b"\x1efabric "
+# Lines without the mark are someone else's output, such as a login banner.
+MARK = b"\x1efabric "
+_KEPT_OUTPUT = 4000
 
 
 class ChannelClosed(Exception):
     pass
 
 
+def encode(message: Message) -> bytes:
+    return MARK + json.dumps(message).encode() + b"\n"
+
+
 class Channel:
     def __init__(self, read_fd: int, write_fd: int) -> None:
-        self._read_fd, self._write_fd = read_fd, write_fd
+        self._read_fd, self.write_fd = read_fd, write_fd
         self._unfinished = bytearray()
+        self._noise = b""
         self._writing = threading.Lock()
         self._may_send = True
         os.set_blocking(write_fd, False)
@@ -34,22 +40,26 @@ class Channel:
         return self._read_fd
 
     def send(self, message: Message, timeout: float) -> None:
-        rest = memoryview(_MARK + json.dumps(message).encode() + b"\n")
+        rest = memoryview(encode(message))
         deadline = time.monotonic() + timeout
         writable = select.poll()
-        writable.register(self._write_fd, select.POLLOUT)
+        writable.register(self.write_fd, select.POLLOUT)
         with self._writing:
             if not self._may_send:
                 raise ChannelClosed("this end has closed")
             while rest:
                 if not writable.poll(max(0.0, deadline - time.monotonic()) * 1000):
                     raise ChannelClosed("the other end has stopped reading")
-                try:
-                    rest = rest[os.write(self._write_fd, rest) :]
-                except BlockingIOError:
-                    continue
-                except OSError as error:
-                    raise ChannelClosed(error.strerror) from None
+                rest = rest[self.write_some(rest) :]
+
+    def write_some(self, data: memoryview) -> int:
+        """Writes what fits without waiting, and gives its length."""
+        try:
+            return os.write(self.write_fd, data)
+        except BlockingIOError:
+            return 0
+        except OSError as error:
+            raise ChannelClosed(error.strerror) from None
 
     def stop_sending(self) -> None:
         """Call it before closing the descriptor, whose number another file may then get."""
@@ -70,10 +80,15 @@ class Channel:
         if b"\n" not in chunk:
             return []
         *lines, self._unfinished = self._unfinished.split(b"\n")
+        self._noise = (self._noise + b"".join(line + b"\n" for line in lines if MARK not in line))[-_KEPT_OUTPUT:]
         try:
-            return [json.loads(line.partition(_MARK)[2]) for line in lines if _MARK in line]
+            return [json.loads(line.partition(MARK)[2]) for line in lines if MARK in line]
         except ValueError:
             raise ChannelClosed("a message arrived garbled") from None
+
+    def noise(self) -> str:
+        """The end of what arrived that was not a message."""
+        return (self._noise + self._unfinished.partition(MARK)[0])[-_KEPT_OUTPUT:].decode(errors="replace").strip()
 
 
 def readable(channels: Iterable[Channel], timeout: float) -> list[Channel]:
@@ -95,10 +110,10 @@ class Failure(Exception):
         return {"kind": self.kind, "message": self.message, "detail": self.detail}
 
 
-def last_output(fd: int) -> str:
-    """The end of the file that a process's output went to."""
+def last_output(fd: int, start: int = 0) -> str:
+    """The end of the file that a process's output went to, from `start` at the earliest."""
     size = os.fstat(fd).st_size
-    return os.pread(fd, 4000, max(0, size - 4000)).decode(errors="replace").strip()
+    return os.pread(fd, _KEPT_OUTPUT, max(start, size - _KEPT_OUTPUT)).decode(errors="replace").strip()
 
 
 def describe_exception(error: BaseException) -> str:

@@ -1,0 +1,66 @@
+"""What turns a node's bare Python into an agent. All but a one-line stub travels over stdin."""
+
+import base64
+import functools
+import importlib.metadata
+import json
+import sys
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import pytest_fabric.node
+from pytest_fabric.node.protocol import MARK, SILENCE_LIMIT, encode
+
+OLDEST_PYTHON = (3, 10)
+
+# Greets, and runs the one message that answers. Any Python can greet, so that an old one can be named. It has no
+# line break, single quote, backslash or exclamation mark, which some login shells mangle.
+_STUB = ";".join(
+    [
+        "import sys",
+        # Drops the current folder, so that a user's `torch.py` or `random.py` is not imported.
+        "sys.path[:]=filter(None,sys.path)",
+        "import json,os,signal",
+        "signal.signal(signal.SIGALRM,signal.SIG_DFL)",
+        f"signal.alarm({SILENCE_LIMIT})",
+        'hello=json.dumps({"op":"hello","python":sys.version_info[:3],"path":sys.executable,"tty":os.isatty(0)})',
+        f"os.write(1,bytearray({list(MARK)})+hello.encode()+bytearray([10]))",
+        'line=sys.stdin.buffer.readline() or sys.exit("its stdin is closed. kubectl exec and docker exec need -i")',
+        f"order=json.loads(line[{len(MARK)}:])",
+        'exec(order["source"])',
+        'globals()[order["function"]](**order["arguments"])',
+    ]
+)
+_THIS_PYTHON_OR_PYTHON3 = 'test -x "$1" && exec "$1" -c "$2"; exec python3 -c "$2"'
+
+
+def python_command(python: str | None) -> list[str]:
+    """With no interpreter named: the controller's where the node has it, else python3."""
+    return [python, "-c", _STUB] if python else ["sh", "-c", _THIS_PYTHON_OR_PYTHON3, "sh", sys.executable, _STUB]
+
+
+def restart_order(defaults: Mapping[str, str], variables: Mapping[str, str]) -> bytes:
+    """Starts the stub again, in the agent's environment."""
+    return _order("restart", stub=_STUB, defaults=dict(defaults), variables=dict(variables))
+
+
+@functools.cache
+def serve_order(silence_limit: int) -> bytes:
+    archive = base64.b64encode(zlib.compress(json.dumps(_sources()).encode())).decode()
+    return _order("serve", archive=archive, silence_limit=silence_limit)
+
+
+def _order(function: str, **arguments: object) -> bytes:
+    source = Path(__file__).with_name("loader.py").read_text(encoding="utf-8")
+    return encode({"source": source, "function": function, "arguments": arguments})
+
+
+def _sources() -> dict[str, str]:
+    folder = Path(pytest_fabric.node.__file__).parent
+    files = {f"fabric_node/{path.relative_to(folder)}": path for path in folder.rglob("*.py")}
+    # By its distribution, since another one has a package of the same name. Without it, nodes use their own.
+    with suppress(importlib.metadata.PackageNotFoundError):
+        files["pynvml.py"] = Path(str(importlib.metadata.distribution("nvidia-ml-py").locate_file("pynvml.py")))
+    return {name: path.read_text(encoding="utf-8") for name, path in files.items() if path.is_file()}
