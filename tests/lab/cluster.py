@@ -6,17 +6,19 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 
 import psutil
 
+from tests.lab.access import LOGIN, Access
+from tests.lab.interpreters import make_bare_python
 from tests.lab.machine import only_lab, run
+from tests.lab.slurm import running_slurm
+from tests.lab.sshd import serving_ssh
 from tests.processes import wait_until
 
-LOGIN = "login"
-"""A host on rail 0's spine that is not a node, for a controller that reaches the nodes over the network."""
 _SWITCHES = "switches"
 
 # `ip netns exec` would hide the cgroups that Slurm needs, and leave every node with this machine's name.
@@ -81,6 +83,20 @@ class Lab:
 
     def exec_options(self):
         return [f"--fabric-hosts={','.join(self.nodes)}", f"--fabric-exec={shlex.join(self.enter('{host}'))}"]
+
+    def exec(self):
+        """Like `ssh` and `slurm`, a context that gives an Access."""
+        return nullcontext(Access(options=self.exec_options()))
+
+    def ssh(self, **settings):
+        return serving_ssh(self, **settings)
+
+    def slurm(self, **settings):
+        return running_slurm(self, **settings)
+
+    def bare_python(self):
+        python = self.folder / "bare/bin/python"
+        return python if python.exists() else make_bare_python(self.folder / "bare")
 
     def switches_file(self):
         lines = [f"SwitchName=leaf{number} Nodes={','.join(leaf)}" for number, leaf in enumerate(self.leaves)]
