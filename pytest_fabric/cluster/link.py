@@ -21,7 +21,8 @@ _CANCEL_SECONDS = 1
 
 # What srun, kubectl and ssh through a jump host print after the line that has the cause.
 _EPILOGUE = re.compile(
-    r"srun: error: .*: Exited with exit code|command terminated with exit code"
+    r"srun: error: .*: Exited with exit code|srun: Job step aborted|srun: error: Timed out waiting for job step"
+    r'|Try "srun --help"|command terminated with exit code'
     r"|Connection closed by UNKNOWN|kex_exchange_identification: Connection closed|stdio forwarding failed"
 )
 

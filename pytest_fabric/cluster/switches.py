@@ -28,11 +28,11 @@ class _Switch:
 def read_switches(path: Path, nodes: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """Each node's switches, from root to leaf. Nodes that the file does not name are left out."""
     switches = _parse(read_listing(path), str(path))
-    if not (paths := _paths(switches, nodes)):
+    if not (leaves := _leaves(switches, nodes)):
         named = next((switch.nodes[0] for switch in switches.values() if switch.nodes), None)
         example = f"It has names such as {excerpt(named)}" if named else "It lists no nodes"
         raise InputError(f"{path} names none of this run's nodes, such as `{', '.join(nodes[:1])}`. {example}.")
-    return paths
+    return _paths(switches, leaves, str(path))
 
 
 def discover_switches(site: Site, environment: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
@@ -41,7 +41,8 @@ def discover_switches(site: Site, environment: Mapping[str, str]) -> dict[str, t
         return {}
     listing = slurm.ask_scontrol(["show", "topology"], environment, StopRequest())
     try:
-        return _paths(_parse(listing, "scontrol show topology"), site.nodes)
+        switches = _parse(listing, "scontrol")
+        return _paths(switches, _leaves(switches, site.nodes), "scontrol")
     except InputError:
         return {}
 
@@ -65,7 +66,6 @@ def _parse(text: str, source: str) -> dict[str, _Switch]:
             if (names := names + len(nodes) + len(children)) > MAX_NAMES:
                 raise InputError(f"there are more than the limit of {MAX_NAMES:,} names")
             switches[name] = _Switch(number, nodes, children)
-    _check_tree(switches, source)
     return switches
 
 
@@ -119,19 +119,25 @@ def _check_tree(switches: Mapping[str, _Switch], source: str) -> None:
         raise InputError(f"{source}:{line}: the switches form a cycle: {excerpt(' > '.join(cycle))}") from None
 
 
-def _paths(switches: Mapping[str, _Switch], nodes: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """Where a node has several leaves, one a rail, or a switch has several parents, the first listed counts."""
-    leaves: dict[str, str] = {}
-    parents: dict[str, str] = {}
-    for name, switch in reversed(list(switches.items())):
-        leaves |= dict.fromkeys(switch.nodes, name)
-        parents |= dict.fromkeys(switch.children, name)
-    paths = {}
+def _leaves(switches: Mapping[str, _Switch], nodes: Sequence[str]) -> dict[str, str]:
+    """Where a node has several, one a rail, the first listed counts."""
+    listed = {node: name for name, switch in reversed(list(switches.items())) for node in switch.nodes}
+    leaves = {}
     for node in nodes:
         short_name = node.partition(".")[0]
-        if leaf := leaves.get(node) or (None if short_name.isdigit() else leaves.get(short_name)):
-            upward = [leaf]
-            while upward[-1] in parents:
-                upward.append(parents[upward[-1]])
-            paths[node] = tuple(reversed(upward))
+        if leaf := listed.get(node) or (None if short_name.isdigit() else listed.get(short_name)):
+            leaves[node] = leaf
+    return leaves
+
+
+def _paths(switches: Mapping[str, _Switch], leaves: Mapping[str, str], source: str) -> dict[str, tuple[str, ...]]:
+    """Where a switch has several parents, the first listed counts."""
+    _check_tree(switches, source)
+    parents = {child: name for name, switch in reversed(list(switches.items())) for child in switch.children}
+    paths = {}
+    for node, leaf in leaves.items():
+        upward = [leaf]
+        while upward[-1] in parents:
+            upward.append(parents[upward[-1]])
+        paths[node] = tuple(reversed(upward))
     return paths

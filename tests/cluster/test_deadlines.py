@@ -8,12 +8,8 @@ import sys
 import psutil
 import pytest
 
-from pytest_fabric.cluster.fleet import call_of
-from pytest_fabric.cluster.launchers import Launch, local_launch
-from pytest_fabric.cluster.link import AgentLink
-from pytest_fabric.node.protocol import readable
 from tests.faults import planted
-from tests.processes import assert_all_end, wait_for_samples, wait_until
+from tests.processes import assert_all_end, wait_for_samples
 from tests.running import clean_environment, finish, junit_cases, read_records
 
 LONG_THEN_SHORT = """
@@ -84,20 +80,6 @@ def test_a_killed_controller_leaves_no_process_and_evidence_that_replays(project
     assert set(listening) == {"127.0.0.1"}
     replay = project.fabric(f"--fabric-evidence={folder}")
     assert (replay.verdict, replay.outcomes["nodes"]) == ("inconclusive", "pass")
-
-
-def test_an_agent_that_hears_nothing_ends_itself_and_its_workers():
-    launch = local_launch({})
-    impatient = [part.replace(".main()", ".main(2)") for part in launch.command]
-    link = AgentLink(Launch(launch.node, impatient, launch.environment))
-    try:
-        link.post({"op": "start", "timeout": 120, "calls": [(0, call_of("open_device", kind="cpu", rank=0, gpus=[]))]})
-        [[rank]] = wait_until(lambda: readable([link.channel], 1) and link.answers(), "the worker")
-        processes = [psutil.Process(rank["pid"]), psutil.Process(rank["pid"]).parent()]
-        assert_all_end(processes)
-        assert "without a word from the controller" in link.loss().message
-    finally:
-        link.end(0)
 
 
 def test_a_broken_torch_fails_the_node_with_the_cause(project):

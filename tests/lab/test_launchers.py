@@ -148,10 +148,12 @@ def test_slurm_gives_each_agent_its_whole_node_however_the_job_was_asked_for(lab
         script.write_text('#!/bin/sh\nexec "$@"\n')
         return ["sbatch", f"--output={lab.folder}/controller.log", "--nodes=2", *request, str(script)]
 
+    terminal = [sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
     jobs = [
         ["salloc", "--nodes=2", "--exclusive", "--gpus=4"],
         ["salloc", "--nodes=2", "--exclusive"],
         ["salloc", "--nodes=2", "--exclusive", "--gpus-per-node=2", "srun", "-N1", "-n1", "-c1", "--gpus-per-node=1"],
+        [*terminal, "srun", "--nodes=2", "--exclusive", "--ntasks-per-node=2", "--gpus-per-task=1", "--pty"],
         batch("--wait", "--export=NONE", "--ntasks-per-node=2", "--cpus-per-task=2", "--gpus-per-task=1"),
     ]
     with lab.slurm(gpus=2) as access:
@@ -180,6 +182,11 @@ def test_under_slurm_a_lost_agent_spares_the_rest_and_a_frozen_one_is_ended(lab)
         (lab.folder / "report").unlink()
         assert_all_end([frozen])
         salloc.resume()
+
+
+def test_sruns_own_reason_is_given(lab):
+    with lab.slurm() as access, controller(lab, access, srun_args="--no-such-option") as report:
+        assert report["failures"]["n1"].endswith("unrecognized option '--no-such-option'")
 
 
 def test_started_once_per_task_it_says_so_once(lab):
