@@ -15,3 +15,13 @@ def test_ceiling(fabric_result: Result) -> None:
 def test_floor(fabric_result: Result) -> None:
     """The operation's median busbw or algbw reaches the floor."""
     assert fabric_result.met, fabric_result.message
+
+
+def test_spread(fabric_result: Result) -> None:
+    """The worst flow, pair or node is not too far below the median."""
+    assert fabric_result.met, fabric_result.message
+
+
+def test_path(fabric_result: Result) -> None:
+    """NCCL's log shows that the node's traffic took the path that is required."""
+    assert fabric_result.met, fabric_result.message

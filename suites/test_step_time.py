@@ -10,3 +10,8 @@ pytestmark = pytest.mark.step_time
 def test_budget(fabric_result: Result) -> None:
     """The slowest rank's step time stays within the budget."""
     assert fabric_result.met, fabric_result.message
+
+
+def test_path(fabric_result: Result) -> None:
+    """NCCL's log shows that the node's traffic took the path that is required."""
+    assert fabric_result.met, fabric_result.message

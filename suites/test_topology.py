@@ -17,6 +17,16 @@ def test_node_works(fabric_result: Result) -> None:
     assert fabric_result.met, fabric_result.message
 
 
+def test_connectivity(fabric_result: Result) -> None:
+    """Every working node can connect to every other."""
+    assert fabric_result.met, fabric_result.message
+
+
+def test_network_has_limits(fabric_result: Result) -> None:
+    """A profile that was chosen for one node's hardware cannot vouch for a cluster."""
+    assert fabric_result.met, fabric_result.message
+
+
 def test_expectation(fabric_result: Result) -> None:
     """The node has the GPUs, links and RDMA ports that `topology` lists."""
     assert fabric_result.met, fabric_result.message

@@ -93,8 +93,8 @@ class Project:
         file.write_text(textwrap.dedent(text))
         return file
 
-    def start(self, *arguments, env=None, python=sys.executable):
-        command = [python, "-m", "pytest", *_QUIET_PLUGINS, *map(str, arguments)]
+    def start(self, *arguments, env=None, python=sys.executable, prefix=()):
+        command = [*prefix, python, "-m", "pytest", *_QUIET_PLUGINS, *map(str, arguments)]
         return subprocess.Popen(
             command,
             cwd=self.path,

@@ -7,7 +7,7 @@ from tests.running import DEADLINE, ROOT
 
 def test_validate_counts_the_checks(capsys):
     assert main(["validate", "hgx-h100"]) == 0
-    assert "9 checks on one cuda node (6 topology, 2 bandwidth, 1 collectives)" in capsys.readouterr().out
+    assert "9 checks on 1 cuda node (6 topology, 2 bandwidth, 1 collectives)" in capsys.readouterr().out
 
 
 def test_validate_says_which_checks_a_run_could_not_measure(capsys):

@@ -1,10 +1,11 @@
 # yaml-language-server: $schema=schema.json
 #
-# Shows that the tool works here, on two local CPU ranks. It says nothing about a GPU or a network: the limits
+# Shows that the tool works here, on two CPU ranks a node. It says nothing about a GPU or a network: the limits
 # are loose enough for any working machine, and its verdict is `smoke`, never `accept`.
 version: 1
 name: cpu-smoke
 device: cpu
+ranks_per_node: 2
 
 bandwidth:
   peers:  {between: peers, floor: 5 MB/s, timeout: 30 s}

@@ -6,16 +6,18 @@ from collections import Counter
 from pathlib import Path
 
 from pytest_fabric.judge.results import counted
-from pytest_fabric.spec.checks import expand_checks
 from pytest_fabric.spec.editor_schema import editor_schema
+from pytest_fabric.spec.expansion import NEEDS_NODES, expand_checks
 from pytest_fabric.spec.loader import load_thresholds, locate
 from pytest_fabric.spec.profiles import shipped_profiles
 from pytest_fabric.spec.schema import Thresholds
 
+_MOST_NODES = 1024
+
 
 def validate(options: Namespace) -> int:
     thresholds = load_thresholds(locate(options.file, Path()))
-    checks = expand_checks(thresholds, ["NODE"])
+    checks = expand_checks(thresholds, _nodes(thresholds))
     if options.resolved:
         sys.stdout.buffer.write(thresholds.to_yaml().encode())
     else:
@@ -38,7 +40,15 @@ def print_schema(options: Namespace) -> int:
     return 0
 
 
+def _nodes(thresholds: Thresholds) -> list[str]:
+    """As many as the file states, or the fewest that it can run on."""
+    alone = expand_checks(thresholds, ["NODE"])
+    least = 2 if any(check.obstacle == NEEDS_NODES for check in alone) else 1
+    return [f"NODE{number}" for number in range(min(thresholds.nodes or least, _MOST_NODES))]
+
+
 def _contents(thresholds: Thresholds) -> str:
-    families = Counter(check.family for check in expand_checks(thresholds, ["NODE"]))
+    nodes = _nodes(thresholds)
+    families = Counter(check.family for check in expand_checks(thresholds, nodes))
     parts = ", ".join(f"{count} {family}" for family, count in families.items())
-    return f"{counted(families.total(), 'check')} on one {thresholds.device} node ({parts})"
+    return f"{counted(families.total(), 'check')} on {counted(len(nodes), f'{thresholds.device} node')} ({parts})"

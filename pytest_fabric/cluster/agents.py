@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pytest_fabric.cluster.connecting import connect
 from pytest_fabric.cluster.launchers import Site
-from pytest_fabric.cluster.link import EXIT_SECONDS, SEND_SECONDS, AgentLink
+from pytest_fabric.cluster.link import EXIT_SECONDS, SEND_SECONDS, AgentLink, end_all
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.node.protocol import HEARTBEAT_SECONDS, SILENCE_LIMIT, ChannelClosed, Failure, Message, readable
 
@@ -129,11 +129,7 @@ class Agents:
     def close(self) -> None:
         self._closing.set()
         self._heartbeat.join(SEND_SECONDS)
-        for link in self._links.values():
-            link.hang_up()
-        deadline = time.monotonic() + EXIT_SECONDS
-        for link in self._links.values():
-            link.end(deadline)
+        end_all(list(self._links.values()), time.monotonic() + EXIT_SECONDS)
 
     def _beat(self) -> None:
         while not self._closing.wait(HEARTBEAT_SECONDS):

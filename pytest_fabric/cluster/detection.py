@@ -1,36 +1,34 @@
 """Choosing a profile from the hardware, when the user names no thresholds."""
 
+from collections.abc import Sequence
+
 from pytest_fabric.cluster.agents import Agents
-from pytest_fabric.cluster.fleet import survey
-from pytest_fabric.cluster.launchers import SiteOptions, find_site
-from pytest_fabric.cluster.stopping import StopRequest
+from pytest_fabric.cluster.fleet import fault_of, survey
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.inventory import Inventory
-from pytest_fabric.node.protocol import Failure
+from pytest_fabric.evidence.records import NodeFault
 from pytest_fabric.spec.profiles import SMOKE, profile_for, shipped_profiles
 
 
-def detect_profile() -> tuple[str | None, str]:
-    """The profile, and why it was chosen. None where there may be GPUs, but they cannot be identified."""
-    site = find_site(SiteOptions(), {})
-    agents = Agents(site, {}, StopRequest())
-    try:
-        return _choose(survey(agents, site.nodes)[site.nodes[0]])
-    finally:
-        agents.close()
-
-
-def _choose(found: Inventory | Failure) -> tuple[str | None, str]:
-    if isinstance(found, Failure):
-        return None, found.message
-    names = [gpu.name for gpu in found.gpus] + found.hidden_gpus
-    if profile := profile_for(names):
-        return profile, f"chosen for {names[0]}"
+def detect_profile(agents: Agents, nodes: Sequence[str]) -> tuple[str | None, str, list[NodeFault]]:
+    """The profile, and why it was chosen. Where there may be GPUs but none answers, each node's fault instead."""
+    answers = survey(agents, nodes)
+    inventories = [answer for answer in answers.values() if isinstance(answer, Inventory)]
+    names = [name for each in inventories for name in (*(gpu.name for gpu in each.gpus), *each.hidden_gpus)]
+    for name in names:
+        if profile := profile_for([name]):
+            return profile, f"chosen for {name}", []
     if names:
         raise InputError(
             f"no shipped profile is for {names[0]} (they are: {', '.join(shipped_profiles())}). "
             "Write your limits in fabric.yaml, or name a file with --fabric-thresholds=FILE."
         )
-    if found.pci_gpus or found.lost_gpus or found.driver_installed:
-        return None, found.gpu_problem(1) or ""
-    return SMOKE, "chosen because there is no GPU"
+    if inventories and not any(each.pci_gpus or each.lost_gpus or each.driver_installed for each in inventories):
+        return SMOKE, "chosen because there is no GPU", []
+    faults = [
+        NodeFault(node=node, kind="gpu", message=answer.gpu_problem(1) or "")
+        if isinstance(answer, Inventory)
+        else fault_of(node, "survey", answer)
+        for node, answer in answers.items()
+    ]
+    return None, faults[0].message, faults

@@ -1,12 +1,14 @@
 """The nodes of a run: surveyed once, their workers started when first needed and again after a failure."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from pytest_fabric.cluster.agents import Agents, Request
+from pytest_fabric.cluster.admission import interfaces_of, unfit_nodes
+from pytest_fabric.cluster.agents import Agents, Answer, Request
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.storage import Recorder
+from pytest_fabric.judge.results import listing
 from pytest_fabric.node.protocol import Failure, Message
 from pytest_fabric.spec.schema import Thresholds
 
@@ -16,12 +18,30 @@ START_SECONDS = 180
 
 Member = tuple[str, int]
 """A node, and one of its local ranks."""
+Key = TypeVar("Key", bound=Hashable)
+
+# When one node fails its team mates see only the echo, so the failure furthest up this list is the cause.
+_CAUSES_FIRST = ("lost", "crash", "exception", "hang", "stopped")
+
+
+class Job(NamedTuple):
+    """Calls to workers that succeed or fail together."""
+
+    calls: Mapping[Member, Message]
+    timeout: float
 
 
 def survey(agents: Agents, nodes: Sequence[str]) -> dict[str, Inventory | Failure]:
-    asked = agents.ask({node: Request({"op": "survey"}, SURVEY_SECONDS) for node in nodes})
-    answers = {node: answer.value for node, answer in asked.items()}
-    return {node: answer if isinstance(answer, Failure) else Inventory(**answer) for node, answer in answers.items()}
+    answers = agents.ask({node: Request({"op": "survey"}, SURVEY_SECONDS) for node in nodes})
+    return {node: found if isinstance(found, Failure) else Inventory(**found) for node, (found, _) in answers.items()}
+
+
+def fault_of(node: str, stage: records.FaultKind, failure: Failure) -> records.NodeFault:
+    kind: records.FaultKind = "lost" if failure.kind == "lost" else stage
+    message = ("the workers did not start: " if kind == "workers" else "") + failure.message
+    if any(sign in message for sign in ("torch cannot be imported", "is not a CUDA build")):
+        kind = "software"
+    return records.NodeFault(node=node, kind=kind, message=message, detail=failure.detail)
 
 
 def call_of(method: str, **arguments: Any) -> Message:
@@ -32,70 +52,87 @@ class Fleet:
     def __init__(self, agents: Agents, thresholds: Thresholds, recorder: Recorder) -> None:
         self._agents, self._thresholds, self._recorder = agents, thresholds, recorder
         self._evidence = recorder.evidence
-        self._running: set[str] = set()
+        self._admitted = False
+        self.running: set[str] = set()
+        """The nodes whose workers are up and idle. Any other's are replaced before their next use."""
 
     def survey(self) -> None:
         known = self._evidence.inventories.keys() | self._evidence.node_faults.keys()
-        nodes = [node for node in self._evidence.run.nodes if node not in known]
-        for node, answer in survey(self._agents, nodes).items():
+        for node, answer in survey(self._agents, [n for n in self._evidence.run.nodes if n not in known]).items():
             if isinstance(answer, Failure):
-                self._record_fault(node, "survey", answer)
+                self.record_fault(node, "survey", answer)
             else:
                 self._recorder.add(records.Surveyed(node=node, inventory=answer))
 
-    def start_workers(self, nodes: Sequence[str]) -> bool:
-        """Whether all of those nodes now have working devices."""
-        requests = {}
-        for node in nodes:
-            if node in self._running or node in self._evidence.node_faults:
-                continue
-            inventory = self._evidence.inventories[node]
-            ranks = self._thresholds.ranks_on(len(inventory.gpus), len(self._evidence.run.nodes))
-            if self._thresholds.device == "cuda" and (problem := inventory.gpu_problem(ranks)):
-                self._recorder.add(records.NodeFault(node=node, kind="gpu", message=problem))
-                continue
-            gpus = [{"uuid": gpu.uuid, "cpus": gpu.cpus} for gpu in inventory.gpus]
-            calls = [
-                call_of("open_device", kind=self._thresholds.device, rank=rank, gpus=gpus) for rank in range(ranks)
-            ]
-            requests[node] = {"op": "start", "calls": list(enumerate(calls))}
-        for node, (answer, _) in self._agents.ask({n: Request(r, START_SECONDS) for n, r in requests.items()}).items():
+    def usable(self, nodes: Iterable[str]) -> list[str]:
+        return [node for node in nodes if node not in self._evidence.node_faults]
+
+    def start_workers(self, nodes: Iterable[str]) -> None:
+        if not self._admitted:
+            self._admitted = True
+            for fault in unfit_nodes(self._thresholds, self._evidence):
+                self._recorder.add(fault)
+        starting = {node: self._interfaces(node) for node in self.usable(nodes) if node not in self.running}
+        requests = {node: Request(self._start_message(node, starting[node]), START_SECONDS) for node in starting}
+        for node, (answer, _) in self._agents.ask(requests).items():
             if isinstance(answer, Failure):
-                self._record_fault(node, "workers", answer)
+                self.record_fault(node, "workers", answer)
             else:
-                self._recorder.add(records.Started(node=node, ranks=answer))
-                self._running.add(node)
-        return self._running.issuperset(nodes)
+                ranks = [
+                    records.Rank(**rank, interface=name) for rank, name in zip(answer, starting[node], strict=True)
+                ]
+                self._recorder.add(records.Started(node=node, ranks=ranks))
+                self.running.add(node)
 
-    def retire_workers(self, nodes: Sequence[str]) -> None:
-        """They will be replaced before the next use."""
-        self._running.difference_update(nodes)
+    def _interfaces(self, node: str) -> list[str | None]:
+        """For each rank."""
+        inventory, run = self._evidence.inventories[node], self._evidence.run
+        ranks = self._thresholds.ranks_on(len(inventory.gpus), len(run.nodes), len(run.interfaces))
+        names = interfaces_of(inventory, run)
+        return [names[rank % len(names)] if names else None for rank in range(ranks)]
 
-    def members(self, nodes: Sequence[str]) -> tuple[Member, ...]:
-        return tuple((node, rank) for node in nodes for rank in range(len(self._evidence.ranks[node])))
+    def _start_message(self, node: str, interfaces: Sequence[str | None]) -> Message:
+        run = self._evidence.run
+        gpus = [{"uuid": gpu.uuid, "cpus": gpu.cpus} for gpu in self._evidence.inventories[node].gpus]
+        calls = []
+        for rank, interface in enumerate(interfaces):
+            # gloo would go by the host name, which often resolves to loopback. NCCL is left to itself unless told.
+            env = {"GLOO_SOCKET_IFNAME": interface} if interface else {}
+            if run.device == "cuda":
+                env = {"NCCL_SOCKET_IFNAME": f"={interface}"} if interface and run.interfaces else {}
+            calls.append((rank, call_of("open_device", kind=run.device, rank=rank, gpus=gpus, env=env)))
+        return {"op": "start", "calls": calls}
 
-    def call(self, calls: Mapping[Member, Message], timeout: float) -> list[Any]:
-        """The results, in the calls' order. After a Failure the workers are gone, until they are started again."""
-        requests: dict[str, Message] = {}
-        for (node, rank), call in calls.items():
-            requests.setdefault(node, {"op": "call", "calls": []})["calls"].append((rank, call))
+    def call(self, jobs: Mapping[Key, Job]) -> dict[Key, Answer]:
+        """Runs jobs on separate nodes at once. Each gives its results by member, or a Failure."""
+        requests: dict[str, Request] = {}
+        teams: dict[Key, dict[str, None]] = {key: {} for key in jobs}
+        for team, (key, job) in enumerate(jobs.items()):
+            for (node, rank), call in job.calls.items():
+                request = requests.setdefault(node, Request({"op": "call", "calls": []}, job.timeout, team))
+                request.message["calls"].append((rank, call))
+                teams[key][node] = None
         # Until the answers are in: workers that an exception left in mid-call must not be used again.
-        self._running -= requests.keys()
-        answers = {
-            n: a.value for n, a in self._agents.ask({n: Request(r, timeout) for n, r in requests.items()}).items()
-        }
-        failures = {node: answer for node, answer in answers.items() if isinstance(answer, Failure)}
+        self.running -= requests.keys()
+        answers = self._agents.ask(requests)
+        outcomes = {}
+        for key, nodes in teams.items():
+            seconds = max(answers[node].seconds for node in nodes)
+            if failures := {node: value for node in nodes if isinstance(value := answers[node].value, Failure)}:
+                outcomes[key] = Answer(self._cause(failures, names_nodes=len(nodes) > 1), seconds)
+            else:
+                self.running |= nodes.keys()
+                results = {node: iter(answers[node].value) for node in nodes}
+                outcomes[key] = Answer({member: next(results[member[0]]) for member in jobs[key].calls}, seconds)
+        return outcomes
+
+    def _cause(self, failures: Mapping[str, Failure], *, names_nodes: bool) -> Failure:
         for node, failure in failures.items():
             if failure.kind == "lost":
-                self._record_fault(node, "lost", failure)
-        if failures:
-            raise next(iter(failures.values()))
-        self._running |= requests.keys()
-        results = {node: iter(answer) for node, answer in answers.items()}
-        return [next(results[node]) for node, _ in calls]
+                self.record_fault(node, "lost", failure)
+        cause = min(failures.values(), key=lambda failure: _CAUSES_FIRST.index(failure.kind))
+        alike = [node for node, failure in failures.items() if failure.message == cause.message]
+        return Failure(cause.kind, f"on {listing(alike)}, {cause.message}", cause.detail) if names_nodes else cause
 
-    def _record_fault(self, node: str, stage: records.FaultKind, failure: Failure) -> None:
-        kind: records.FaultKind = "lost" if failure.kind == "lost" else stage
-        prefix = "the workers did not start: " if kind == "workers" else ""
-        message = prefix + failure.message
-        self._recorder.add(records.NodeFault(node=node, kind=kind, message=message, detail=failure.detail))
+    def record_fault(self, node: str, stage: records.FaultKind, failure: Failure) -> None:
+        self._recorder.add(fault_of(node, stage, failure))

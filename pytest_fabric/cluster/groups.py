@@ -1,37 +1,70 @@
-"""Workers that are measured together."""
+"""Process groups. There is no standing one for the whole cluster, which one dead node would take down."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
-from pytest_fabric.cluster.fleet import Fleet, Member, call_of
+from pytest_fabric.cluster.fleet import Fleet, Job, Key, Member, call_of
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.node.protocol import Failure, Message
+
+Group = tuple[Member, ...]
 
 _LOOPBACK = "127.0.0.1"
-_JOIN_SECONDS = 60
 _LEAVE_SECONDS = 10
 
 
-class Group:
-    def __init__(self, fleet: Fleet, members: tuple[Member, ...]) -> None:
-        self._fleet = fleet
-        self.members = members
-        self._joined = False
+def address_of(member: Member, evidence: Evidence) -> str:
+    node, rank = member
+    interface = evidence.ranks[node][rank].interface
+    return evidence.inventories[node].addresses[interface] if interface else _LOOPBACK
 
-    def call(self, method: str, timeout: float, **arguments: Any) -> list[Any]:
-        """The same call to every member. The results are in rank order."""
-        return self._fleet.call(dict.fromkeys(self.members, call_of(method, **arguments)), timeout)
 
-    def join(self, timeout: float) -> None:
-        if self._joined:
-            return
-        timeout = max(timeout, _JOIN_SECONDS)
-        [port] = self._fleet.call({self.members[0]: call_of("host_store", address=_LOOPBACK)}, timeout)
-        calls = {
-            member: call_of("join", address=_LOOPBACK, port=port, rank=rank, size=len(self.members))
-            for rank, member in enumerate(self.members)
+class Groups:
+    """A group stands for as long as the next measurement wants the same one."""
+
+    def __init__(self, fleet: Fleet, evidence: Evidence) -> None:
+        self._fleet, self._evidence = fleet, evidence
+        self._standing: set[Group] = set()
+
+    def forget_broken(self) -> None:
+        """A worker whose group has lost a member could hang in leaving it, so it is replaced too."""
+        running = self._fleet.running
+        while broken := {group for group in self._standing if any(node not in running for node, _ in group)}:
+            self._standing -= broken
+            running.difference_update(node for group in broken for node, _ in group)
+
+    def leave_all_but(self, kept: Iterable[Group]) -> None:
+        self.forget_broken()
+        leaving = self._standing - set(kept)
+        calls: dict[str, dict[Member, Message]] = {}
+        for member in sorted(member for group in leaving for member in group):
+            calls.setdefault(member[0], {})[member] = call_of("leave")
+        self._standing -= leaving
+        self._fleet.call({node: Job(leaves, _LEAVE_SECONDS) for node, leaves in calls.items()})
+        self.forget_broken()
+
+    def join(self, wanted: Mapping[Key, Sequence[Group]], timeout: float) -> dict[Key, Failure]:
+        """Each key's groups share their nodes, and no other key's. Gives those that failed."""
+        new = {key: [group for group in groups if group not in self._standing] for key, groups in wanted.items()}
+        hosting = {
+            key: Job({group[0]: call_of("host_store", address=self._address(group)) for group in groups}, timeout)
+            for key, groups in new.items()
+            if groups
         }
-        self._fleet.call(calls, timeout)
-        self._joined = True
+        ports = {key: value for key, (value, _) in self._fleet.call(hosting).items()}
+        failures = {key: value for key, value in ports.items() if isinstance(value, Failure)}
+        joining = {}
+        for key in (key for key in hosting if key not in failures):
+            calls: dict[Member, Message] = {}
+            for group in new[key]:
+                store = {"address": self._address(group), "port": ports[key][group[0]], "size": len(group)}
+                calls |= {member: call_of("join", rank=rank, **store) for rank, member in enumerate(group)}
+            joining[key] = Job(calls, timeout)
+        for key, (value, _) in self._fleet.call(joining).items():
+            if isinstance(value, Failure):
+                failures[key] = Failure(value.kind, f"the ranks did not meet: {value.message}", value.detail)
+            else:
+                self._standing.update(new[key])
+        return failures
 
-    def leave(self) -> None:
-        if self._joined:
-            self._joined = False
-            self.call("leave", _LEAVE_SECONDS)
+    def _address(self, group: Group) -> str:
+        return address_of(group[0], self._evidence) if group[0][0] != group[-1][0] else _LOOPBACK

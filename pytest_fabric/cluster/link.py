@@ -108,6 +108,10 @@ class AgentLink:
             self._cancelled_at = time.monotonic()
             os.kill(self._process.pid, signal.SIGTERM)
 
+    def wait(self, deadline: float) -> None:
+        if not self._errors.closed:
+            self._status(deadline)
+
     def end(self, deadline: float) -> None:
         if self._errors.closed:
             return
@@ -138,8 +142,12 @@ class AgentLink:
             time.sleep(0.005)
 
 
-def end_all(links: Sequence[AgentLink]) -> None:
-    """Without waiting for the agents to end by themselves."""
+def end_all(links: Sequence[AgentLink], deadline: float = 0) -> None:
+    """The agents have until the deadline to end by themselves."""
+    for link in links:
+        link.hang_up()
+    for link in links:
+        link.wait(deadline)
     for link in links:
         link.cancel()
     for link in links:

@@ -1,44 +1,42 @@
-"""The stopping rule: take samples until every limit is decided, or the time is spent."""
+"""The stopping rule: take samples until every limit is decided."""
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
 
-from pytest_fabric.evidence.index import Series
+from pytest_fabric.evidence.index import Series, slowest_of
 from pytest_fabric.judge.limits import Criterion
 
 MAX_SAMPLES = 2_000_000
 """Per flow. It keeps an undecidable check on a fast operation from filling the disk."""
 
 
-class Source(Protocol):
-    """The flows of one round, which are sampled together."""
+class StoppingRule:
+    """For series that are sampled together. It looks once the minimums are met, then each time they have doubled."""
 
-    series: list[Series]
+    def __init__(
+        self, series: Sequence[Series], criteria: Sequence[Criterion], *, look: int = 1, coupled: bool = False
+    ) -> None:
+        self._series, self._criteria, self._coupled = series, criteria, coupled
+        self._target = max(criterion.first_look for criterion in criteria)
+        self._duration = max(criterion.min_duration for criterion in criteria)
+        self._is_decided = False
+        self.look = look
+        self.has_looked = False
 
-    def draw(self, wanted: int, look: int) -> bool:
-        """Add between one and `wanted` samples to each series, or return False if the time is spent."""
+    def wanted(self) -> int:
+        """How many more samples the next look needs. None, once there is no need for another."""
+        count, window = len(self._series[0].seconds), min(series.window for series in self._series)
+        wanted = self._target - count
+        if count and window < self._duration:
+            wanted = max(wanted, math.ceil((self._duration - window) * count / window))
+        if wanted <= 0 and not self._is_decided:
+            self._take_a_look()
+            self._target, wanted = 2 * count, count
+        return 0 if self._is_decided else min(wanted, MAX_SAMPLES - count)
 
-
-def sample_until_decided(source: Source, criteria: Sequence[Criterion]) -> None:
-    """Looks once the minimums are met, and then only each time the samples have doubled."""
-    target = max(criterion.first_look for criterion in criteria)
-    duration = max(criterion.min_duration for criterion in criteria)
-    look = 1
-    while _fill(source, target, duration, look):
-        outcomes = {criterion.assess(series).outcome for criterion in criteria for series in source.series}
-        if "inconclusive" not in outcomes:
-            return
-        target, look = 2 * len(source.series[0].seconds), look + 1
-
-
-def _fill(source: Source, target: int, duration: float, look: int) -> bool:
-    while True:
-        count, window = len(source.series[0].seconds), min(series.window for series in source.series)
-        wanted = target - count
-        if count and window < duration:
-            wanted = max(wanted, math.ceil((duration - window) * count / window))
-        if wanted <= 0:
-            return True
-        if count >= MAX_SAMPLES or not source.draw(min(wanted, MAX_SAMPLES - count), look):
-            return False
+    def _take_a_look(self) -> None:
+        judged = [*self._series, slowest_of(self._series)] if self._coupled else self._series
+        outcomes = [{criterion.assess(series).outcome for series in judged} for criterion in self._criteria]
+        # Among coupled flows one miss decides, and the rest would hold up all the others for nothing.
+        self._is_decided = all("inconclusive" not in each or (self._coupled and "fail" in each) for each in outcomes)
+        self.look, self.has_looked = self.look + 1, True

@@ -1,10 +1,15 @@
 """A run's records, arranged for look-up."""
 
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.spec.measurements import Measurement
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -23,9 +28,17 @@ class Series:
         self.look = max(self.look, look)
 
 
+def slowest_of(together: Sequence[Series]) -> Series:
+    """For flows that started each sample together, the time by which all had finished it."""
+    seconds = [max(sample) for sample in zip(*(series.seconds for series in together), strict=False)]
+    return Series(seconds, max(series.window for series in together), max(series.look for series in together))
+
+
 @dataclass
-class Measured:
-    ranks: int
+class Trial:
+    """One go at a measurement, on some nodes."""
+
+    begun: records.Begun
     flows: dict[str, Series] = field(default_factory=dict)
     aborted: records.Aborted | None = None
 
@@ -40,16 +53,36 @@ class Evidence:
         self.inventories: dict[str, Inventory] = {}
         self.ranks: dict[str, list[records.Rank]] = {}
         self.node_faults: dict[str, records.NodeFault] = {}
-        self.measured: dict[Measurement, Measured] = {}
+        self.reached: dict[tuple[str, int], records.Reached] = {}
+        """By node and rail."""
+        self.switches: dict[str, tuple[str, ...]] = {}
+        self.trials: dict[int, Trial] = {}
+        self.scans: dict[Measurement, records.Scanned] = {}
+        self.channels: dict[tuple[Measurement, str], dict[int, set[records.Channel]]] = {}
+        """By measurement and node, then by local rank."""
         self.tests: dict[str, records.PytestOutcome] = {}
         self.interrupted: str | None = None
         self.ended = False
-        self._by_id: dict[int, Measured] = {}
+        self._trials_of: dict[tuple[Measurement, str | None], list[Trial]] = defaultdict(list)
+        self._derived: dict[Hashable, Any] = {}
+
+    def trials_of(self, measurement: Measurement, node: str | None = None) -> list[Trial]:
+        """In order. With a node, those on that node alone."""
+        return self._trials_of[measurement, node]
+
+    def derive(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """What many checks need of the same records, worked out once until another record comes."""
+        if key not in self._derived:
+            self._derived[key] = compute()
+        derived: T = self._derived[key]
+        return derived
 
     def add(self, record: records.Record) -> None:
         """Raises ValueError for a record that cannot follow those before it."""
         if self.ended:
             raise ValueError("a record after the end marker")
+        if not isinstance(record, records.End | records.PytestOutcome):
+            self._derived.clear()
         match record:
             case records.Run():
                 raise ValueError("a second run; each run needs a file of its own")
@@ -61,16 +94,23 @@ class Evidence:
                 self.ranks[record.node] = record.ranks
             case records.NodeFault():
                 self.node_faults.setdefault(record.node, record)
+            case records.Reached():
+                self.reached[record.node, record.rail] = record
+            case records.Switches():
+                self.switches = record.paths
             case records.Begun():
-                if record.id in self._by_id or record.measurement in self.measured:
-                    raise ValueError(f"measurement {record.id} is there twice")
-                self._by_id[record.id] = self.measured[record.measurement] = Measured(record.ranks)
+                self._begin(record)
             case records.Samples():
                 self._open_series(record.id, record.flow).extend(record.seconds, record.repeats, record.look)
             case records.Verified():
                 self._open_series(record.id, record.flow).verified = record
+            case records.Channels():
+                by_rank = self.channels.setdefault((self._trial(record.id).begun.measurement, record.node), {})
+                by_rank.setdefault(record.rank, set()).update(record.channels)
             case records.Aborted():
-                self._begun(record.id).aborted = record
+                self._trial(record.id).aborted = record
+            case records.Scanned():
+                self.scans[record.measurement] = record
             case records.PytestOutcome():
                 self.tests[record.id] = record
             case records.Interrupted():
@@ -78,13 +118,24 @@ class Evidence:
             case records.End():
                 self.ended = True
 
-    def _begun(self, measurement: int) -> Measured:
-        if measurement not in self._by_id:
-            raise ValueError(f"measurement {measurement} has not begun")
-        return self._by_id[measurement]
+    def _begin(self, record: records.Begun) -> None:
+        if record.id in self.trials:
+            raise ValueError(f"measurement {record.id} is there twice")
+        expected = {"node": 1, "pairs": 2, "halves": 2}.get(record.measurement.scope, len(record.nodes))
+        if len(set(record.nodes)) != expected or len(record.nodes) != expected:
+            raise ValueError(f"measurement {record.id} does not name {expected} different nodes")
+        trial = self.trials[record.id] = Trial(record)
+        self._trials_of[record.measurement, None].append(trial)
+        if len(record.nodes) == 1:
+            self._trials_of[record.measurement, record.nodes[0]].append(trial)
 
-    def _open_series(self, measurement: int, flow: str) -> Series:
-        series = self._begun(measurement).series(flow)
+    def _trial(self, number: int) -> Trial:
+        if number not in self.trials:
+            raise ValueError(f"measurement {number} has not begun")
+        return self.trials[number]
+
+    def _open_series(self, number: int, flow: str) -> Series:
+        series = self._trial(number).series(flow)
         if series.verified:
-            raise ValueError(f"flow {flow} of measurement {measurement} had already ended")
+            raise ValueError(f"flow {flow} of measurement {number} had already ended")
         return series

@@ -10,7 +10,9 @@ from pytest_fabric.spec.measurements import Measurement
 
 FORMAT = 1
 
-FaultKind = Literal["lost", "survey", "gpu", "workers"]
+FaultKind = Literal["lost", "survey", "gpu", "workers", "software", "duplicate", "interface", "isolated"]
+Purpose = Literal["first", "alone", "again", "partner"]
+"""The planned go at a measurement; or one to assign blame: by itself, with the same company, or a proven partner."""
 
 
 class _Record(BaseModel):
@@ -34,6 +36,10 @@ class Run(_Record):
     """The profile's name or the file's path."""
     thresholds_sha256: str
     smoke: bool
+    automatic: bool = False
+    """Whether the thresholds were chosen from the hardware."""
+    launcher: str = "local"
+    interfaces: list[str] = []
 
 
 class Selection(_Record):
@@ -53,6 +59,7 @@ class Rank(BaseModel):
     cuda: str | None = None
     nccl: str | None = None
     uuid: str | None = None
+    interface: str | None = None
 
 
 class Started(_Record):
@@ -69,15 +76,43 @@ class NodeFault(_Record):
     type: Literal["node_fault"] = "node_fault"
     node: str
     kind: FaultKind
+    rail: int | None = None
     message: str
     detail: str = ""
+
+
+class Reached(_Record):
+    """The node has tried to connect to every other that works."""
+
+    type: Literal["reached"] = "reached"
+    node: str
+    rail: int
+    address: str
+    problems: dict[str, str]
+
+
+class Switches(_Record):
+    type: Literal["switches"] = "switches"
+    paths: dict[str, tuple[str, ...]]
+    """By node, from the root to the leaf."""
 
 
 class Begun(_Record):
     type: Literal["measurement"] = "measurement"
     id: int
     measurement: Measurement
+    nodes: tuple[str, ...] = Field(min_length=1)
     ranks: PositiveInt
+    """On each node."""
+    rail: int | None = None
+    purpose: Purpose = "first"
+    wave: int
+    """Those with the same number ran at the same time."""
+    repeats_wave: int | None = None
+
+    @property
+    def group_size(self) -> int:
+        return self.measurement.group_size(len(self.nodes), self.ranks)
 
 
 class Samples(_Record):
@@ -98,6 +133,31 @@ class Verified(_Record):
     flow: str
     samples: int
     faults: list[str]
+
+
+class Channel(BaseModel, frozen=True):
+    transport: str
+    nic: str | None = None
+    gpudirect: bool
+
+
+class Channels(_Record):
+    """How a rank's traffic left its node, by NCCL's log. Left out when the rank has shown it all before."""
+
+    type: Literal["channels"] = "channels"
+    id: int
+    node: str
+    rank: int
+    channels: list[Channel]
+
+
+class Scanned(_Record):
+    """A scan of pairs or cuts is over."""
+
+    type: Literal["scanned"] = "scanned"
+    measurement: Measurement
+    pairs: list[tuple[str, str]] | None = None
+    """Those that it set out to measure, if not all."""
 
 
 class Aborted(_Record):
@@ -128,6 +188,6 @@ class End(_Record):
 
 Record = (
     Run | Selection | Surveyed | Started | NodeFault | Begun | Samples | Verified | Aborted | PytestOutcome
-    | Interrupted | End
+    | Reached | Switches | Channels | Scanned | Interrupted | End
 )  # fmt: skip
 RECORDS: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])

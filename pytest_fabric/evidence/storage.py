@@ -17,10 +17,11 @@ EVIDENCE = "evidence.jsonl"
 THRESHOLDS = "thresholds.yaml"
 SUMMARY = "summary.json"
 JUNIT = "junit.xml"
+BAD_NODES = "bad_nodes.txt"
 
 
 def refuse_used_folder(folder: Path) -> None:
-    for name in (EVIDENCE, THRESHOLDS, SUMMARY, JUNIT):
+    for name in (EVIDENCE, THRESHOLDS, SUMMARY, JUNIT, BAD_NODES):
         if os.path.lexists(folder / name):
             raise InputError(f"{folder} already holds {name}, and a run never overwrites one. Choose a new folder.")
 

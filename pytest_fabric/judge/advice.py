@@ -1,11 +1,17 @@
 """What to try after a miss."""
 
-from pytest_fabric.spec.checks import TimedCheck
+from pytest_fabric.evidence.records import Begun
+from pytest_fabric.judge.commands import gpu_command
 
-_NCCL_TESTS = {"all_to_all": "alltoall"}
+SEE_NODES = "fix what the `nodes` check reports."
+AFTER_NO_CONNECTION = "check the firewall and routes between them, or choose the network with --fabric-interface."
 
 AFTER_NODE_FAULT = {
-    "lost": "check that the node is up, and its kernel log for an out-of-memory kill.",
+    "lost": "check that the node is up and can be reached, and its kernel log for an out-of-memory kill.",
+    "software": "install a torch that suits the device there, or name another interpreter with --fabric-python.",
+    "duplicate": "remove one of the two names from the list of hosts.",
+    "interface": "name an interface that every node has, with --fabric-interface.",
+    "isolated": "check the node's link, its switch port and its firewall.",
     "survey": "see whether `nvidia-smi` answers there, and look for Xid errors in the kernel log.",
     "gpu": "run `nvidia-smi` there; in a container, check that it was given the GPUs and the driver.",
     "workers": (
@@ -15,10 +21,11 @@ AFTER_NODE_FAULT = {
 }
 
 AFTER_ABORT = {
-    "hang": "raise `timeout` if the operation is only slow; otherwise rerun with NCCL_DEBUG=INFO.",
+    "hang": "raise `timeout` if the operation is only slow; otherwise read NCCL's logs, with NCCL_DEBUG_FILE=nccl.log.",
     "crash": "look for an out-of-memory kill or an Xid error in the kernel log.",
     "exception": "read the `aborted` record in evidence.jsonl. If memory ran out, use a smaller size.",
     "time": "raise `timeout`.",
+    "timer": "use a larger size, and run it again.",
 }
 
 AFTER_WRONG_DATA = "do not train on this path. Unset any NCCL_* tuning, rerun, and report it to the provider."
@@ -26,19 +33,18 @@ AFTER_NO_PEER_ACCESS = "see `nvidia-smi topo -p2p r`. Consumer GPUs, and some vi
 AFTER_UNDECIDED = "raise `timeout`, so that more samples are taken, and stop other work on the node."
 
 
-def after_miss(check: TimedCheck, device: str, ranks: int) -> str:
-    measurement = check.measurement
+def after_miss(begun: Begun, device: str) -> str:
+    measurement = begun.measurement
     if measurement.probe == "training":
         return "if the bandwidth and collective checks pass, look for other processes, or one hot or slow device."
+    if measurement.scope in ("pairs", "halves"):
+        return "read the findings, which say where the fault lies and how to reproduce it."
     if device == "cpu":
         return "stop other work on the machine, and check that the limit suits a CPU run."
     if measurement.probe == "collective":
-        program = f"{_NCCL_TESTS.get(measurement.op or '', measurement.op)}_perf"
-        command = f"{program} -b {measurement.size} -e {measurement.size} -g {ranks}"
-        return f"check the NCCL_* settings in the report, and compare with nccl-tests: `{command}`."
-    both = "bidirectional_" if measurement.direction == "both" else ""
-    if measurement.between == "host":
-        tests = f"host_to_device_{both}memcpy_ce device_to_host_{both}memcpy_ce"
-        return f"check the GPU's PCIe link with `nvidia-smi -q`, and compare with `nvbandwidth -t {tests}`."
-    test = f"device_to_device_{both}memcpy_write_ce"
-    return f"check `nvidia-smi nvlink -s` and `nvidia-smi topo -m`, and compare with `nvbandwidth -t {test}`."
+        first = "check the NCCL_* settings in the report"
+    elif measurement.between == "host":
+        first = "check the GPU's PCIe link with `nvidia-smi -q`"
+    else:
+        first = "check `nvidia-smi nvlink -s` and `nvidia-smi topo -m`"
+    return f"{first}, and compare with `{gpu_command(begun)}`."

@@ -8,7 +8,7 @@ from pytest_fabric.evidence.index import Series
 from pytest_fabric.judge import statistics
 from pytest_fabric.judge.results import Outcome
 from pytest_fabric.spec.checks import Limit
-from pytest_fabric.spec.measurements import Measurement
+from pytest_fabric.spec.measurements import SHARED_OUT, Measurement
 
 _TAIL_SAMPLES, _TAIL_SECONDS = 200, 1.0
 _CENTRE_SAMPLES = 8
@@ -33,7 +33,7 @@ class Criterion:
         if not limit.is_floor:
             return cls(limit)
         size = measurement.size or 0
-        if measurement.op in ("all_gather", "reduce_scatter", "all_to_all"):
+        if measurement.op in SHARED_OUT:
             size = size // ranks // 16 * 16 * ranks
         return cls(limit, size * (bus_factor(measurement.op, ranks) if limit.statistic == "busbw" else 1))
 
@@ -103,4 +103,4 @@ def bus_factor(op: str | None, ranks: int) -> float:
     """busbw divided by algbw, as nccl-tests defines it."""
     if op == "all_reduce":
         return 2 * (ranks - 1) / ranks
-    return (ranks - 1) / ranks if op in ("all_gather", "reduce_scatter", "all_to_all") else 1
+    return (ranks - 1) / ranks if op in SHARED_OUT else 1

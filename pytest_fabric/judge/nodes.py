@@ -2,7 +2,7 @@
 
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge import advice
-from pytest_fabric.judge.results import Result, counted
+from pytest_fabric.judge.results import Result, counted, listing
 from pytest_fabric.spec.checks import Check
 from pytest_fabric.spec.schema import Thresholds
 
@@ -13,11 +13,13 @@ def judge_node_count(check: Check, thresholds: Thresholds, evidence: Evidence) -
     nodes = evidence.run.nodes
     if any(node not in evidence.inventories and node not in evidence.node_faults for node in nodes):
         return not_reached(check, evidence)
-    answered = sum(node in evidence.inventories for node in nodes)
+    gone = {node for node, fault in evidence.node_faults.items() if fault.kind in ("lost", "duplicate")}
+    answered = len(set(nodes) - gone)
+    absent = f", and {listing([node for node in nodes if node in gone])} did not" if gone else ""
     return Result(
         check,
         "pass" if answered == thresholds.nodes else "fail",
-        f"{counted(answered, 'node')} answered; required exactly {thresholds.nodes}",
+        f"{counted(answered, 'node')} answered{absent}; required exactly {thresholds.nodes}",
         "check the allocation, and `nodes` in the threshold file.",
         measured=str(answered),
         required=f"= {thresholds.nodes}",
@@ -51,7 +53,7 @@ def other_conditions(thresholds: Thresholds, evidence: Evidence, node: str) -> s
     for name, value in thresholds.env.items():
         if recorded.get(name) != value:
             return f"the evidence was not taken with {name}={value}"
-    wanted = thresholds.ranks_on(len(inventory.gpus) if inventory else 0, len(run.nodes))
+    wanted = thresholds.ranks_on(len(inventory.gpus) if inventory else 0, len(run.nodes), len(run.interfaces))
     if node in evidence.ranks and len(evidence.ranks[node]) != wanted:
         return f"the evidence is from {counted(len(evidence.ranks[node]), 'rank')}, and the thresholds ask for {wanted}"
     return None
@@ -67,7 +69,7 @@ def why_absent(evidence: Evidence) -> tuple[str, str]:
 def not_reached(check: Check, evidence: Evidence, nodes: tuple[str, ...] = ()) -> Result:
     for node in nodes:
         if fault := evidence.node_faults.get(node):
-            statement = f"not measured, because {node} cannot be used: {fault.message}"
-            return Result(check, "error", statement, "fix what the `nodes` check reports.", lost_node=node)
+            statement = f"not measured: {node} cannot be used: {fault.message}"
+            return Result(check, "error", statement, advice.SEE_NODES, lost_node=node)
     reason, hint = why_absent(evidence)
     return Result(check, "error", f"not measured: {reason}", hint)

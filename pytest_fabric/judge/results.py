@@ -31,6 +31,11 @@ class Result:
     window: float | None = None
     coverage: float | None = None
     confidence: float | None = None
+    oversubscription: float | None = None
+    gpu: int | None = None
+    """The one device that every missed flow involves."""
+    trials: Sequence[int] = ()
+    """The ids, in the evidence, of the measurements that missed."""
     lost_node: str | None = None
     """The node whose fault kept this from being measured."""
     seconds: Sequence[float] = field(default=(), repr=False)

@@ -7,8 +7,9 @@ from typing import Any
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.judge import gpus, nics
+from pytest_fabric.judge.identical import differences
 from pytest_fabric.judge.nodes import not_reached
-from pytest_fabric.judge.results import Result
+from pytest_fabric.judge.results import Result, counted, listing
 from pytest_fabric.spec.checks import Check
 from pytest_fabric.spec.topology import Topology
 from pytest_fabric.spec.units import Quantity
@@ -43,3 +44,14 @@ def judge_expectation(check: Check, topology: Topology, evidence: Evidence) -> R
     relation = {("gpus", "count"): "= ", ("gpus", "model"): "", ("nics", "distance"): "<= "}
     required = f"{relation.get((check.name, check.statistic or ''), '>= ')}{limit}"
     return replace(result, limit=limit if isinstance(limit, int) else str(limit), required=required)
+
+
+def judge_identical(check: Check, evidence: Evidence) -> Result:
+    nodes = evidence.run.nodes
+    if found := differences(evidence.inventories, evidence.ranks):
+        statement = f"{listing([difference.message for difference in found], '; ')}; required no difference"
+        hint = "ask for the odd nodes to be brought in line, or replaced."
+        return Result(check, "fail", statement, hint, counted(len(found), "difference"), "none", len(found), limit=0)
+    if unknown := [node for node in nodes if node not in evidence.ranks]:
+        return not_reached(check, evidence, tuple(unknown))
+    return Result(check, "pass", f"{counted(len(nodes), 'node')} are alike", None, "none", "none", 0, limit=0)

@@ -5,12 +5,26 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.findings import Finding, find_causes
-from pytest_fabric.judge.nodes import judge_node_count, judge_node_works
+from pytest_fabric.judge.causes import find_causes
+from pytest_fabric.judge.connectivity import judge_connectivity
+from pytest_fabric.judge.findings import Finding
+from pytest_fabric.judge.nodes import MEASURE_AGAIN, judge_node_count, judge_node_works, other_conditions
+from pytest_fabric.judge.paths import judge_path, requirement
 from pytest_fabric.judge.results import Result
-from pytest_fabric.judge.timed import judge_timed
-from pytest_fabric.judge.topology import judge_expectation
-from pytest_fabric.spec.checks import NODES, Check, TimedCheck
+from pytest_fabric.judge.scans import judge_halves, judge_pairs
+from pytest_fabric.judge.spread import judge_spread
+from pytest_fabric.judge.timed import judge_timed, nodes_of
+from pytest_fabric.judge.topology import judge_expectation, judge_identical
+from pytest_fabric.spec.checks import (
+    CONNECTIVITY,
+    CROSS_NODE,
+    NODES,
+    Check,
+    MeasuredCheck,
+    PathCheck,
+    SpreadCheck,
+    TimedCheck,
+)
 from pytest_fabric.spec.schema import Thresholds
 
 Verdict = Literal["reject", "inconclusive", "partial", "smoke", "accept"]
@@ -35,30 +49,47 @@ def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Res
         statement = f"pytest reported the test as {test.outcome}: {test.message}"
         result = Result(check, "error", statement, "look at the project's conftest.py, plugins and options.")
     if isinstance(check, TimedCheck):
-        limit = check.limit
-        unit, relation = ("B/s", ">=") if limit.is_floor else ("s", "<=")
-        result = replace(result, limit=limit.quantity.value, unit=unit, required=f"{relation} {limit.quantity.text}")
+        quantity = check.limit.quantity
+        unit, relation = ("B/s", ">=") if check.limit.is_floor else ("s", "<=")
+        return replace(result, limit=quantity.value, unit=unit, required=f"{relation} {quantity.text}")
+    if isinstance(check, SpreadCheck):
+        return replace(result, limit=check.spread.value, required=f"<= {check.spread.text}")
+    if isinstance(check, PathCheck):
+        return replace(result, limit=requirement(check), required=requirement(check))
     return result
 
 
 def _judge(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
     if check.obstacle:
-        return Result(check, "error", f"not measured: {check.obstacle}", "remove it, or make it not required.")
-    if isinstance(check, TimedCheck):
-        return judge_timed(check, thresholds, evidence)
+        is_implicit = check.name == CROSS_NODE and check.family == "topology"
+        hint = "extend the profile with a `between: nodes` floor." if is_implicit else "change or remove the entry."
+        return Result(check, "error", f"not measured: {check.obstacle}", hint)
+    if isinstance(check, MeasuredCheck):
+        return _judge_measured(check, thresholds, evidence)
     if check.name == NODES:
         return (judge_node_works if check.node else judge_node_count)(check, thresholds, evidence)
+    if check.name == CONNECTIVITY:
+        return judge_connectivity(check, evidence)
+    if check.name == "identical_nodes":
+        return judge_identical(check, evidence)
     assert thresholds.topology
     return judge_expectation(check, thresholds.topology, evidence)
 
 
+def _judge_measured(check: MeasuredCheck, thresholds: Thresholds, evidence: Evidence) -> Result:
+    for node in [check.node] if check.node else nodes_of(check, evidence):
+        if mismatch := other_conditions(thresholds, evidence, node):
+            return Result(check, "error", f"not measured: {mismatch}", MEASURE_AGAIN)
+    if isinstance(check, SpreadCheck):
+        return judge_spread(check, evidence)
+    if isinstance(check, PathCheck):
+        return judge_path(check, evidence)
+    assert isinstance(check, TimedCheck)
+    return {"pairs": judge_pairs, "halves": judge_halves}.get(check.measurement.scope, judge_timed)(check, evidence)
+
+
 def judge_run(
-    checks: Sequence[Check],
-    not_selected: set[str],
-    thresholds: Thresholds,
-    evidence: Evidence,
-    *,
-    smoke: bool,
+    checks: Sequence[Check], not_selected: set[str], thresholds: Thresholds, evidence: Evidence, *, smoke: bool
 ) -> Judgement:
     results = [judge_check(check, thresholds, evidence) for check in checks if check.id not in not_selected]
     left_out = [check for check in checks if check.id in not_selected]

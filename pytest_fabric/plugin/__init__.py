@@ -9,6 +9,13 @@ _VALUE_OPTIONS = {
     ),
     "out": ("DIR", "folder for the results. Default: a new one under fabric-results/"),
     "evidence": ("DIR", "judge a recorded run, by default against its own thresholds. Touches no hardware"),
+    "hosts": ("LIST_OR_@FILE", "the nodes, such as n1,n2 or gpu[01-16]. They are reached by ssh"),
+    "exec": ("TEMPLATE", "reach the hosts by this argument prefix, such as 'kubectl exec -i {host} --'"),
+    "python": ("PATH", "the nodes' interpreter. Default: this one's path where it exists, else python3"),
+    "interface": ("NAME[,NAME]", "for cuda, the interface that ranks first meet on; for cpu, one for each rail"),
+    "switches": ("FILE", "a Slurm topology.conf. Inside Slurm it is discovered"),
+    "srun-args": ("ARGS", "extra srun arguments, such as a pyxis image"),
+    "connect-timeout": ("DURATION", "how long a node may take to answer at first. Default: 60 s; 10 min under Slurm"),
 }
 
 
@@ -19,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("fabric", purpose, type="bool", default=False)
     for name, (metavar, purpose) in _VALUE_OPTIONS.items():
         group.addoption(f"--fabric-{name}", metavar=metavar, help=purpose)
-        parser.addini(f"fabric_{name}", purpose)
+        parser.addini(f"fabric_{name.replace('-', '_')}", purpose)
 
 
 def pytest_configure(config: pytest.Config) -> None:

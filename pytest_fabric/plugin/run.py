@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from pytest_fabric import __version__
-from pytest_fabric.cluster.agents import Agents
 from pytest_fabric.cluster.controller import Controller
-from pytest_fabric.cluster.launchers import SiteOptions, find_site
-from pytest_fabric.cluster.stopping import Stopped, StopRequest
+from pytest_fabric.cluster.stopping import Stopped
+from pytest_fabric.cluster.target import Target
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import records, storage
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.verdict import judge_check, judge_run
-from pytest_fabric.plugin.settings import Settings
+from pytest_fabric.plugin.settings import Recorded, Settings
 from pytest_fabric.report.context import Report
+from pytest_fabric.report.hosts import bad_nodes_file
 from pytest_fabric.report.junit import junit_xml
 from pytest_fabric.report.summary import summary_json
 from pytest_fabric.spec.checks import Check
@@ -55,9 +55,12 @@ class Run(ABC):
         judgement = judge_run(
             self._settings.checks, self._not_selected, chosen.thresholds, self.evidence, smoke=chosen.smoke
         )
-        replayed = self._settings.recorded is not None
+        replayed = isinstance(self._settings.source, Recorded)
         report = Report(judgement, self.evidence, chosen.label, chosen.sha256, replayed, self.folder)
-        for name, render in ((storage.JUNIT, junit_xml), (storage.SUMMARY, summary_json)):
+        files = {storage.JUNIT: junit_xml, storage.SUMMARY: summary_json}
+        if len(self.evidence.run.nodes) > 1:
+            files[storage.BAD_NODES] = bad_nodes_file
+        for name, render in files.items():
             try:
                 (self.folder / name).write_bytes(render(report))
             except OSError as error:
@@ -68,11 +71,13 @@ class Run(ABC):
 class Replay(Run):
     """Judges evidence that is already there. Its folder gets a copy, unchanged."""
 
+    def __init__(self, settings: Settings, selected: Sequence[Check], recorded: Recorded) -> None:
+        self._recorded = recorded
+        super().__init__(settings, selected)
+
     def _open_evidence(self) -> None:
-        assert self._settings.replay_folder
-        assert self._settings.recorded
-        shutil.copyfile(self._settings.replay_folder / storage.EVIDENCE, self.folder / storage.EVIDENCE)
-        self.evidence = self._settings.recorded
+        shutil.copyfile(self._recorded.folder / storage.EVIDENCE, self.folder / storage.EVIDENCE)
+        self.evidence = self._recorded.evidence
 
     def note(self, outcome: records.PytestOutcome) -> None:
         self.evidence.tests[outcome.id] = outcome
@@ -81,36 +86,40 @@ class Replay(Run):
 class LiveRun(Run):
     """Gathers each check's evidence first, then judges it just as a replay would."""
 
-    def __init__(self, settings: Settings, selected: Sequence[Check], stop: StopRequest) -> None:
-        super().__init__(settings, selected)
-        self._stop = stop
+    def __init__(self, settings: Settings, selected: Sequence[Check], target: Target) -> None:
+        self._target, self._stop = target, target.stop
         self._controller: Controller | None = None
+        super().__init__(settings, selected)
 
     def _open_evidence(self) -> None:
         chosen = self._settings.chosen
         run = records.Run(
             version=__version__,
             device=chosen.thresholds.device,
-            nodes=self._settings.nodes,
+            nodes=self._target.site.nodes,
             env=chosen.thresholds.env,
             thresholds=chosen.label,
             thresholds_sha256=chosen.sha256,
             smoke=chosen.smoke,
+            automatic=chosen.is_automatic,
+            launcher=self._target.site.launcher,
+            interfaces=self._target.interfaces,
         )
         self._recorder = storage.Recorder(self.folder, run)
         self.evidence = self._recorder.evidence
         self._recorder.add(records.Selection(not_selected=sorted(self._not_selected)))
-        if chosen.is_unidentified:
-            # With no limits to meet, a driver that came back to life meanwhile must not lead to `accept`.
-            for node in run.nodes:
-                self._recorder.add(records.NodeFault(node=node, kind="gpu", message=chosen.reason or ""))
+        # With no limits to meet, a driver that came back to life meanwhile must not lead to `accept`.
+        for fault in chosen.faults:
+            self._recorder.add(fault)
 
     def result(self, check: Check) -> Result:
         try:
             self._stop.raise_if_set()
             if self._controller is None:
                 thresholds = self._settings.chosen.thresholds
-                agents = Agents(find_site(SiteOptions(), {}), thresholds.env, self._stop)
+                agents = self._target.agents(thresholds.env)
+                if switches := self._target.switches():
+                    self._recorder.add(records.Switches(paths=switches))
                 self._controller = Controller(agents, thresholds, self._selected, self._recorder)
             self._controller.gather(check)
         except OSError as error:
@@ -128,6 +137,7 @@ class LiveRun(Run):
         if self._controller:
             with suppress(OSError):
                 self._controller.close()
+        self._target.close()
         if interruption := interruption or self._stop.reason:
             self._record_interruption(interruption)
         else:

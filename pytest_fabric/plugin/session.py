@@ -13,9 +13,10 @@ from pytest_fabric.judge.results import Result
 from pytest_fabric.plugin.benchmarks import play_samples, wants_benchmarks
 from pytest_fabric.plugin.collection import CHECKS, SuiteCollection, check_of
 from pytest_fabric.plugin.run import LiveRun, Replay, Run
-from pytest_fabric.plugin.settings import Settings, read_settings
+from pytest_fabric.plugin.settings import Recorded, Settings, read_settings
 from pytest_fabric.plugin.signals import Signals
 from pytest_fabric.report.context import Report
+from pytest_fabric.report.hosts import fold
 from pytest_fabric.report.junit import advisory_message, amended_junit_xml, case_properties, printable
 from pytest_fabric.report.terminal import terminal_lines
 
@@ -25,25 +26,29 @@ _RESULT = pytest.StashKey[Result]()
 def activate(config: pytest.Config) -> None:
     if config.getoption("help", False) or config.getoption("version", 0):
         return
+    stop = StopRequest()
     try:
-        settings = read_settings(config)
-        left_out = settings.recorded.not_selected if settings.recorded else set()
+        settings = read_settings(config, stop)
+        left_out = settings.source.evidence.not_selected if isinstance(settings.source, Recorded) else set()
         config.pluginmanager.register(SuiteCollection(config, settings.checks, left_out), "fabric-collection")
     except InputError as error:
-        raise pytest.UsageError(printable(str(error))) from None
-    config.pluginmanager.register(FabricSession(settings), "fabric-session")
+        # One of many tasks leaves the explaining to the first.
+        raise pytest.UsageError(*[printable(str(error))] * bool(str(error))) from None
+    config.pluginmanager.register(FabricSession(settings, stop), "fabric-session")
 
 
 class FabricSession:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._stop = StopRequest()
+    def __init__(self, settings: Settings, stop: StopRequest) -> None:
+        self._settings, self._stop = settings, stop
         self._signals = Signals(self._stop)
         self._run: Run | None = None
 
     def pytest_report_header(self) -> str:
-        chosen = self._settings.chosen
-        action = f"replay of {self._settings.replay_folder}" if self._settings.recorded else chosen.thresholds.device
+        chosen, source = self._settings.chosen, self._settings.source
+        if isinstance(source, Recorded):
+            action = f"replay of {source.folder}"
+        else:
+            action = f"{chosen.thresholds.device} on {fold(source.site.nodes)} ({source.site.launcher})"
         reason = f" ({chosen.reason})" if chosen.reason else ""
         return printable(f"fabric: {chosen.label}{reason}; {action}")
 
@@ -54,10 +59,10 @@ class FabricSession:
             selected = list(dict.fromkeys(check for item in session.items if (check := check_of(item))))
             self._signals.install()
             try:
-                if self._settings.recorded:
-                    self._run = Replay(self._settings, selected)
+                if isinstance(source := self._settings.source, Recorded):
+                    self._run = Replay(self._settings, selected, source)
                 else:
-                    self._run = LiveRun(self._settings, selected, self._stop)
+                    self._run = LiveRun(self._settings, selected, source)
             except InputError as error:
                 raise pytest.UsageError(printable(str(error))) from None
         return (yield)

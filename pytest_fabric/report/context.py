@@ -29,6 +29,7 @@ class Report:
             "device": run.device,
             "started": run.time.isoformat(timespec="seconds"),
             "pytest_fabric": run.version,
+            "launcher": run.launcher,
             "nodes": ",".join(run.nodes),
         }
         values: dict[str, dict[str, None]] = {}
@@ -51,3 +52,7 @@ class Report:
         for ranks in self.evidence.ranks.values():
             yield "ranks_per_node", str(len(ranks))
             yield from (("torch", ranks[0].torch), ("cuda", ranks[0].cuda), ("nccl", ranks[0].nccl))
+            yield from (("interface", rank.interface) for rank in ranks)
+        for by_rank in self.evidence.channels.values():
+            for channel in sorted({each for channels in by_rank.values() for each in channels}, key=str):
+                yield from (("transport", channel.transport), ("gpudirect", str(channel.gpudirect).lower()))

@@ -4,8 +4,10 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from pytest_fabric.judge.paths import rails_used
 from pytest_fabric.judge.results import Result
 from pytest_fabric.report.context import Report
+from pytest_fabric.report.hosts import bad_nodes
 
 FORMAT = 1
 
@@ -32,6 +34,8 @@ def check_fields(result: Result) -> dict[str, Any]:
         "window": result.window,
         "confidence": result.confidence,
         "coverage": result.coverage,
+        "first": check.first,
+        "oversubscription": result.oversubscription,
         "message": result.message,
     }
 
@@ -48,5 +52,7 @@ def summary_json(report: Report) -> bytes:
         "checks": [check_fields(result) for result in judgement.results],
         "not_selected": [check.id for check in judgement.not_selected],
         "findings": [asdict(finding) for finding in judgement.findings],
+        "bad_nodes": bad_nodes(report),
+        "rails": rails_used(report.evidence),
     }
     return json.dumps(summary, indent=1).encode() + b"\n"

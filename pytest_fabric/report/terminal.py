@@ -1,12 +1,15 @@
 """The table of results, which ends in the verdict line."""
 
-from collections import Counter
+import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pytest_fabric.judge.results import WORST_FIRST, Result, counted
 from pytest_fabric.report.context import Report
+from pytest_fabric.report.hosts import bad_nodes
 from pytest_fabric.report.junit import printable
-from pytest_fabric.spec.checks import NODES
+from pytest_fabric.spec.checks import CONNECTIVITY, CROSS_NODE, NODES
 from pytest_fabric.spec.schema import FAMILIES
 
 Line = tuple[str, str | None]
@@ -15,6 +18,8 @@ Line = tuple[str, str | None]
 _HEADINGS = ("outcome", "family", "check", "measured", "bound", "required", "samples")
 _COLOURS = {"pass": "green", "fail": "red", "error": "red", "inconclusive": "yellow"}
 _VERDICT_COLOURS = {"accept": "green", "reject": "red", "inconclusive": "red"}
+_MAX_FINDINGS = 20
+_MAX_ROWS_PER_LIMIT = 8
 _PAST = {"fail": "failed", "error": "not measured", "inconclusive": "undecided", "pass": "met"}
 
 
@@ -27,21 +32,37 @@ def terminal_lines(report: Report) -> list[Line]:
 def _table(results: list[Result]) -> Iterator[Line]:
     if not results:
         return
-    rows = [_HEADINGS, *map(_row, results)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    colours = [
-        None,
-        *(_COLOURS[each.outcome] if each.check.required or each.met else "yellow" for each in results),
-    ]
-    for row, colour in zip(rows, colours, strict=True):
+    rows = [(_HEADINGS, None), *_rows(results)]
+    widths = [max(len(row[column]) for row, _ in rows) for column in range(len(_HEADINGS))]
+    for row, colour in rows:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip(), colour
 
 
-def _row(result: Result) -> tuple[str, ...]:
+def _rows(results: list[Result]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Where many nodes have the same outcome on one limit, the worst of them stands for all."""
+    alike = defaultdict(list)
+    for result in results:
+        check = result.check
+        alike[replace(check, node=None).id, check.node is None, result.outcome].append(result)
+    for group in alike.values():
+        colour = _COLOURS[group[0].outcome] if group[0].check.required or group[0].met else "yellow"
+        if len(group) > _MAX_ROWS_PER_LIMIT:
+            worst = min(group, key=_headroom)
+            yield _row(worst, f"{replace(worst.check, node=None).label} ({len(group)} nodes)"), colour
+        else:
+            yield from ((_row(result, result.check.label), colour) for result in group)
+
+
+def _headroom(result: Result) -> float:
+    value = result.value if isinstance(result.value, int | float) else 0
+    return -value if result.unit == "s" else value
+
+
+def _row(result: Result, label: str) -> tuple[str, ...]:
     check = result.check
     outcome = result.outcome if check.required else f"({result.outcome})"
     samples = "-" if result.samples is None else str(result.samples)
-    return outcome, check.family, check.label, result.measured, result.bound_text, result.required, samples
+    return outcome, check.family, label, result.measured, result.bound_text, result.required, samples
 
 
 def _notes(report: Report) -> Iterator[str]:
@@ -49,12 +70,31 @@ def _notes(report: Report) -> Iterator[str]:
     checks = [result.check for result in judgement.results]
     if not all(check.required for check in checks):
         yield "Outcomes in brackets are not required, and do not count."
-    covered = {check.family for check in (*checks, *judgement.not_selected) if check.name != NODES}
+    covered = {
+        check.family
+        for check in (*checks, *judgement.not_selected)
+        if check.name not in (NODES, CONNECTIVITY, CROSS_NODE)
+    }
     if uncovered := [family for family in FAMILIES if family not in covered]:
         yield f"These thresholds set no limit on: {', '.join(uncovered)}."
-    for finding in judgement.findings:
-        yield f"Finding: {finding.message}"
+    if len(report.evidence.run.nodes) > 1:
+        yield from _findings(report)
     yield f"Results: {report.folder}"
+
+
+def _findings(report: Report) -> Iterator[str]:
+    findings = report.judgement.findings
+    for finding in findings[:_MAX_FINDINGS]:
+        yield ""
+        yield f"Finding ({finding.kind}): {finding.message} It explains {counted(len(finding.checks), 'result')}."
+        yield f"  Try: {finding.hint}"
+        yield from (f"  $ {line}" for line in (finding.command or "").splitlines())
+    if len(findings) > _MAX_FINDINGS:
+        yield f"summary.json has {counted(len(findings) - _MAX_FINDINGS, 'more finding')}."
+    if findings:
+        yield ""
+    if names := bad_nodes(report):
+        yield f"Bad nodes: sbatch --exclude={shlex.quote(names)}"
 
 
 def verdict_line(report: Report) -> str:

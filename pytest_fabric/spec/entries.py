@@ -25,6 +25,8 @@ class MeasuredEntry(Section):
     soak: fields.Duration | None = Field(None, description="Repeat the check for this long.")
     under: OneOrMore[fields.Name] = Field([QUIET], description="`quiet`, or classes from `contention`.")
     slowdown: fields.Percentage | None = Field(None, description="Largest loss against a quiet run.")
+    transport: OneOrMore[fields.Text] | None = Field(None, description="What NCCL must use between nodes, like IB.")
+    gpudirect: fields.Flag = Field(False, description="Whether it must use GPUDirect RDMA.")
 
     @model_validator(mode="after")
     def _check_sampling(self) -> "MeasuredEntry":
@@ -34,6 +36,22 @@ class MeasuredEntry(Section):
         if self.slowdown and self.under == [QUIET]:
             raise KeyProblem("needs a contention class to compare with quiet. Add `under`.", "slowdown")
         return self
+
+    @model_validator(mode="after")
+    def _check_keys_fit_the_scope(self) -> "MeasuredEntry":
+        where = getattr(self, "between", None) or getattr(self, "scope", None)
+        if self.path_key and where in ("peers", "host", "node"):
+            raise KeyProblem("is about traffic between nodes, and this entry stays inside one.", self.path_key)
+        if spread := getattr(self, "spread", None):
+            if where in ("cluster", "scaling"):
+                raise KeyProblem("compares several figures. Use it with scope node, rail or pairs.", "spread")
+            if spread.value >= 1:
+                raise KeyProblem("must be below 100%, or nothing could miss it.", "spread")
+        return self
+
+    @property
+    def path_key(self) -> str | None:
+        return "transport" if self.transport else "gpudirect" if self.gpudirect else None
 
 
 class Bandwidth(MeasuredEntry):
@@ -69,7 +87,7 @@ class Collective(MeasuredEntry):
 
     op: OneOrMore[Annotated[str, one_of(*OPERATIONS, **_NCCL_TESTS_NAMES)]]
     size: OneOrMore[fields.MessageSize]
-    scope: Annotated[str, one_of("cluster", "node", "rail", "pairs")] = "cluster"
+    scope: Annotated[str, one_of("cluster", "node", "rail", "pairs", "scaling")] = "cluster"
     ceiling: fields.TimeLimits | None = Field(None, description="Latency limits, like `{p95: 120 us}`.")
     floor: CollectiveFloors | None = None
     spread: fields.Percentage | None = Field(None, description="How far the worst may fall below the median.")

@@ -4,20 +4,45 @@ Checks that ask for the same thing share one measurement, and evidence can be ju
 """
 
 from itertools import combinations, permutations
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
 HOST = "host"
 WHOLE_GROUP = "all"
+SHARED_OUT = ("all_gather", "reduce_scatter", "all_to_all")
+"""The operations whose size is divided among the ranks."""
+
+Scope = Literal["node", "cluster", "rail", "pairs", "halves"]
+
+
+class RailFlow(NamedTuple):
+    """A flow between two nodes, written `0>1@3`: from the first to the second on rail 3. A `+` means all at once."""
+
+    source: int
+    rail: int
+    together: bool
+
+    def __str__(self) -> str:
+        return f"{self.direction}@{self.rail}{'+' * self.together}"
+
+    @property
+    def direction(self) -> str:
+        return f"{self.source}>{1 - self.source}"
+
+    @classmethod
+    def parse(cls, flow: str) -> "RailFlow":
+        return cls(int(flow[0]), int(flow[4:].rstrip("+")), flow.endswith("+"))
 
 
 class Measurement(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
 
-    probe: Literal["copy", "collective", "training"]
-    nodes: tuple[str, ...]
+    probe: Literal["copy", "message", "collective", "training"]
+    scope: Scope
     under: str
+    first: int | None = None
+    """Only this many of the cluster's nodes, from the first."""
     size: int | None = None
     between: str | None = None
     direction: str | None = None
@@ -28,11 +53,16 @@ class Measurement(BaseModel):
     model: tuple[tuple[str, int], ...] | None = None
     warmup: int | None = None
 
-    def rounds(self, ranks: int) -> list[tuple[str, ...]]:
+    def group_size(self, nodes: int, ranks_per_node: int) -> int:
+        return nodes * (1 if self.scope == "rail" else ranks_per_node)
+
+    def rounds(self, ranks_per_node: int) -> list[tuple[str, ...]]:
         """The flows to time, such as `0>1`. Those in one round run at once."""
+        if self.probe == "message":
+            return self._rail_rounds(ranks_per_node)
         if self.probe != "copy":
             return [(WHOLE_GROUP,)]
-        ends = [str(rank) for rank in range(ranks)]
+        ends = [str(rank) for rank in range(ranks_per_node)]
         if self.direction == "both":
             pairs = [(HOST, end) for end in ends] if self.between == HOST else list(combinations(ends, 2))
             return [(f"{a}>{b}", f"{b}>{a}") for a, b in pairs]
@@ -40,11 +70,20 @@ class Measurement(BaseModel):
             return [(flow,) for end in ends for flow in (f"{HOST}>{end}", f"{end}>{HOST}")]
         return [(f"{a}>{b}",) for a, b in permutations(ends, 2)]
 
+    def _rail_rounds(self, rails: int) -> list[tuple[str, ...]]:
+        alone = [[rail] for rail in range(rails)] if self.scope == "pairs" and rails > 1 else []
+        directions = [(0, 1)] if self.direction == "both" else [(0,), (1,)]
+        return [
+            tuple(str(RailFlow(source, rail, len(together) > 1)) for rail in together for source in sources)
+            for together in (*alone, range(rails))
+            for sources in directions
+        ]
+
     def obstacle(self, ranks: int) -> str | None:
-        """Why this would move no data between that many ranks."""
+        """Why this would move no data in a group of that many ranks."""
         if ranks < 2 and (self.probe == "collective" or self.between == "peers"):
             return "it needs at least two ranks, and there is one"
         least = 16 * ranks
-        if self.op in ("all_gather", "reduce_scatter", "all_to_all") and (self.size or 0) < least:
+        if self.op in SHARED_OUT and (self.size or 0) < least:
             return f"{self.op} on {ranks} ranks needs a size of at least {least} B, or each rank's share is empty"
         return None

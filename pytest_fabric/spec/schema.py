@@ -34,7 +34,9 @@ class Thresholds(Section):
     name: fields.Text | None = None
     device: Annotated[str, one_of("cuda", "cpu")] = Field("cuda", description="Never falls back.")
     nodes: fields.Count | None = Field(None, description="Exactly this many must answer.")
-    ranks_per_node: fields.Count | None = Field(None, description="Default: every GPU; 2 on cpu.")
+    ranks_per_node: fields.Count | None = Field(
+        None, description="Default: every GPU; on cpu 2 on one node, 1 on several."
+    )
     confidence: fields.Confidence = Field(PERCENTAGE.parse("95%"), description="`none` compares the plain statistic.")
     env: dict[fields.VariableName, fields.VariableValue] = Field({}, description="Set for workers, and recorded.")
     topology: Topology | None = None
@@ -48,9 +50,9 @@ class Thresholds(Section):
             for name, entry in getattr(self, family).items():
                 yield family, name, entry
 
-    def ranks_on(self, gpus: int, nodes: int) -> int:
-        """How many ranks a node with that many GPUs runs, in a run on that many nodes."""
-        cpu_ranks = _CPU_RANKS_ON_ONE_NODE if nodes == 1 else 1
+    def ranks_on(self, gpus: int, nodes: int, interfaces: int) -> int:
+        """How many ranks a node with that many GPUs runs, in a run on that many nodes and named interfaces."""
+        cpu_ranks = _CPU_RANKS_ON_ONE_NODE if nodes == 1 else max(1, interfaces)
         return self.ranks_per_node or (gpus if self.device == "cuda" else cpu_ranks)
 
     def to_yaml(self) -> str:
@@ -75,7 +77,7 @@ class Thresholds(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_contention(self) -> "Thresholds":
+    def _check_entries_against_the_rest(self) -> "Thresholds":
         for name, load in self.contention.items():
             if name == QUIET:
                 raise KeyProblem("`quiet` means no load. Choose another name.", "contention", name)
@@ -84,6 +86,8 @@ class Thresholds(Section):
                 raise KeyProblem(problem, "contention", name)
         classes = [QUIET, *self.contention]
         for family, name, entry in self.measured_entries():
+            if entry.path_key and self.device != "cuda":
+                raise KeyProblem("is read from NCCL's log, so it needs `device: cuda`.", family, name, entry.path_key)
             for under in entry.under:
                 if under not in classes:
                     problem = f"`{under}` is not a class in `contention`. {suggest(under, classes)}"

@@ -22,7 +22,7 @@ from tests.cuda.training import Training
 _SITECUSTOMIZE = """\
 import json, sys
 
-if any("fabric_node" in argument for argument in sys.orig_argv):
+if "pytest" not in sys.orig_argv:  # The agent, and not the controller.
     sys.path.append({root!r})
     from tests.cuda.node import Node
     from tests.cuda.stand_in import installed

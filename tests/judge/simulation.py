@@ -6,7 +6,7 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import ndtri
 
-from pytest_fabric.cluster.sampling import sample_until_decided
+from pytest_fabric.cluster.sampling import StoppingRule
 from pytest_fabric.evidence.index import Series
 from pytest_fabric.judge.limits import Criterion
 from pytest_fabric.spec.checks import Limit
@@ -15,18 +15,14 @@ from pytest_fabric.spec.units import Quantity
 STEP = 0.1
 
 
-class Recording:
-    """Hands out samples until they run out, which stands for the check's time being spent."""
-
-    def __init__(self, seconds):
-        self._seconds = list(map(float, seconds))
-        self.series = [Series()]
-
-    def draw(self, wanted, look):
-        taken = len(self.series[0].seconds)
-        if samples := self._seconds[taken : taken + wanted]:
-            self.series[0].extend(samples, 1, look)
-        return bool(samples)
+def sample_until_decided(seconds, criteria):
+    """The samples running out stands for the check's time being spent."""
+    series, seconds = Series(), list(map(float, seconds))
+    rule = StoppingRule([series], criteria)
+    while wanted := len(series.seconds) < len(seconds) and rule.wanted():
+        taken = len(series.seconds)
+        series.extend(seconds[taken : taken + wanted], 1, rule.look)
+    return series
 
 
 def ceiling(statistic, seconds, confidence=0.95, **minimums):
@@ -39,9 +35,8 @@ def floor(rate, confidence=0.95, **minimums):
 
 
 def decide(seconds, criterion):
-    source = Recording(seconds)
-    sample_until_decided(source, [criterion])
-    return criterion.assess(source.series[0]), len(source.series[0].seconds)
+    series = sample_until_decided(seconds, [criterion])
+    return criterion.assess(series), len(series.seconds)
 
 
 def lognormal_steps(random, count, correlation, spread=0.05):

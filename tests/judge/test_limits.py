@@ -83,7 +83,7 @@ def test_the_bound_reported_is_the_one_that_decided():
     ],
 )
 def test_bandwidths_are_those_of_nccl_tests_on_8_ranks(op, algbw_bytes, factor):
-    measurement = Measurement(probe="collective", nodes=("n",), under="quiet", op=op, size=1000)
+    measurement = Measurement(probe="collective", scope="node", under="quiet", op=op, size=1000)
 
     def rate(statistic):
         limit = Limit(statistic, RATE.parse("1 B/s"), True, 0.95)
@@ -98,7 +98,7 @@ def test_busbw_matches_real_nccl_tests_logs(captures, name):
     row = [line.split() for line in lines if line.strip()[:1].isdigit() and "float" in line][-1]
     size, microseconds, busbw = int(row[0]), float(row[-4]), float(row[-2])
     op = {"allreduce": "all_reduce", "allgather": "all_gather", "alltoall": "all_to_all"}.get(name, name)
-    measurement = Measurement(probe="collective", nodes=("n",), under="quiet", op=op, size=size)
+    measurement = Measurement(probe="collective", scope="node", under="quiet", op=op, size=size)
     criterion = Criterion.of(Limit("busbw", RATE.parse("1 B/s"), True, None), measurement, 8)
     assert criterion.assess(series([microseconds / 1e6])).value == pytest.approx(busbw * 1e9, rel=1e-3)
 

@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 
-from pytest_fabric.cluster.sampling import sample_until_decided
 from pytest_fabric.judge.statistics import risk_at
 from tests.judge.simulation import (
     STEP,
-    Recording,
     bursty_steps,
     ceiling,
     decide,
@@ -15,6 +13,7 @@ from tests.judge.simulation import (
     floor,
     lognormal_steps,
     outcome_shares,
+    sample_until_decided,
 )
 
 RUNS = 400
@@ -73,11 +72,10 @@ def test_a_tail_waits_for_200_samples_and_one_second():
 
 
 def test_limits_that_share_samples_are_all_decided():
-    source = Recording(lognormal_steps(np.random.default_rng(2), 10_000, 0))
     limits = [ceiling("p50", 10), ceiling("p99.9", 10)]
-    sample_until_decided(source, limits)
-    assert len(source.series[0].seconds) >= 4603  # 0.999 ** 4603 is just under 1%.
-    assert [limit.assess(source.series[0]).outcome for limit in limits] == ["pass", "pass"]
+    series = sample_until_decided(lognormal_steps(np.random.default_rng(2), 10_000, 0), limits)
+    assert len(series.seconds) >= 4603  # 0.999 ** 4603 is just under 1%.
+    assert [limit.assess(series).outcome for limit in limits] == ["pass", "pass"]
 
 
 def test_the_risks_of_all_looks_add_up_to_the_stated_one():

@@ -6,7 +6,7 @@ import pytest
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.storage import read_evidence
 from pytest_fabric.judge.verdict import judge_run
-from pytest_fabric.spec.checks import expand_checks
+from pytest_fabric.spec.expansion import expand_checks
 from pytest_fabric.spec.loader import load_thresholds
 from tests.running import label_of
 

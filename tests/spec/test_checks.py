@@ -6,8 +6,9 @@ import yaml
 
 from pytest_fabric.errors import InputError
 from pytest_fabric.shipped import PROFILES
-from pytest_fabric.spec.checks import TimedCheck, expand_checks
+from pytest_fabric.spec.checks import TimedCheck
 from pytest_fabric.spec.editor_schema import editor_schema
+from pytest_fabric.spec.expansion import expand_checks
 from pytest_fabric.spec.profiles import shipped_profiles
 from tests.running import ROOT
 

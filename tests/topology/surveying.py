@@ -10,7 +10,8 @@ from pytest_fabric.evidence import records
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.judge.verdict import judge_run
-from pytest_fabric.spec.checks import NODES, expand_checks
+from pytest_fabric.spec.checks import NODES
+from pytest_fabric.spec.expansion import expand_checks
 from pytest_fabric.spec.loader import load_thresholds
 from tests.running import DEADLINE, clean_environment
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from pytest_fabric.cluster import fleet
 from pytest_fabric.cluster.agents import Agents, StopRequest
-from pytest_fabric.cluster.launchers import local_launch
+from pytest_fabric.cluster.launchers import SiteOptions, find_site
 from pytest_fabric.evidence.inventory import Inventory
 from tests.hardware import scenarios
 from tests.hardware.parts import HANG
@@ -78,15 +78,15 @@ def test_trouble_in_closing_nvml_loses_nothing(survey):
 def test_a_survey_that_hangs_in_the_driver_is_ended_and_the_agent_lives(tmp_path, monkeypatch):
     machine = scenarios.hgx_h100()
     machine.gpus[3].failures["Name"] = HANG
-    launch = local_launch(machine.install(tmp_path / "stuck"))
-    with closing(Agents([launch], StopRequest())) as agents:
+    site = find_site(SiteOptions(), {})
+    with closing(Agents(site, machine.install(tmp_path / "stuck"), StopRequest())) as agents:
         with monkeypatch.context() as patch:
             patch.setattr(fleet, "SURVEY_SECONDS", 1)
-            failure = fleet.survey(agents, [launch.node])[launch.node]
+            failure = fleet.survey(agents, site.nodes)[site.nodes[0]]
         assert (failure.kind, failure.message) == ("hang", "no answer from the hardware survey within 1 s")
         scenarios.hgx_h100().install(tmp_path / "well")
         (tmp_path / "well/nvml.tsv").replace(tmp_path / "stuck/nvml.tsv")
-        assert len(fleet.survey(agents, [launch.node])[launch.node].gpus) == 8
+        assert len(fleet.survey(agents, site.nodes)[site.nodes[0]].gpus) == 8
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,65 @@
+"""What the survey alone shows: which nodes cannot take part, and through which interfaces the others meet."""
+
+from collections.abc import Hashable, Iterator
+
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.inventory import Inventory
+from pytest_fabric.evidence.records import NodeFault, Run
+from pytest_fabric.spec.schema import Thresholds
+
+
+def interfaces_of(inventory: Inventory, run: Run) -> list[str]:
+    """One for each rail on `cpu`; on `cuda`, the one for the ranks' first contact. None on a single node."""
+    if len(run.nodes) == 1:
+        return []
+    present = inventory.addresses
+    if run.interfaces:
+        return run.interfaces if run.device == "cpu" else [name for name in run.interfaces if name in present][:1]
+    setting = inventory.variables.get("NCCL_SOCKET_IFNAME" if run.device == "cuda" else "GLOO_SOCKET_IFNAME", "")
+    words = tuple(filter(None, setting.lstrip("^=").split(",")))
+    if run.device == "cpu" and words:
+        return [words[0]]
+
+    def is_allowed(name: str) -> bool:
+        is_listed = name in words if "=" in setting[:2] else name.startswith(words)
+        return not words or is_listed != setting.startswith("^")
+
+    allowed = [name for name in present if is_allowed(name)]
+    return [inventory.main_interface] if inventory.main_interface in allowed else allowed[:1]
+
+
+def unfit_nodes(thresholds: Thresholds, evidence: Evidence) -> Iterator[NodeFault]:
+    run = evidence.run
+    inventories = {node: found for node, found in evidence.inventories.items() if node not in evidence.node_faults}
+    most_gpus = max((len(inventory.gpus) for inventory in inventories.values()), default=0)
+    owners: dict[Hashable, str] = {}
+    for node, inventory in inventories.items():
+        gpus = len(inventory.gpus)
+        twins = [owners[mark] for mark in _marks(inventory, run.device) if owners.setdefault(mark, node) != node]
+        if twins:
+            yield NodeFault(node=node, kind="duplicate", message=f"it is the same machine as {twins[0]}")
+        elif run.device == "cuda" and (problem := inventory.gpu_problem(thresholds.ranks_on(gpus, len(run.nodes), 0))):
+            yield NodeFault(node=node, kind="gpu", message=problem)
+        elif run.device == "cuda" and not thresholds.ranks_per_node and gpus < most_gpus:
+            yield NodeFault(node=node, kind="gpu", message=f"it offers {gpus} GPUs, where others offer {most_gpus}")
+        elif len(run.nodes) > 1 and (problem := _interface_problem(inventory, run)):
+            yield NodeFault(node=node, kind="interface", message=problem)
+
+
+def _marks(inventory: Inventory, device: str) -> list[Hashable]:
+    """What two names for one machine would share. Traffic between them would never touch the network."""
+    marks: list[Hashable] = [gpu.uuid for gpu in inventory.gpus] if device == "cuda" else []
+    if inventory.boot_id:
+        # With the addresses, because virtual machines cloned from one snapshot share the rest.
+        marks.append((inventory.boot_id, inventory.network_namespace, *sorted(inventory.addresses.values())))
+    return marks
+
+
+def _interface_problem(inventory: Inventory, run: Run) -> str | None:
+    names = interfaces_of(inventory, run)
+    absent = [name for name in names if name not in inventory.addresses]
+    if names and not absent:
+        return None
+    wanted = ", ".join(absent or run.interfaces) or "that could be used"
+    present = ", ".join(inventory.addresses) or "none"
+    return f"it has no interface {wanted} that is up and has an address (it has: {present})"

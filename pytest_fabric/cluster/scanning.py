@@ -1,0 +1,157 @@
+"""Scans of node pairs and of cuts, with the remeasuring that lets the judge lay each miss at the right door."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from pytest_fabric.cluster.schedules import ALL_PAIRS_UP_TO, by_switch, cuts, scan_rounds
+from pytest_fabric.cluster.waves import Task, Waves
+from pytest_fabric.evidence import records
+from pytest_fabric.evidence.storage import Recorder
+from pytest_fabric.judge.blame import PARTNERS_NEEDED, Attempt, Blame, Streak
+from pytest_fabric.judge.connectivity import Pair, cut_pairs, ordered
+from pytest_fabric.spec.checks import Limit
+
+_RETESTS_PER_NODE = 3
+_PAIRS_REMEASURED_FROM_CUTS = 8
+
+
+class Scan:
+    def __init__(self, waves: Waves, task: Task, recorder: Recorder, spreads: Callable[[], Sequence[Limit]]) -> None:
+        """`spreads` gives the floors that `spread` limits amount to, once the first figures are in."""
+        self._waves, self._task, self._recorder, self._spreads = waves, task, recorder, spreads
+        self._evidence = evidence = recorder.evidence
+        self._blames = [Blame(task.measurement, limit, evidence) for limit in task.limits]
+        self._nodes = [node for node in evidence.run.nodes if node not in evidence.node_faults]
+        self._cut = set(cut_pairs(evidence))
+        self._at_once = len(self._nodes)
+        self._remeasured: set[Pair] = set()
+        self._repeated: set[int] = set()
+        self._retests: Counter[str] = Counter()
+        self._retested: set[Pair] = set()
+
+    def scan_pairs(self) -> None:
+        rounds = scan_rounds(by_switch(self._nodes, self._evidence.switches))
+        for waiting in rounds:
+            while waiting := [pair for pair in waiting if self._is_worth_trying(pair)]:
+                wave, waiting = waiting[: self._at_once], waiting[self._at_once :]
+                self._run(wave)
+                self._follow_up(lambda streak: len({attempt.pair for attempt in streak.attempts}) >= PARTNERS_NEEDED)
+        self._add_spreads()
+        self._follow_up(lambda streak: True)
+        sampled = [pair for pairs in rounds for pair in pairs] if len(self._nodes) > ALL_PAIRS_UP_TO else None
+        self._recorder.add(records.Scanned(measurement=self._task.measurement, pairs=sampled))
+
+    def scan_cuts(self) -> None:
+        planned = cuts(self._nodes, self._evidence.switches) if len(self._nodes) > 1 else []
+        for pairs in planned:
+            self._run([pair for pair in pairs if self._is_worth_trying(pair)], coupled=True)
+        self._add_spreads()
+        # Slowest first. Once a pair is fine alone, those that were less slow need no trial of their own.
+        for _ in range(_PAIRS_REMEASURED_FROM_CUTS):
+            if not (slowest := self._slowest_in_company()):
+                break
+            blame, attempt = slowest
+            self._remeasure_alone(attempt)
+            self._retest_suspects(lambda streak: any(each.is_alone for each in streak.attempts))
+            if blame.met_alone(attempt.pair):
+                self._repeat_slowed_waves(blame, [attempt])
+                break
+        self._retest_suspects(lambda streak: streak.lane.is_finishing)
+        pairs = [pair for cut in planned for pair in cut]
+        self._recorder.add(records.Scanned(measurement=self._task.measurement, pairs=pairs))
+
+    def _run(self, pairs: Sequence[Sequence[str]], **how: Any) -> None:
+        self._waves.run(self._task, pairs, **how)
+        for blame in self._blames:
+            blame.update()
+
+    def _add_spreads(self) -> None:
+        self._blames += [Blame(self._task.measurement, floor, self._evidence) for floor in self._spreads()]
+
+    def _is_worth_trying(self, pair: Sequence[str]) -> bool:
+        """Each pair with a node that gives no figures would cost another deadline."""
+        out = self._evidence.node_faults.keys() | self._blames[0].silent_nodes.keys()
+        return out.isdisjoint(pair) and ordered(pair[0], pair[1], self._evidence) not in self._cut
+
+    def _follow_up(self, is_due: Callable[[Streak], bool]) -> None:
+        """Until nothing is left to ask: one answer can clear a node, and so reopen the misses put down to it."""
+        trials = -1
+        while trials != len(self._evidence.trials):
+            trials = len(self._evidence.trials)
+            for blame in self._blames:
+                for attempt in list(blame.unmet):
+                    if self._needs_trial_alone(blame, attempt):
+                        self._remeasure_alone(attempt)
+                self._repeat_slowed_waves(blame, blame.unmet)
+            self._retest_suspects(is_due)
+
+    def _needs_trial_alone(self, blame: Blame, attempt: Attempt) -> bool:
+        is_settled = attempt.is_alone or attempt.outcome == "error" or attempt.has_wrong_data
+        is_done = attempt.pair in self._remeasured or blame.tried_alone(attempt.pair)
+        return not (is_settled or is_done or blame.is_explained(attempt.pair))
+
+    def _remeasure_alone(self, attempt: Attempt) -> None:
+        self._remeasured.add(attempt.pair)
+        # A second chance for an undecided pair is one more look at it, and must pay the same price.
+        looks = max(reading.series.look for reading in attempt.readings) * (attempt.outcome == "inconclusive")
+        self._run([attempt.trial.begun.nodes], purpose="alone", first_look=looks + 1)
+
+    def _repeat_slowed_waves(self, blame: Blame, attempts: Iterable[Attempt]) -> None:
+        for attempt in list(attempts):
+            begun = attempt.trial.begun
+            is_new = begun.purpose == "first" and begun.wave not in self._repeated
+            if not (is_new and attempt.outcome == "fail" and not attempt.is_alone and blame.met_alone(attempt.pair)):
+                continue
+            self._repeated.add(begun.wave)
+            company = [each for each in blame.waves[begun.wave] if each.outcome != "error"]
+            self._run(
+                [each.trial.begun.nodes for each in company], purpose="again", repeats_wave=begun.wave, coupled=True
+            )
+            # Where the miss did not come back, the company is still a suspect, and the scan is as careful.
+            slowed = sum(each in blame.excused for each in company) or len(company)
+            self._at_once = max(1, min(self._at_once, slowed) // 2)
+
+    def _slowest_in_company(self) -> tuple[Blame, Attempt] | None:
+        """Among the misses, if there are any. Otherwise it serves to estimate the oversubscription."""
+        open_ones = [
+            (attempt.outcome == "fail", reading.badness, blame, attempt)
+            for blame in self._blames
+            for attempts in blame.attempts.values()
+            for attempt in attempts
+            if self._needs_trial_alone(blame, attempt)
+            for reading in attempt.readings
+            if reading.assessment
+        ]
+        return max(open_ones, key=lambda each: each[:2])[2:] if open_ones else None
+
+    def _retest_suspects(self, is_due: Callable[[Streak], bool]) -> None:
+        for blame in self._blames:
+            for node in list(blame.streaks):
+                while not blame.is_at_fault(node) and self._retests[node] < _RETESTS_PER_NODE:
+                    partners = (
+                        self._partner_for(node, each, blame) for each in blame.streaks.get(node, ()) if is_due(each)
+                    )
+                    if not (partner := next(filter(None, partners), None)):
+                        break
+                    self._retests[node] += 1
+                    self._retested.add(pair := ordered(node, partner, self._evidence))
+                    self._run([pair], purpose="partner")
+
+    def _partner_for(self, node: str, streak: Streak, blame: Blame) -> str | None:
+        """A node that is proven with others; if this one ever passed, one that it passed with."""
+        if all(blame.is_at_fault(attempt.partner_of(node)) for attempt in streak.attempts):
+            return None
+        former = blame.passed_with(node, streak.lane)
+        candidates = [
+            other
+            for other in self._nodes
+            if other != node
+            and other not in streak.convincing
+            and (other in former or not former or former & streak.convincing)
+            and blame.passed_with(other, streak.lane.partners) - {node}
+            and not blame.is_at_fault(other)
+            and ordered(node, other, self._evidence) not in self._retested
+            and self._is_worth_trying((node, other))
+        ]
+        return min(candidates, key=lambda other: other in blame.streaks, default=None)

@@ -1,0 +1,93 @@
+"""A wave is trials of one measurement that run at the same time, on separate nodes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from pytest_fabric.cluster.fleet import Fleet
+from pytest_fabric.cluster.groups import Groups
+from pytest_fabric.cluster.rounds import Round
+from pytest_fabric.cluster.trials import LiveTrial, groups_for
+from pytest_fabric.evidence import records
+from pytest_fabric.evidence.storage import Recorder
+from pytest_fabric.judge.limits import Criterion
+from pytest_fabric.spec.checks import Limit
+from pytest_fabric.spec.measurements import Measurement
+from pytest_fabric.spec.units import Quantity
+
+# For checks that set no limit on the times themselves: any eight samples satisfy it.
+NO_LIMIT = Limit("mean", Quantity(math.inf, "any"), is_floor=False, confidence=None)
+
+_JOIN_SECONDS = {"cpu": 15, "cuda": 60}
+_JOIN_SECONDS_PER_NODE = 0.5
+
+
+@dataclass(frozen=True)
+class Task:
+    measurement: Measurement
+    limits: Sequence[Limit]
+    timeout: float
+
+
+class Waves:
+    def __init__(self, fleet: Fleet, recorder: Recorder) -> None:
+        self._fleet, self._recorder, self._evidence = fleet, recorder, recorder.evidence
+        self._groups = Groups(fleet, self._evidence)
+        self._numbers = count(1)
+
+    def run(
+        self,
+        task: Task,
+        places: Sequence[Sequence[str]],
+        *,
+        rail: int | None = None,
+        purpose: records.Purpose = "first",
+        repeats_wave: int | None = None,
+        coupled: bool = False,
+        first_look: int = 1,
+    ) -> None:
+        """One trial on each list of nodes. A list with a node that cannot be used is passed over."""
+        measurement, device = task.measurement, self._evidence.run.device
+        places = [nodes for nodes in places if self._is_usable(nodes)]
+        if not places:
+            return
+        ranks = len(self._evidence.ranks[places[0][0]])
+        groups = {tuple(nodes): groups_for(measurement, nodes, ranks, rail, device) for nodes in places}
+        if any(groups.values()):
+            self._groups.leave_all_but(group for each in groups.values() for group in each)
+        self._groups.forget_broken()
+        self._fleet.start_workers(node for nodes in places for node in nodes)
+
+        shared = {"measurement": measurement, "ranks": ranks, "rail": rail, "purpose": purpose}
+        shared |= {"wave": next(self._numbers), "repeats_wave": repeats_wave}
+        trials = []
+        for nodes in filter(self._is_usable, groups):
+            begun = records.Begun.model_validate({"id": len(self._evidence.trials) + 1, "nodes": nodes, **shared})
+            trials.append(LiveTrial(begun, task.timeout, self._recorder))
+        if not trials or measurement.obstacle(trials[0].begun.group_size):
+            return
+        patience = _JOIN_SECONDS[device] + _JOIN_SECONDS_PER_NODE * len(places[0])
+        for trial, failure in self._groups.join({each: groups[each.begun.nodes] for each in trials}, patience).items():
+            trial.abort(failure)
+        self._run_rounds(task, trials, first_look, coupled=coupled)
+        for trial in trials:
+            if trial.is_aborted:
+                self._fleet.running.difference_update(trial.begun.nodes)
+
+    def _run_rounds(self, task: Task, trials: Sequence[LiveTrial], first_look: int, *, coupled: bool) -> None:
+        begun = trials[0].begun
+        criteria = [Criterion.of(limit, task.measurement, begun.group_size) for limit in task.limits]
+        rounds = task.measurement.rounds(begun.ranks)
+        for done, flows in enumerate(rounds):
+            for trial in trials:
+                if not trial.is_aborted and trial.remaining <= 0:
+                    trial.abort_for_time()
+            if going := [trial for trial in trials if not trial.is_aborted]:
+                Round(self._fleet, criteria, len(rounds) - done, coupled=coupled).run(going, flows, first_look)
+
+    def _is_usable(self, nodes: Sequence[str]) -> bool:
+        return len(self._fleet.usable(nodes)) == len(nodes)
+
+    def close(self) -> None:
+        self._groups.leave_all_but(())

@@ -1,0 +1,167 @@
+"""Gathers the findings of a run, one for each cause, and says which results each explains."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge import advice, spread
+from pytest_fabric.judge.blame import blame_for
+from pytest_fabric.judge.commands import command_for, connection_command
+from pytest_fabric.judge.connectivity import cut_pairs
+from pytest_fabric.judge.findings import Finding, Kind
+from pytest_fabric.judge.identical import differences
+from pytest_fabric.judge.results import Result, counted
+from pytest_fabric.judge.scan_findings import scan_findings
+from pytest_fabric.judge.timed import nodes_of
+from pytest_fabric.spec.checks import CONNECTIVITY, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
+
+_FAULT_KINDS: dict[str, Kind] = {
+    "lost": "unmeasured",
+    "isolated": "unmeasured",
+    "software": "environment",
+    "duplicate": "environment",
+    "interface": "environment",
+}
+_ORDER = ("environment", "node", "unmeasured", "shared_link", "pair")
+_MANY_PAIRS = 10
+
+
+def find_causes(results: Sequence[Result], evidence: Evidence) -> list[Finding]:
+    # A check that is not required changes nothing, so it blames nobody.
+    required = [result for result in results if result.check.required]
+    unmet = [result for result in required if not result.met]
+    findings = [
+        *_of_unusable_nodes(results, evidence),
+        *_of_cut_pairs(unmet, evidence),
+        *_of_scans(required, evidence),
+        *_of_single_nodes(unmet, evidence),
+    ]
+    merged = [_with_what_follows(finding, unmet, evidence) for finding in _one_per_cause(findings)]
+    return sorted(merged, key=lambda finding: _ORDER.index(finding.kind))
+
+
+def _one_per_cause(findings: Iterable[Finding]) -> list[Finding]:
+    causes: dict[tuple[str, ...], Finding] = {}
+    # Nodes first, so that a pair with a bad node in it is put down to that node.
+    for finding in sorted(findings, key=lambda finding: not finding.is_bad_node):
+        key = ("node", *finding.nodes) if finding.is_bad_node else (finding.kind, *finding.nodes)
+        if finding.kind in ("shared_link", "environment"):
+            key = (finding.kind, finding.hint)
+        elif bad := [("node", node) for node in finding.nodes if ("node", node) in causes and len(finding.nodes) == 2]:
+            key, finding = bad[0], replace(causes[bad[0]], checks=finding.checks, evidence=finding.evidence)
+        causes[key] = causes[key].joined_with(finding) if key in causes else finding
+    return list(causes.values())
+
+
+def _of_unusable_nodes(results: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
+    following = defaultdict(list)
+    for result in (result for result in results if not result.met):
+        following[result.check.node if result.check.test == "test_node_works" else result.lost_node].append(
+            result.check.id
+        )
+    count_check = [each.check.id for each in results if each.check.test == "test_node_count" and not each.met]
+    for node, fault in evidence.node_faults.items():
+        others = [other for other in evidence.run.nodes if other not in evidence.node_faults]
+        is_cut_off = fault.kind == "isolated" and others
+        yield Finding(
+            kind=_FAULT_KINDS.get(fault.kind, "node"),
+            nodes=[node],
+            rail=fault.rail,
+            checks=count_check * (fault.kind in ("lost", "duplicate")) + following[node],
+            message=f"{node} cannot be used: {fault.message}.",
+            hint=advice.AFTER_NODE_FAULT[fault.kind].format(device=evidence.run.device),
+            command=connection_command(others[0], node, evidence, fault.rail) if is_cut_off else None,
+        )
+
+
+def _of_cut_pairs(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
+    cut, checks = cut_pairs(evidence), [each.check.id for each in unmet if each.check.name == CONNECTIVITY]
+    for (a, b), (rail, problem) in cut.items():
+        finding = Finding(
+            kind="unmeasured",
+            nodes=[a, b],
+            rail=rail,
+            checks=checks,
+            message=f"{a} and {b} cannot connect ({problem}).",
+            hint=advice.AFTER_NO_CONNECTION,
+            command=connection_command(a, b, evidence, rail),
+        )
+        if len(cut) > _MANY_PAIRS:
+            involved = {node for pair in cut for node in pair}
+            nodes = [node for node in evidence.run.nodes if node in involved]
+            message = f"{counted(len(cut), 'pair')} of nodes cannot connect, for example {problem}."
+            yield replace(finding, kind="environment", nodes=nodes, message=message)
+            return
+        yield finding
+
+
+def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
+    scans = defaultdict(list)
+    for result in required:
+        check = result.check
+        if isinstance(check, TimedCheck | SpreadCheck) and check.measurement.scope in ("pairs", "halves"):
+            limit = check.limit if isinstance(check, TimedCheck) else spread.floor_of(check, evidence)
+            trials = evidence.trials_of(check.measurement)
+            if limit and trials and not check.measurement.obstacle(trials[0].begun.group_size):
+                scans[check.measurement, limit].append(result)
+    # Scans of pairs first: they tell a rail and a direction, and their findings' words are the ones kept.
+    for measurement, limit in sorted(scans, key=lambda scan: (scan[0].scope != "pairs", scan[0].probe != "message")):
+        unmet = [result.check for result in scans[measurement, limit] if not result.met]
+        for finding in scan_findings(measurement, blame_for(measurement, limit, evidence), evidence):
+            if finding.kind == "shared_link" and measurement.scope == "pairs":
+                yield finding  # It fails `halves`, and none of the scan's tests.
+            else:
+                # A node at fault has its own test, and the fabric's test leaves it out.
+                has_own_test = finding.is_bad_node and any(check.node in finding.nodes for check in unmet)
+                explained = [
+                    check for check in unmet if check.node in finding.nodes or not (check.node or has_own_test)
+                ]
+                yield replace(finding, checks=[check.id for check in explained])
+
+
+def _of_single_nodes(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
+    """Misses that need no comparing of pairs, since they happened inside one node or show in its own log."""
+    for result in (result for result in unmet if result.outcome == "fail"):
+        check = result.check
+        scope = check.measurement.scope if isinstance(check, MeasuredCheck) else None
+        statements = {}
+        if check.name == "identical_nodes" and check.family == "topology":
+            found = differences(evidence.inventories, evidence.ranks)
+            statements = {node: difference.message for difference in found for node in difference.odd_nodes}
+        elif isinstance(check, SpreadCheck):
+            slow = spread.slow_nodes(check, evidence) if scope == "node" else []
+            statements = dict.fromkeys(slow, f"{check.family}.{check.name} falls too far below the median")
+        elif (
+            check.node and check.test != "test_node_works" and (scope in (None, "node") or isinstance(check, PathCheck))
+        ):
+            statements = {check.node: f"{check.family}.{check.name}: {result.statement}"}
+        for node, statement in statements.items():
+            trials = [trial.begun for number in result.trials if node in (trial := evidence.trials[number]).begun.nodes]
+            yield Finding(
+                kind="node",
+                nodes=[node],
+                gpu=result.gpu,
+                checks=[check.id],
+                message=f"{node}: {statement}.",
+                evidence=[begun.id for begun in trials],
+                hint=result.advice or "",
+                command=command_for(trials[0], evidence) if trials else None,
+            )
+
+
+def _with_what_follows(finding: Finding, unmet: Sequence[Result], evidence: Evidence) -> Finding:
+    """Whatever runs across many nodes waits for the slowest, and cannot run at all with one missing."""
+    following = []
+    for result in unmet:
+        check = result.check
+        if not isinstance(check, TimedCheck) or check.obstacle or check.node:
+            continue
+        scope, nodes = check.measurement.scope, set(finding.nodes)
+        if finding.kind in ("unmeasured", "environment"):
+            applies = result.outcome == "error" and (scope != "pairs" or not finding.is_bad_node)
+        else:
+            applies = result.outcome == "fail" and scope in ("cluster", "rail") and bool(finding.evidence)
+        if applies and nodes.issubset(nodes_of(check, evidence)):
+            following.append(check.id)
+    return replace(finding, checks=list(dict.fromkeys(finding.checks + following)))

@@ -1,0 +1,90 @@
+"""What NCCL's logs show that a node's traffic really took. A fast figure alone does not prove the path."""
+
+from collections.abc import Mapping
+
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.records import Channel
+from pytest_fabric.judge.readings import Gap, with_gaps
+from pytest_fabric.judge.results import Result, listing
+from pytest_fabric.judge.timed import gap_on
+from pytest_fabric.spec.checks import PathCheck
+
+# NCCL reports a plugin's own name, and these are the same wire.
+_OTHER_NAMES = {"ib": ("ibext", "gib", "sharp"), "efa": ("aws libfabric", "libfabric")}
+_ADVICE = (
+    "check NCCL_IB_HCA, NCCL_IB_DISABLE and NCCL_NET_GDR_LEVEL, "
+    "that the container has /dev/infiniband, and that every port is up. "
+    "With NCCL_DEBUG_FILE=nccl.log the logs are kept."
+)
+
+
+def _is_transport(used: str, wanted: str) -> bool:
+    return used.lower() == wanted.lower() or used.lower().startswith(_OTHER_NAMES.get(wanted.lower(), ()))
+
+
+def requirement(check: PathCheck) -> str:
+    parts = [" or ".join(check.transports), "GPUDirect" * check.gpudirect, "a NIC per rail" * check.nic_per_rail]
+    return ", ".join(filter(None, parts))
+
+
+def judge_path(check: PathCheck, evidence: Evidence) -> Result:
+    node = check.node or ""
+    by_rank = evidence.channels.get((check.measurement, node), {})
+    problems = []
+    for rank, channels in sorted(by_rank.items()):
+        used = sorted({channel.transport for channel in channels})
+        others = [name for name in used if not any(_is_transport(name, wanted) for wanted in check.transports)]
+        if check.transports and others:
+            problems.append(f"GPU {rank} used {', '.join(others)}")
+        elif check.gpudirect and not all(channel.gpudirect for channel in channels):
+            problems.append(f"GPU {rank} went through host memory, without GPUDirect RDMA")
+    if check.nic_per_rail:
+        problems += _shared_nics(by_rank)
+
+    seen = ", ".join(sorted({channel.transport for channels in by_rank.values() for channel in channels}))
+    statement = f"{listing(problems, '; ') or f'NCCL used {seen}'}; required {requirement(check)}"
+    result = Result(check, "fail" if problems else "pass", statement, _ADVICE, seen or "-", value=seen or None)
+    gap = _gap(check, by_rank, evidence)
+    return with_gaps(result, [gap]) if gap and not problems else result
+
+
+def _gap(check: PathCheck, by_rank: Mapping[int, set[Channel]], evidence: Evidence) -> Gap | None:
+    node, measurement = check.node or "", check.measurement
+    trials = [trial for trial in evidence.trials_of(measurement) if node in trial.begun.nodes and not trial.aborted]
+    if not trials:
+        return gap_on("", [node] if measurement.scope in ("pairs", "halves") else evidence.run.nodes, evidence)
+    # In a collective over whole nodes, NCCL may leave the network to some of the ranks.
+    every_rank = measurement.probe == "message" or measurement.scope == "rail"
+    silent = [f"GPU {rank}" for rank in range(trials[0].begun.ranks) if not by_rank.get(rank)]
+    if silent and (every_rank or len(silent) == trials[0].begun.ranks):
+        return Gap(listing(silent), "NCCL's log shows no connection to another node", _ADVICE)
+    return None
+
+
+def _shared_nics(by_rank: Mapping[int, set[Channel]]) -> list[str]:
+    """A GPU may spread its traffic over two NICs that it shares with a neighbour, so this takes a matching."""
+    nics = {rank: sorted({each.nic for each in channels if each.nic}) for rank, channels in sorted(by_rank.items())}
+    owners: dict[str, int] = {}
+
+    def assign(rank: int, tried: set[str]) -> bool:
+        for nic in nics[rank]:
+            if nic not in tried:
+                tried.add(nic)
+                if nic not in owners or assign(owners[nic], tried):
+                    owners[nic] = rank
+                    return True
+        return False
+
+    left_out = [rank for rank in nics if nics[rank] and not assign(rank, set())]
+    return [f"rails {owners[nics[rank][0]]} and {rank} both used {nics[rank][0]}" for rank in left_out]
+
+
+def rails_used(evidence: Evidence) -> dict[str, dict[int, list[str]]]:
+    """The NICs that each node's rails went through, in the measurements that have one flow on each rail."""
+    used: dict[str, dict[int, list[str]]] = {}
+    for (measurement, node), by_rank in evidence.channels.items():
+        if measurement.probe == "message":
+            for rank, channels in sorted(by_rank.items()):
+                before = used.setdefault(node, {}).get(rank, [])
+                used[node][rank] = sorted({*before, *(channel.nic or channel.transport for channel in channels)})
+    return used

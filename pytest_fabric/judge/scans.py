@@ -1,0 +1,138 @@
+"""The tests of a pair scan: one for each node, one for the fabric; and the test across cuts."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
+
+from pytest_fabric.evidence.index import Evidence, slowest_of
+from pytest_fabric.judge.blame import Attempt, Blame, blame_for
+from pytest_fabric.judge.connectivity import Pair, ordered
+from pytest_fabric.judge.nodes import why_absent
+from pytest_fabric.judge.readings import SLOWEST, Gap, Reading, sum_up
+from pytest_fabric.judge.results import Outcome, Result, counted
+from pytest_fabric.judge.timed import gap_on
+from pytest_fabric.spec.checks import MeasuredCheck, TimedCheck
+from pytest_fabric.spec.measurements import Measurement
+
+_SEE_FINDINGS = "read the findings."
+
+
+def planned_pairs(measurement: Measurement, evidence: Evidence, node: str | None = None) -> list[Pair]:
+    def index() -> dict[str | None, list[Pair]]:
+        scan = evidence.scans.get(measurement)
+        pairs = scan.pairs if scan and scan.pairs is not None else combinations(evidence.run.nodes, 2)
+        tried = (trial.begun.nodes for trial in evidence.trials_of(measurement))
+        by_node: dict[str | None, list[Pair]] = defaultdict(list)
+        for pair in dict.fromkeys(ordered(a, b, evidence) for a, b in (*pairs, *tried)):
+            for key in (None, *pair):
+                by_node[key].append(pair)
+        return by_node
+
+    return evidence.derive(("pairs", measurement), index)[node]
+
+
+def obstacle_of(measurement: Measurement, evidence: Evidence) -> list[Gap]:
+    trials = evidence.trials_of(measurement)
+    obstacle = measurement.obstacle(trials[0].begun.group_size) if trials else None
+    return [Gap("", obstacle, "change or remove the entry.")] if obstacle else []
+
+
+def judge_pairs(check: TimedCheck, evidence: Evidence) -> Result:
+    if gaps := obstacle_of(check.measurement, evidence):
+        return sum_up(check, [], gaps, evidence)
+    blame, node = blame_for(check.measurement, check.limit, evidence), check.node
+    pairs = planned_pairs(check.measurement, evidence, node)
+    finished = check.measurement in evidence.scans
+    readings: list[Reading] = []
+    with_figures = left_out = 0
+    for pair in pairs:
+        attempt = blame.standing(pair)
+        with_figures += attempt is not None and attempt.outcome != "error"
+        if not _is_carried_by(node, pair, attempt.outcome if attempt else "error" if finished else None, blame):
+            left_out += 1
+        elif attempt:
+            readings += attempt.readings
+        else:
+            gaps.append(_pair_gap(pair, blame, evidence))
+    if not finished and not gaps:
+        gaps.append(Gap("", *why_absent(evidence)))
+    if not readings and not gaps:
+        lost = gap_on("", [node] if node else evidence.run.nodes, evidence)
+        gaps.append(lost if lost.lost_node else Gap("", "every pair's fault is laid elsewhere", _SEE_FINDINGS))
+
+    result = sum_up(check, readings, gaps, evidence)
+    count = len(evidence.run.nodes)
+    possible = count - 1 if node else count * (count - 1) // 2
+    notes = [f"{with_figures:,} of {counted(possible, 'pair')} measured"] * (with_figures < possible)
+    notes += [f"{counted(left_out, 'pair')} left to the findings"] * bool(left_out)
+    statement = result.statement + (f". {', '.join(notes)}" if notes else "")
+    return replace(result, statement=statement, coverage=with_figures / possible)
+
+
+def _is_carried_by(node: str | None, pair: Pair, outcome: Outcome | None, blame: Blame) -> bool:
+    """Whether the pair counts in that node's test, or with None in the fabric's. Every miss counts in one of them."""
+    if node is None:
+        return not blame.is_explained(pair)
+    if blame.is_at_fault(node):
+        return True
+    return not blame.is_explained(pair) and outcome not in ("fail", "error")
+
+
+def _pair_gap(pair: Pair, blame: Blame, evidence: Evidence) -> Gap:
+    name = " and ".join(pair)
+    for node in pair:
+        if node in blame.silent_nodes and node not in evidence.node_faults:
+            return Gap(name, f"{node} gave no figure with other partners", _SEE_FINDINGS)
+    return gap_on(name, list(pair), evidence)
+
+
+def cut_gaps(check: MeasuredCheck, evidence: Evidence) -> list[Gap]:
+    """A cut that lacks a node carried less than the cluster's load, so it proves nothing."""
+    scan = evidence.scans.get(check.measurement)
+    if scan is None:
+        return [gap_on("", evidence.run.nodes, evidence)]
+    tried = [trial.begun.nodes for trial in evidence.trials_of(check.measurement) if trial.begun.purpose == "first"]
+    absent = set(scan.pairs or ()) - set(tried)
+    took_part = {node for nodes in tried for node in nodes}
+    gaps = [gap_on(node, [node], evidence) for node in evidence.run.nodes if node not in took_part]
+    return gaps + [gap_on(" and ".join(pair), list(pair), evidence) for pair in sorted(absent)]
+
+
+def judge_halves(check: TimedCheck, evidence: Evidence) -> Result:
+    blame = blame_for(check.measurement, check.limit, evidence)
+    cuts = [wave for wave in blame.waves.values() if wave[0].trial.begun.purpose == "first"]
+    # Remeasuring erases no miss, and one that it finds counts too.
+    attempts = dict.fromkeys(
+        [*(each for cut in cuts for each in cut), *(a for a in blame.unmet if a.outcome == "fail")]
+    )
+    readings = [reading for attempt in attempts for reading in attempt.readings]
+    if all(reading.outcome in ("pass", "inconclusive") for reading in readings):
+        readings += [whole for cut in cuts for whole in _cut_as_a_whole(cut) if whole.outcome != "pass"]
+    result = sum_up(check, readings, cut_gaps(check, evidence), evidence)
+    if result.outcome == "error":
+        return result
+    ratio = oversubscription(blame)
+    estimate = f"; oversubscription about {ratio:.1f}:1" if ratio else ""
+    return replace(
+        result, statement=f"{result.statement}. {counted(len(cuts), 'cut')}{estimate}", oversubscription=ratio
+    )
+
+
+def _cut_as_a_whole(cut: list[Attempt]) -> Iterator[Reading]:
+    """Flows that take turns at being last could each read more than the link they share can give them all."""
+    begun = cut[0].trial.begun
+    for flows in begun.measurement.rounds(begun.ranks):
+        together = [reading for attempt in cut for reading in attempt.readings if reading.flow in flows]
+        series = slowest_of([reading.series for reading in together])
+        yield replace(together[0], flow=SLOWEST, series=series, assessment=together[0].criterion.assess(series))
+
+
+def oversubscription(blame: Blame) -> float | None:
+    """How many times faster a sound pair is alone than in its worst company."""
+    ratios = []
+    for pair in filter(blame.met_alone, list(blame.attempts)):
+        alone = [attempt.seconds for attempt in blame.attempts[pair] if attempt.is_alone]
+        if in_company := [attempt.seconds for attempt in blame.attempts[pair] if not attempt.is_alone]:
+            ratios.append(max(1.0, max(in_company) / max(alone)))
+    return max(ratios, default=None)
