@@ -1,5 +1,6 @@
 """Scans of node pairs and of cuts, with the remeasuring that lets the judge lay each miss at the right door."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -34,8 +35,10 @@ class Scan:
         rounds = scan_rounds(by_switch(self._nodes, self._evidence.switches))
         for waiting in rounds:
             while waiting := [pair for pair in waiting if self._is_worth_trying(pair)]:
-                wave, waiting = waiting[: self._at_once], waiting[self._at_once :]
-                self._run(wave)
+                # Spread over the round, since pairs that follow each other tend to share their leaves.
+                stride = math.ceil(len(waiting) / self._at_once)
+                self._run(waiting[::stride])
+                del waiting[::stride]
                 self._follow_up(lambda streak: len({attempt.pair for attempt in streak.attempts}) >= PARTNERS_NEEDED)
         self._add_spreads()
         self._follow_up(lambda streak: True)
@@ -47,15 +50,16 @@ class Scan:
         for pairs in planned:
             self._run([pair for pair in pairs if self._is_worth_trying(pair)], coupled=True)
         self._add_spreads()
-        # Slowest first. Once a pair is fine alone, those that were less slow need no trial of their own.
+        # Slowest first. Once a miss is fine alone, those that were less slow need no trial of their own.
         for _ in range(_PAIRS_REMEASURED_FROM_CUTS):
             if not (slowest := self._slowest_in_company()):
                 break
             blame, attempt = slowest
             self._remeasure_alone(attempt)
             self._retest_suspects(lambda streak: any(each.is_alone for each in streak.attempts))
-            if blame.met_alone(attempt.pair):
-                self._repeat_slowed_waves(blame, [attempt])
+            slowed = [each for each in blame.unmet if each.outcome == "fail" and blame.met_alone(each.pair)]
+            self._repeat_slowed_waves(blame, slowed[:1])
+            if slowed or (attempt.outcome != "fail" and blame.met_alone(attempt.pair)):
                 break
         self._retest_suspects(lambda streak: streak.lane.is_finishing)
         pairs = [pair for cut in planned for pair in cut]

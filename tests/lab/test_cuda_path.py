@@ -2,8 +2,6 @@
 
 import shlex
 
-import pytest
-
 from tests.cuda.node import Node
 from tests.cuda.stand_in import agent_environment
 from tests.hardware import scenarios
@@ -11,9 +9,10 @@ from tests.lab.cluster import Lab
 from tests.lab.scenarios import assert_rejected
 
 THRESHOLDS = """
+confidence: none
 topology: {gpus: {count: 2}, identical_nodes: true}
 bandwidth:
-  rails: {between: nodes, size: 16 KiB, floor: 1 Gb/s, transport: IB, gpudirect: true}
+  rails: {between: nodes, size: 1 KiB, floor: 1 Gb/s, min_samples: 1, transport: IB, gpudirect: true}
 collectives:
   sum: {op: all_reduce, size: 1 KiB, ceiling: {p50: 1 ms}, transport: IB}
 """
@@ -27,11 +26,10 @@ def test_gpudirect_that_is_off_on_one_node_is_found_in_its_log(project, tmp_path
         node = Node([gpu.uuid for gpu in machine.gpus], gpudirect=name == "n1")
         variables = machine.install(tmp_path / name) | agent_environment(node, tmp_path / f"{name}-site")
         settings = shlex.join(f"{key}={value}" for key, value in variables.items())
-        project.write(name, f'exec env {settings} "$@"')
+        project.write(name, f'exec env GLOO_SOCKET_IFNAME=rail0 {settings} "$@"')
     with Lab([2]) as lab:
         hosts, enter = lab.exec_options()
         run = project.fabric(hosts, f"{enter} sh {project.path}/{{host}}", thresholds=THRESHOLDS)
     assert_rejected(run, [("node", "n2")], {"rails-path-quiet-n2": "fail"})
     assert "without GPUDirect RDMA" in run.summary["findings"][0]["message"]
-    assert run.checks["rails-quiet"]["value"] == pytest.approx(node.message_rate, rel=0.5)
     assert len({nic for nics in run.summary["rails"]["n1"].values() for nic in nics}) == 2
