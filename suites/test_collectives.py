@@ -25,3 +25,8 @@ def test_spread(fabric_result: Result) -> None:
 def test_path(fabric_result: Result) -> None:
     """NCCL's log shows that the node's traffic took the path that is required."""
     assert fabric_result.met, fabric_result.message
+
+
+def test_slowdown(fabric_result: Result) -> None:
+    """Load costs no more than `slowdown`, against a quiet run on the same devices."""
+    assert fabric_result.met, fabric_result.message

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 from pytest_fabric.cli import main
-from tests.running import DEADLINE, ROOT
+from tests.running import DEADLINE
 
 
 def test_validate_counts_the_checks(capsys):
@@ -10,9 +10,10 @@ def test_validate_counts_the_checks(capsys):
     assert "9 checks on 1 cuda node (6 topology, 2 bandwidth, 1 collectives)" in capsys.readouterr().out
 
 
-def test_validate_says_which_checks_a_run_could_not_measure(capsys):
-    assert main(["validate", str(ROOT / "tests/spec/every_key.yaml")]) == 0
-    assert "step_time.ours will be an error in a run" in capsys.readouterr().err
+def test_validate_says_which_checks_a_run_could_not_measure(capsys, tmp_path):
+    (tmp_path / "tool.yaml").write_text("bandwidth: {ours: {between: peers, floor: 1 GB/s, tool: nvbandwidth}}")
+    assert main(["validate", str(tmp_path / "tool.yaml")]) == 0
+    assert "bandwidth.ours will be an error in a run" in capsys.readouterr().err
 
 
 def test_the_resolved_file_is_valid_too(capsys, tmp_path):

@@ -114,7 +114,7 @@ class Agents:
         now, link = time.monotonic(), awaited.link
         if now >= awaited.stop_at and not awaited.stopped:
             awaited.stopped, awaited.deadline = True, now + _ANSWER_MARGIN
-            self._post(link, {"op": "stop"})
+            self._post(link, {"op": "stop", "pool": awaited.request.message.get("pool", "main")})
             return self._losses.get(link.node)
         silent = awaited.request.message["op"] != "start" and now - link.last_heard > SILENCE_LIMIT
         if now > awaited.deadline or silent:

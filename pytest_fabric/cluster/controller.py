@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from pytest_fabric.cluster.agents import Agents
+from pytest_fabric.cluster.contention import under_load
 from pytest_fabric.cluster.fleet import Fleet
 from pytest_fabric.cluster.reaching import try_connections
 from pytest_fabric.cluster.scanning import Scan
 from pytest_fabric.cluster.stopping import Stopped
-from pytest_fabric.cluster.waves import NO_LIMIT, Task, Waves
+from pytest_fabric.cluster.waves import Task, Waves
 from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.judge.connectivity import cut_pairs
 from pytest_fabric.judge.spread import floor_of
 from pytest_fabric.judge.timed import nodes_of
-from pytest_fabric.spec.checks import CONNECTIVITY, Check, Limit, MeasuredCheck, SpreadCheck, TimedCheck
+from pytest_fabric.spec.checks import CONNECTIVITY, NO_LIMIT, Check, Limit, MeasuredCheck, SpreadCheck, TimedCheck
 from pytest_fabric.spec.measurements import Measurement
 from pytest_fabric.spec.schema import Thresholds
 
@@ -25,10 +28,11 @@ class Controller:
         self._fleet = Fleet(agents, thresholds, recorder)
         self._waves = Waves(self._fleet, recorder)
         self._is_surveyed = self._is_started = False
-        self._pending: dict[Measurement, list[MeasuredCheck]] = defaultdict(list)
+        self._pending: dict[Measurement, list[tuple[MeasuredCheck, Limit]]] = defaultdict(list)
         for check in selected:
             if isinstance(check, MeasuredCheck) and not check.obstacle:
-                self._pending[check.measurement].append(check)
+                for measurement, limit in check.needs():
+                    self._pending[measurement].append((check, limit))
 
     def gather(self, check: Check) -> None:
         """Raises Stopped if the run is asked to stop meanwhile."""
@@ -42,28 +46,38 @@ class Controller:
             self._is_started = True
             self._fleet.start_workers(self._evidence.run.nodes)
             try_connections(self._fleet, self._recorder)
-        if isinstance(check, MeasuredCheck) and (sharing := self._pending.pop(check.measurement, None)):
-            self._measure(sharing)
+        for measurement, _ in check.needs() if isinstance(check, MeasuredCheck) else ():
+            if wanting := self._pending.pop(measurement, None):
+                under_load(self._fleet, self._recorder, measurement, partial(self._measure, measurement, wanting))
 
-    def _measure(self, checks: Sequence[MeasuredCheck]) -> None:
-        evidence, measurement = self._evidence, checks[0].measurement
-        limits = list(dict.fromkeys(check.limit for check in checks if isinstance(check, TimedCheck)))
-        task = Task(measurement, limits or [NO_LIMIT], max(check.timeout for check in checks))
+    def _measure(self, measurement: Measurement, wanting: Sequence[tuple[MeasuredCheck, Limit]]) -> None:
+        evidence, checks = self._evidence, [check for check, _ in wanting]
+        limits = list(dict.fromkeys(limit for _, limit in wanting if limit != NO_LIMIT)) or [NO_LIMIT]
+        task = Task(measurement, limits, max(check.timeout for check in checks), began=self._fleet.clock)
+        if windows := [check.window for check in checks if isinstance(check, TimedCheck) and measurement.soak]:
+            task = replace(task, window=min(windows))
 
         def spreads() -> list[Limit]:
-            return [floor for each in checks if isinstance(each, SpreadCheck) and (floor := floor_of(each, evidence))]
+            own = [each for each in checks if isinstance(each, SpreadCheck) and each.measurement == measurement]
+            return [floor for each in own if (floor := floor_of(each, evidence))]
 
-        nodes = list(dict.fromkeys(node for check in checks for node in nodes_of(check, evidence)))
-        if measurement.scope == "node":
-            self._waves.run(task, [[node] for node in nodes])
-        elif measurement.scope == "pairs":
+        if measurement.scope == "pairs":
             Scan(self._waves, task, self._recorder, spreads).scan_pairs()
         elif measurement.scope == "halves":
             Scan(self._waves, task, self._recorder, spreads).scan_cuts()
-        elif self._fleet.usable(nodes) == nodes and not any(
-            set(nodes).issuperset(pair) for pair in cut_pairs(evidence)
-        ):
-            for rail in range(len(evidence.ranks[nodes[0]])) if measurement.scope == "rail" else [None]:
+        else:
+            nodes = list(dict.fromkeys(node for check in checks for node in nodes_of(check, evidence)))
+            for _ in self._waves.passes(task):
+                self._measure_once(task, nodes)
+
+    def _measure_once(self, task: Task, nodes: list[str]) -> None:
+        evidence, measurement = self._evidence, task.measurement
+        is_cut = any(set(nodes).issuperset(pair) for pair in cut_pairs(evidence))
+        if measurement.scope == "node":
+            self._waves.run(task, [[node] for node in nodes])
+        elif self._fleet.usable(nodes) == nodes and not is_cut:
+            rails = range(len(evidence.ranks[nodes[0]]) - measurement.spare_gpus)
+            for rail in rails if measurement.scope == "rail" else [None]:
                 self._waves.run(task, [nodes], rail=rail)
 
     def close(self) -> None:

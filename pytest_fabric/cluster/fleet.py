@@ -13,8 +13,12 @@ from pytest_fabric.node.protocol import Failure, Message
 from pytest_fabric.spec.schema import Thresholds
 
 SURVEY_SECONDS = 60
+_STOP_SECONDS = 10
 START_SECONDS = 180
 """For importing torch from a cold network file system, and again for opening the devices."""
+
+MAIN = "main"
+"""The pool of the workers that measure."""
 
 Member = tuple[str, int]
 """A node, and one of its local ranks."""
@@ -53,6 +57,8 @@ class Fleet:
         self._agents, self._thresholds, self._recorder = agents, thresholds, recorder
         self._evidence = recorder.evidence
         self._admitted = False
+        self.clock = 0.0
+        """Seconds spent waiting for workers, which is nearly all of a run."""
         self.running: set[str] = set()
         """The nodes whose workers are up and idle. Any other's are replaced before their next use."""
 
@@ -73,7 +79,7 @@ class Fleet:
             for fault in unfit_nodes(self._thresholds, self._evidence):
                 self._recorder.add(fault)
         starting = {node: self._interfaces(node) for node in self.usable(nodes) if node not in self.running}
-        requests = {node: Request(self._start_message(node, starting[node]), START_SECONDS) for node in starting}
+        requests = {node: Request(self._start_message(node, len(starting[node])), START_SECONDS) for node in starting}
         for node, (answer, _) in self._agents.ask(requests).items():
             if isinstance(answer, Failure):
                 self.record_fault(node, "workers", answer)
@@ -91,37 +97,61 @@ class Fleet:
         names = interfaces_of(inventory, run)
         return [names[rank % len(names)] if names else None for rank in range(ranks)]
 
-    def _start_message(self, node: str, interfaces: Sequence[str | None]) -> Message:
-        run = self._evidence.run
-        gpus = [{"uuid": gpu.uuid, "cpus": gpu.cpus} for gpu in self._evidence.inventories[node].gpus]
-        calls = []
-        for rank, interface in enumerate(interfaces):
-            # gloo would go by the host name, which often resolves to loopback. NCCL is left to itself unless told.
-            env = {"GLOO_SOCKET_IFNAME": interface} if interface else {}
-            if run.device == "cuda":
-                env = {"NCCL_SOCKET_IFNAME": f"={interface}"} if interface and run.interfaces else {}
-            calls.append((rank, call_of("open_device", kind=run.device, rank=rank, gpus=gpus, env=env)))
-        return {"op": "start", "calls": calls}
+    def _start_message(self, node: str, ranks: int) -> Message:
+        return {"op": "start", "calls": [(rank, self.opening_call((node, rank))) for rank in range(ranks)]}
 
-    def call(self, jobs: Mapping[Key, Job]) -> dict[Key, Answer]:
+    def opening_call(self, member: Member) -> Message:
+        gpus = [{"uuid": gpu.uuid, "cpus": gpu.cpus} for gpu in self._evidence.inventories[member[0]].gpus]
+        env = self.interface_variables(member)
+        return call_of("open_device", kind=self._evidence.run.device, rank=member[1], gpus=gpus, env=env)
+
+    def interface_variables(self, member: Member) -> dict[str, str]:
+        """gloo would go by the host name, which often resolves to loopback. NCCL is left to itself unless told."""
+        run, interface = self._evidence.run, self._interfaces(member[0])[member[1]]
+        if interface is None:
+            return {}
+        nccl = {"NCCL_SOCKET_IFNAME": f"={interface}"} if run.device == "cuda" and run.interfaces else {}
+        return {"GLOO_SOCKET_IFNAME": interface, **nccl}
+
+    def call_pool(self, pool: str, job: Job, *, start: str | None = None) -> dict[Member, Any]:
+        """One job in another pool, on fresh workers of that kind if `start` names one. Raises Failure."""
+        value = self.call({pool: job}, {"op": "start" if start else "call", "pool": pool, "kind": start})[pool].value
+        if isinstance(value, Failure):
+            raise value
+        results: dict[Member, Any] = value
+        return results
+
+    def stop_pool(self, pool: str, nodes: Iterable[str]) -> None:
+        requests = {node: Request({"op": "stop", "pool": pool}, _STOP_SECONDS) for node in self.usable(nodes)}
+        if pool == MAIN:
+            self.running -= requests.keys()
+        for node, (answer, _) in self._agents.ask(requests).items():
+            if isinstance(answer, Failure):
+                self.record_fault(node, "lost", answer)
+
+    def call(self, jobs: Mapping[Key, Job], header: Message | None = None) -> dict[Key, Answer]:
         """Runs jobs on separate nodes at once. Each gives its results by member, or a Failure."""
         requests: dict[str, Request] = {}
         teams: dict[Key, dict[str, None]] = {key: {} for key in jobs}
         for team, (key, job) in enumerate(jobs.items()):
             for (node, rank), call in job.calls.items():
-                request = requests.setdefault(node, Request({"op": "call", "calls": []}, job.timeout, team))
+                request = requests.setdefault(
+                    node, Request({"op": "call", **(header or {}), "calls": []}, job.timeout, team)
+                )
                 request.message["calls"].append((rank, call))
                 teams[key][node] = None
         # Until the answers are in: workers that an exception left in mid-call must not be used again.
-        self.running -= requests.keys()
+        running = set() if header else self.running
+        running -= requests.keys()
         answers = self._agents.ask(requests)
+        self.clock += max((answer.seconds for answer in answers.values()), default=0)
         outcomes = {}
         for key, nodes in teams.items():
             seconds = max(answers[node].seconds for node in nodes)
             if failures := {node: value for node in nodes if isinstance(value := answers[node].value, Failure)}:
                 outcomes[key] = Answer(self._cause(failures, names_nodes=len(nodes) > 1), seconds)
             else:
-                self.running |= nodes.keys()
+                running |= nodes.keys()
                 results = {node: iter(answers[node].value) for node in nodes}
                 outcomes[key] = Answer({member: next(results[member[0]]) for member in jobs[key].calls}, seconds)
         return outcomes

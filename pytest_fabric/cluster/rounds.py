@@ -1,10 +1,11 @@
 """One round of flows, on all the trials of a wave in step: prepare, sample until decided, verify."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import median
 
 from pytest_fabric.cluster.fleet import Fleet, Job
-from pytest_fabric.cluster.sampling import StoppingRule
+from pytest_fabric.cluster.sampling import MAX_SAMPLES, StoppingRule
 from pytest_fabric.cluster.trials import LiveTrial, Replies
 from pytest_fabric.judge.limits import Criterion
 from pytest_fabric.node.protocol import Failure
@@ -13,6 +14,7 @@ from pytest_fabric.spec.measurements import RailFlow
 # For each probe, the most operations in a sample, and the most seconds. The counts are nvbandwidth's and
 # nccl-tests'. A slow path gets fewer, so that it fails and does not time out.
 _SAMPLE_LIMITS = {"copy": (16, 2.0), "collective": (20, 2.0), "message": (16, 0.05)}
+_PROFILED_STEPS = 7
 _REQUEST_SECONDS = 2.0
 """Samples are fetched about this often, which is all that a killed run loses."""
 _COUPLED_LIMITS = (1024, 0.1)
@@ -20,11 +22,21 @@ _SKEW_ALLOWANCE = 0.004
 """Seconds added to a coupled sample for each node, to dwarf the time that telling them all to start takes."""
 
 
-class Round:
-    """In a coupled round all trials start each sample together, and none stops before the rest are decided."""
+@dataclass(frozen=True)
+class Pacing:
+    criteria: Sequence[Criterion]
+    coupled: bool
+    """Whether all trials start each sample together, and none stops before the rest are decided."""
+    began: float
+    window: float
+    until: float
+    """When a soak began, how long its windows are, and until when to sample whatever is decided."""
 
-    def __init__(self, fleet: Fleet, criteria: Sequence[Criterion], rounds_left: int, *, coupled: bool) -> None:
-        self._fleet, self._criteria, self._rounds_left, self._coupled = fleet, criteria, rounds_left, coupled
+
+class Round:
+    def __init__(self, fleet: Fleet, pacing: Pacing, rounds_left: int) -> None:
+        self._fleet, self._pacing, self._rounds_left = fleet, pacing, rounds_left
+        self._criteria, self._coupled = pacing.criteria, pacing.coupled
         self._reserved: dict[LiveTrial, float] = {}
         """Time kept back for later rounds, which an undecided one must not use up."""
 
@@ -41,6 +53,10 @@ class Round:
         if estimates:
             self._choose_repeats(estimates)
             self._sample(list(estimates), first_look)
+        training = [each for each in estimates if each.begun.measurement.probe == "training" and not each.is_aborted]
+        profiling = {trial: trial.job("profile", trial.preparing, count=_PROFILED_STEPS) for trial in training}
+        for trial, replies in self._call(profiling).items():
+            trial.record_profile(replies)
         finishing = {trial: trial.job("finish", trial.preparing) for trial in trials if not trial.is_aborted}
         for trial, replies in self._call(finishing).items():
             trial.record_channels(replies)
@@ -88,12 +104,17 @@ class Round:
             for trial, replies in self._call(jobs).items():
                 count, look = plans[trial]
                 trial.pace = (before[trial] - trial.remaining) / count
-                trial.record_samples(replies, look)
+                trial.record_samples(replies, look, self._fleet.clock - self._pacing.began)
 
     def _goes_on(self, party: Sequence[LiveTrial], rule: StoppingRule) -> bool:
-        if any(trial.is_aborted for trial in party) or not rule.wanted():
+        if any(trial.is_aborted for trial in party) or not self._wanted(party[0], rule):
             return False
         return not party[0].series[0].seconds or all(self._time_left(trial, rule) > 0 for trial in party)
+
+    def _wanted(self, trial: LiveTrial, rule: StoppingRule) -> int:
+        if self._fleet.clock < self._pacing.until:
+            return MAX_SAMPLES - len(trial.series[0].seconds)
+        return rule.wanted()
 
     def _time_left(self, trial: LiveTrial, rule: StoppingRule) -> float:
         return trial.remaining - (self._reserved[trial] if rule.has_looked else 0)
@@ -107,5 +128,5 @@ class Round:
             return 1
         # The pace is a guess until a request has shown it, so requests grow by steps.
         cautious = 64 + 8 * len(trial.series[0].seconds)
-        affordable = min(self._time_left(trial, rule), _REQUEST_SECONDS) / trial.pace
-        return max(1, int(min(rule.wanted(), cautious, affordable)))
+        affordable = min(self._time_left(trial, rule), _REQUEST_SECONDS, self._pacing.window / 4) / trial.pace
+        return max(1, int(min(self._wanted(trial, rule), cautious, affordable)))

@@ -23,7 +23,9 @@ class Scan:
         self._waves, self._task, self._recorder, self._spreads = waves, task, recorder, spreads
         self._evidence = evidence = recorder.evidence
         self._blames = [Blame(task.measurement, limit, evidence) for limit in task.limits]
-        self._nodes = [node for node in evidence.run.nodes if node not in evidence.node_faults]
+        self._nodes = [
+            node for node in task.measurement.nodes_among(evidence.run.nodes) if node not in evidence.node_faults
+        ]
         self._cut = set(cut_pairs(evidence))
         self._at_once = len(self._nodes)
         self._remeasured: set[Pair] = set()
@@ -33,7 +35,7 @@ class Scan:
 
     def scan_pairs(self) -> None:
         rounds = scan_rounds(by_switch(self._nodes, self._evidence.switches))
-        for waiting in rounds:
+        for waiting in (pairs for _ in self._waves.passes(self._task) for pairs in rounds):
             while waiting := [pair for pair in waiting if self._is_worth_trying(pair)]:
                 # Spread over the round, since pairs that follow each other tend to share their leaves.
                 stride = math.ceil(len(waiting) / self._at_once)
@@ -47,7 +49,7 @@ class Scan:
 
     def scan_cuts(self) -> None:
         planned = cuts(self._nodes, self._evidence.switches) if len(self._nodes) > 1 else []
-        for pairs in planned:
+        for pairs in (cut for _ in self._waves.passes(self._task) for cut in planned):
             self._run([pair for pair in pairs if self._is_worth_trying(pair)], coupled=True)
         self._add_spreads()
         # Slowest first. Once a miss is fine alone, those that were less slow need no trial of their own.

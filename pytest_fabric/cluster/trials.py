@@ -25,6 +25,8 @@ def groups_for(
     if measurement.probe == "message":
         # A group for each rail, so that NCCL cannot carry one GPU's traffic over a neighbour's NIC.
         return [tuple((node, each) for node in nodes) for each in range(ranks)]
+    if measurement.probe == "command":
+        return []
     if measurement.probe == "copy" and (device == "cuda" or measurement.between == HOST):
         return []
     return [tuple((node, rank) for node in nodes for rank in (range(ranks) if rail is None else [rail]))]
@@ -84,7 +86,7 @@ class LiveTrial:
                 said[self._names[member][name]].append(value)
         return said
 
-    def record_samples(self, replies: Replies, look: int) -> None:
+    def record_samples(self, replies: Replies, look: int, at: float) -> None:
         # nccl-tests averages a batch over the ranks. A single operation or step ends with its slowest rank.
         combine = fmean if self.begun.measurement.timing == "batch" else max
         for flow, by_rank in self._by_flow(replies).items():
@@ -93,9 +95,19 @@ class LiveTrial:
             if not seconds or min(seconds) == 0:
                 self.abort(Failure("timer", "the timer gave no positive, finite number"))
                 return
+            at = at if self.begun.measurement.soak else 0
             self._recorder.add(
-                records.Samples(id=self.begun.id, flow=flow, look=look, repeats=self.repeats, seconds=seconds)
+                records.Samples(id=self.begun.id, flow=flow, look=look, repeats=self.repeats, seconds=seconds, at=at)
             )
+
+    def record_profile(self, replies: Replies) -> None:
+        ranks = [
+            records.RankTimes(node=node, rank=rank, seconds=reply["compute"])
+            for rank, ((node, _), reply) in enumerate(replies.items())
+        ]
+        self._recorder.add(
+            records.Profiled(id=self.begun.id, tokens=next(iter(replies.values()))["tokens"], ranks=ranks)
+        )
 
     def record_verified(self, replies: Replies) -> None:
         for flow, faults in self._by_flow({member: reply["faults"] for member, reply in replies.items()}).items():
@@ -113,5 +125,5 @@ def _parameters(measurement: Measurement, flows: Sequence[str]) -> dict[str, Any
     if measurement.probe == "collective":
         return {"op": measurement.op, "size": measurement.size, "timing": measurement.timing}
     if measurement.probe == "training":
-        return {"model": dict(measurement.model or ()), "warmup": measurement.warmup}
+        return {"workload": measurement.workload, "model": dict(measurement.model or ()), "warmup": measurement.warmup}
     return {"flows": flows, "size": measurement.size}

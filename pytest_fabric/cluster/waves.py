@@ -1,23 +1,20 @@
 """A wave is trials of one measurement that run at the same time, on separate nodes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from pytest_fabric.cluster.commands import CommandRun
 from pytest_fabric.cluster.fleet import Fleet
 from pytest_fabric.cluster.groups import Groups
-from pytest_fabric.cluster.rounds import Round
+from pytest_fabric.cluster.rounds import Pacing, Round
 from pytest_fabric.cluster.trials import LiveTrial, groups_for
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.judge.limits import Criterion
 from pytest_fabric.spec.checks import Limit
 from pytest_fabric.spec.measurements import Measurement
-from pytest_fabric.spec.units import Quantity
-
-# For checks that set no limit on the times themselves: any eight samples satisfy it.
-NO_LIMIT = Limit("mean", Quantity(math.inf, "any"), is_floor=False, confidence=None)
 
 _JOIN_SECONDS = {"cpu": 15, "cuda": 60}
 _JOIN_SECONDS_PER_NODE = 0.5
@@ -28,6 +25,9 @@ class Task:
     measurement: Measurement
     limits: Sequence[Limit]
     timeout: float
+    began: float = 0
+    """On the fleet's clock."""
+    window: float = math.inf
 
 
 class Waves:
@@ -52,39 +52,61 @@ class Waves:
         places = [nodes for nodes in places if self._is_usable(nodes)]
         if not places:
             return
-        ranks = len(self._evidence.ranks[places[0][0]])
+        ranks = len(self._evidence.ranks[places[0][0]]) - measurement.spare_gpus
+        if ranks < 1:
+            return
         groups = {tuple(nodes): groups_for(measurement, nodes, ranks, rail, device) for nodes in places}
         if any(groups.values()):
             self._groups.leave_all_but(group for each in groups.values() for group in each)
         self._groups.forget_broken()
-        self._fleet.start_workers(node for nodes in places for node in nodes)
+        if measurement.probe != "command":
+            self._fleet.start_workers(node for nodes in places for node in nodes)
 
         shared = {"measurement": measurement, "ranks": ranks, "rail": rail, "purpose": purpose}
         shared |= {"wave": next(self._numbers), "repeats_wave": repeats_wave}
+        # One flow is sampled without a break for the whole soak. Several take turns, pass after pass.
+        is_unbroken = measurement.probe in ("collective", "training") and measurement.scope in ("node", "cluster")
+        soak_left = max(0, task.began + (measurement.soak or 0) - self._fleet.clock) * is_unbroken
         trials = []
         for nodes in filter(self._is_usable, groups):
             begun = records.Begun.model_validate({"id": len(self._evidence.trials) + 1, "nodes": nodes, **shared})
-            trials.append(LiveTrial(begun, task.timeout, self._recorder))
+            trials.append(LiveTrial(begun, task.timeout + soak_left, self._recorder))
         if not trials or measurement.obstacle(trials[0].begun.group_size):
+            return
+        criteria = [Criterion.of(limit, measurement, trials[0].begun.group_size) for limit in task.limits]
+        if measurement.probe == "command":
+            CommandRun(self._fleet, self._recorder, trials[0].begun, criteria, task.timeout).run()
             return
         patience = _JOIN_SECONDS[device] + _JOIN_SECONDS_PER_NODE * len(places[0])
         for trial, failure in self._groups.join({each: groups[each.begun.nodes] for each in trials}, patience).items():
             trial.abort(failure)
-        self._run_rounds(task, trials, first_look, coupled=coupled)
+        pacing = Pacing(criteria, coupled, task.began, task.window, self._fleet.clock + soak_left)
+        self._run_rounds(trials, pacing, first_look)
         for trial in trials:
             if trial.is_aborted:
                 self._fleet.running.difference_update(trial.begun.nodes)
 
-    def _run_rounds(self, task: Task, trials: Sequence[LiveTrial], first_look: int, *, coupled: bool) -> None:
-        begun = trials[0].begun
-        criteria = [Criterion.of(limit, task.measurement, begun.group_size) for limit in task.limits]
-        rounds = task.measurement.rounds(begun.ranks)
+    def passes(self, task: Task) -> Iterator[None]:
+        """Once; or in a soak, until its time is over or a pass does not get through."""
+        measurement = task.measurement
+        while True:
+            before = len(self._evidence.trials_of(measurement))
+            yield
+            trials = self._evidence.trials_of(measurement)[before:]
+            goes_on = trials and all(trial.flows and not trial.aborted for trial in trials)
+            is_over = self._evidence.soaked.get(measurement, 0) >= (measurement.soak or 0)
+            has_faults = any(each.verified and each.verified.faults for one in trials for each in one.flows.values())
+            if is_over or not goes_on or has_faults or measurement.probe == "command":
+                return
+
+    def _run_rounds(self, trials: Sequence[LiveTrial], pacing: Pacing, first_look: int) -> None:
+        rounds = trials[0].begun.measurement.rounds(trials[0].begun.ranks)
         for done, flows in enumerate(rounds):
             for trial in trials:
                 if not trial.is_aborted and trial.remaining <= 0:
                     trial.abort_for_time()
             if going := [trial for trial in trials if not trial.is_aborted]:
-                Round(self._fleet, criteria, len(rounds) - done, coupled=coupled).run(going, flows, first_look)
+                Round(self._fleet, pacing, len(rounds) - done).run(going, flows, first_look)
 
     def _is_usable(self, nodes: Sequence[str]) -> bool:
         return len(self._fleet.usable(nodes)) == len(nodes)

@@ -1,8 +1,9 @@
 """A run's records, arranged for look-up."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from pytest_fabric.evidence import records
@@ -21,11 +22,24 @@ class Series:
     """The time that they add up to."""
     look: int = 1
     verified: records.Verified | None = None
+    repeats: int = 1
+    _arrivals: list[tuple[float, int]] = field(default_factory=list)
 
-    def extend(self, seconds: list[float], repeats: int, look: int) -> None:
+    def requests(self) -> Iterator[tuple[float, list[float], int]]:
+        """When each lot of samples came in, the samples, and their repeats."""
+        for (_, start), (at, end) in pairwise([(0, 0), *self._arrivals]):
+            yield at, self.seconds[start:end], self.repeats
+
+    def joined(self, later: "Series") -> "Series":
+        return Series(
+            self.seconds + later.seconds, self.window + later.window, repeats=max(self.repeats, later.repeats)
+        )
+
+    def extend(self, seconds: list[float], repeats: int, look: int, at: float = 0) -> None:
         self.seconds += seconds
         self.window += sum(seconds) * repeats
-        self.look = max(self.look, look)
+        self.look, self.repeats = max(self.look, look), repeats
+        self._arrivals.append((at, len(self.seconds)))
 
 
 def slowest_of(together: Sequence[Series]) -> Series:
@@ -41,6 +55,7 @@ class Trial:
     begun: records.Begun
     flows: dict[str, Series] = field(default_factory=dict)
     aborted: records.Aborted | None = None
+    profile: records.Profiled | None = None
 
     def series(self, flow: str) -> Series:
         return self.flows.setdefault(flow, Series())
@@ -60,6 +75,9 @@ class Evidence:
         self.scans: dict[Measurement, records.Scanned] = {}
         self.channels: dict[tuple[Measurement, str], dict[int, set[records.Channel]]] = {}
         """By measurement and node, then by local rank."""
+        self.loads: dict[Measurement, records.Loaded] = {}
+        self.soaked: dict[Measurement, float] = {}
+        """For how many seconds."""
         self.tests: dict[str, records.PytestOutcome] = {}
         self.interrupted: str | None = None
         self.ended = False
@@ -101,7 +119,13 @@ class Evidence:
             case records.Begun():
                 self._begin(record)
             case records.Samples():
-                self._open_series(record.id, record.flow).extend(record.seconds, record.repeats, record.look)
+                self._open_series(record.id, record.flow).extend(record.seconds, record.repeats, record.look, record.at)
+                if (measurement := self._trial(record.id).begun.measurement).soak:
+                    self.soaked[measurement] = max(record.at, self.soaked.get(measurement, 0))
+            case records.Profiled():
+                self._trial(record.id).profile = record
+            case records.Loaded():
+                self.loads[record.measurement] = record
             case records.Verified():
                 self._open_series(record.id, record.flow).verified = record
             case records.Channels():

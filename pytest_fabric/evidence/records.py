@@ -123,6 +123,36 @@ class Samples(_Record):
     """Which look at the samples these were taken for. Later looks must meet a stricter bound."""
     repeats: PositiveInt
     seconds: list[float]
+    at: float = 0
+    """In a soak, the seconds from its start until these were in."""
+
+
+class RankTimes(BaseModel):
+    node: str
+    rank: int
+    seconds: list[Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(min_length=1)
+
+
+class Profiled(_Record):
+    """Each rank's own time for a step: without the waiting in a workload, or as it printed it in a user's job."""
+
+    type: Literal["profile"] = "profile"
+    id: int
+    tokens: PositiveInt | None = None
+    ranks: list[RankTimes] = Field(min_length=1)
+
+
+class Loaded(_Record):
+    """The load that ran during a measurement, written when that is over."""
+
+    type: Literal["load"] = "load"
+    measurement: Measurement
+    nodes: list[str]
+    ranks: int = 0
+    seconds: float | None = None
+    rate: float | None = None
+    duty: float | None = None
+    problem: str | None = None
 
 
 class Verified(_Record):
@@ -188,6 +218,6 @@ class End(_Record):
 
 Record = (
     Run | Selection | Surveyed | Started | NodeFault | Begun | Samples | Verified | Aborted | PytestOutcome
-    | Reached | Switches | Channels | Scanned | Interrupted | End
+    | Reached | Switches | Channels | Scanned | Profiled | Loaded | Interrupted | End
 )  # fmt: skip
 RECORDS: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])

@@ -24,6 +24,7 @@ AFTER_ABORT = {
     "hang": "raise `timeout` if the operation is only slow; otherwise read NCCL's logs, with NCCL_DEBUG_FILE=nccl.log.",
     "crash": "look for an out-of-memory kill or an Xid error in the kernel log.",
     "exception": "read the `aborted` record in evidence.jsonl. If memory ran out, use a smaller size.",
+    "program": "run the command by hand with torchrun, and hold the pattern against its output.",
     "time": "raise `timeout`.",
     "timer": "use a larger size, and run it again.",
 }
@@ -35,7 +36,7 @@ AFTER_UNDECIDED = "raise `timeout`, so that more samples are taken, and stop oth
 
 def after_miss(begun: Begun, device: str) -> str:
     measurement = begun.measurement
-    if measurement.probe == "training":
+    if measurement.probe in ("training", "command"):
         return "if the bandwidth and collective checks pass, look for other processes, or one hot or slow device."
     if measurement.scope in ("pairs", "halves"):
         return "read the findings, which say where the fault lies and how to reproduce it."

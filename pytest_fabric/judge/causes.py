@@ -11,10 +11,12 @@ from pytest_fabric.judge.commands import command_for, connection_command
 from pytest_fabric.judge.connectivity import cut_pairs
 from pytest_fabric.judge.findings import Finding, Kind
 from pytest_fabric.judge.identical import differences
+from pytest_fabric.judge.jobs import STANDS_OUT
 from pytest_fabric.judge.results import Result, counted
 from pytest_fabric.judge.scan_findings import scan_findings
 from pytest_fabric.judge.timed import nodes_of
 from pytest_fabric.spec.checks import CONNECTIVITY, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
+from pytest_fabric.spec.measurements import QUIET
 
 _FAULT_KINDS: dict[str, Kind] = {
     "lost": "unmeasured",
@@ -28,8 +30,9 @@ _MANY_PAIRS = 10
 
 
 def find_causes(results: Sequence[Result], evidence: Evidence) -> list[Finding]:
-    # A check that is not required changes nothing, so it blames nobody.
-    required = [result for result in results if result.check.required]
+    # A check that is not required changes nothing, so it blames nobody. Nor does one under load, which slows
+    # whichever nodes it happens to land on.
+    required = [result for result in results if result.check.required and result.check.under in (None, QUIET)]
     unmet = [result for result in required if not result.met]
     findings = [
         *_of_unusable_nodes(results, evidence),
@@ -129,6 +132,8 @@ def _of_single_nodes(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Fi
         if check.name == "identical_nodes" and check.family == "topology":
             found = differences(evidence.inventories, evidence.ranks)
             statements = {node: difference.message for difference in found for node in difference.odd_nodes}
+        elif result.job and (check.statistic == "straggler" or (result.job.straggler or 0) >= STANDS_OUT):
+            statements = {result.job.slowest.node: f"{check.family}.{check.name}: {result.statement}"}
         elif isinstance(check, SpreadCheck):
             slow = spread.slow_nodes(check, evidence) if scope == "node" else []
             statements = dict.fromkeys(slow, f"{check.family}.{check.name} falls too far below the median")

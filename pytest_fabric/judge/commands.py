@@ -11,7 +11,7 @@ _NCCL_TESTS = {"all_to_all": "alltoall"}
 
 def gpu_command(begun: Begun, rail: int | None = None) -> str | None:
     measurement, nodes = begun.measurement, begun.nodes
-    if measurement.probe == "training":
+    if measurement.probe in ("training", "command"):
         return None
     if measurement.probe == "copy":
         both = "bidirectional_" if measurement.direction == "both" else ""

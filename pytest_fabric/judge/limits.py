@@ -74,18 +74,27 @@ class Criterion:
             return 1
         return statistics.samples_needed(self.quantile, statistics.risk_at(1, self.confidence))
 
+    def has_enough(self, series: Series) -> bool:
+        return len(series.seconds) >= self.min_samples and series.window >= self.min_duration
+
+    def sees_only_means(self, series: Series) -> bool:
+        """A percentile of batch means hides the tail."""
+        return series.repeats > 1 and not self.limit.is_floor and self.limit.statistic != "mean"
+
     def assess(self, series: Series) -> Assessment:
         seconds = np.asarray(series.seconds, dtype=np.float64)
         # Negated for a floor, so that larger is worse from here on.
         sign = -1 if self.limit.is_floor else 1
         values = -self.moved / seconds if self.limit.is_floor else seconds
         limit = sign * self.limit.quantity.value
-        enough = len(values) >= self.min_samples and series.window >= self.min_duration
+        enough = self.has_enough(series)
 
         if self.quantile:
             value = statistics.plain_quantile(values, self.quantile)
         else:
             value = float(values.max() if self.limit.statistic == "max" else values.mean())
+        if self.sees_only_means(series):
+            return Assessment("inconclusive", sign * value)
         if not (self.quantile and self.confidence):
             if value > limit and (enough or self.limit.statistic == "max"):
                 return Assessment("fail", sign * value)

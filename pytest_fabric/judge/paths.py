@@ -6,7 +6,7 @@ from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import Channel
 from pytest_fabric.judge.readings import Gap, with_gaps
 from pytest_fabric.judge.results import Result, listing
-from pytest_fabric.judge.timed import gap_on
+from pytest_fabric.judge.timed import gap_on, nodes_of
 from pytest_fabric.spec.checks import PathCheck
 
 # NCCL reports a plugin's own name, and these are the same wire.
@@ -52,7 +52,7 @@ def _gap(check: PathCheck, by_rank: Mapping[int, set[Channel]], evidence: Eviden
     node, measurement = check.node or "", check.measurement
     trials = [trial for trial in evidence.trials_of(measurement) if node in trial.begun.nodes and not trial.aborted]
     if not trials:
-        return gap_on("", [node] if measurement.scope in ("pairs", "halves") else evidence.run.nodes, evidence)
+        return gap_on("", [node] if measurement.scope in ("pairs", "halves") else nodes_of(check, evidence), evidence)
     # In a collective over whole nodes, NCCL may leave the network to some of the ranks.
     every_rank = measurement.probe == "message" or measurement.scope == "rail"
     silent = [f"GPU {rank}" for rank in range(trials[0].begun.ranks) if not by_rank.get(rank)]

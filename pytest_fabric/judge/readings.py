@@ -195,6 +195,8 @@ def _method(reading: Reading, bound: float | None) -> str:
 
 
 def _why_undecided(criterion: Criterion, series: Series) -> str:
+    if criterion.sees_only_means(series):
+        return "the log does not show every step, and only `mean` can be judged from it"
     if len(series.seconds) < criterion.first_look:
         return f"a pass needs at least {criterion.first_look:,} samples"
     if series.window < criterion.min_duration:

@@ -13,6 +13,37 @@ _MAX_LISTED = 8
 
 
 @dataclass(frozen=True)
+class RankTime:
+    node: str
+    rank: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class JobFigures:
+    nodes: int
+    ranks: int
+    tokens_per_step: int | None
+    tokens_per_second: float | None
+    communication: float | None
+    scaling: float | None
+    is_batched: bool
+    rank_times: Sequence[RankTime]
+    slowest: RankTime
+    straggler: float | None
+    """How far the slowest rank's own time is above the median of the others'."""
+
+
+@dataclass(frozen=True, order=True)
+class Window:
+    start: float
+    end: float
+    outcome: Outcome
+    value: float
+    samples: int
+
+
+@dataclass(frozen=True)
 class Result:
     check: Check
     outcome: Outcome
@@ -31,6 +62,9 @@ class Result:
     window: float | None = None
     coverage: float | None = None
     confidence: float | None = None
+    slowdown: float | None = None
+    job: JobFigures | None = None
+    windows: Sequence[Window] = ()
     oversubscription: float | None = None
     gpu: int | None = None
     """The one device that every missed flow involves."""

@@ -11,7 +11,7 @@ from pytest_fabric.judge.connectivity import Pair, ordered
 from pytest_fabric.judge.nodes import why_absent
 from pytest_fabric.judge.readings import SLOWEST, Gap, Reading, sum_up
 from pytest_fabric.judge.results import Outcome, Result, counted
-from pytest_fabric.judge.timed import gap_on
+from pytest_fabric.judge.timed import gap_on, nodes_of
 from pytest_fabric.spec.checks import MeasuredCheck, TimedCheck
 from pytest_fabric.spec.measurements import Measurement
 
@@ -20,8 +20,8 @@ _SEE_FINDINGS = "read the findings."
 
 def planned_pairs(measurement: Measurement, evidence: Evidence, node: str | None = None) -> list[Pair]:
     def index() -> dict[str | None, list[Pair]]:
-        scan = evidence.scans.get(measurement)
-        pairs = scan.pairs if scan and scan.pairs is not None else combinations(evidence.run.nodes, 2)
+        scan, nodes = evidence.scans.get(measurement), measurement.nodes_among(evidence.run.nodes)
+        pairs = scan.pairs if scan and scan.pairs is not None else combinations(nodes, 2)
         tried = (trial.begun.nodes for trial in evidence.trials_of(measurement))
         by_node: dict[str | None, list[Pair]] = defaultdict(list)
         for pair in dict.fromkeys(ordered(a, b, evidence) for a, b in (*pairs, *tried)):
@@ -58,11 +58,11 @@ def judge_pairs(check: TimedCheck, evidence: Evidence) -> Result:
     if not finished and not gaps:
         gaps.append(Gap("", *why_absent(evidence)))
     if not readings and not gaps:
-        lost = gap_on("", [node] if node else evidence.run.nodes, evidence)
+        lost = gap_on("", [node] if node else nodes_of(check, evidence), evidence)
         gaps.append(lost if lost.lost_node else Gap("", "every pair's fault is laid elsewhere", _SEE_FINDINGS))
 
     result = sum_up(check, readings, gaps, evidence)
-    count = len(evidence.run.nodes)
+    count = len(nodes_of(check, evidence))
     possible = count - 1 if node else count * (count - 1) // 2
     notes = [f"{with_figures:,} of {counted(possible, 'pair')} measured"] * (with_figures < possible)
     notes += [f"{counted(left_out, 'pair')} left to the findings"] * bool(left_out)
@@ -91,11 +91,11 @@ def cut_gaps(check: MeasuredCheck, evidence: Evidence) -> list[Gap]:
     """A cut that lacks a node carried less than the cluster's load, so it proves nothing."""
     scan = evidence.scans.get(check.measurement)
     if scan is None:
-        return [gap_on("", evidence.run.nodes, evidence)]
+        return [gap_on("", nodes_of(check, evidence), evidence)]
     tried = [trial.begun.nodes for trial in evidence.trials_of(check.measurement) if trial.begun.purpose == "first"]
     absent = set(scan.pairs or ()) - set(tried)
     took_part = {node for nodes in tried for node in nodes}
-    gaps = [gap_on(node, [node], evidence) for node in evidence.run.nodes if node not in took_part]
+    gaps = [gap_on(node, [node], evidence) for node in nodes_of(check, evidence) if node not in took_part]
     return gaps + [gap_on(" and ".join(pair), list(pair), evidence) for pair in sorted(absent)]
 
 

@@ -13,7 +13,7 @@ def nodes_of(check: MeasuredCheck, evidence: Evidence) -> list[str]:
     """Those that its measurement runs on."""
     if check.node and check.measurement.scope == "node":
         return [check.node]
-    return evidence.run.nodes[: check.measurement.first]
+    return check.measurement.nodes_among(evidence.run.nodes)
 
 
 def judge_timed(check: TimedCheck, evidence: Evidence) -> Result:

@@ -7,11 +7,14 @@ from typing import Literal
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.causes import find_causes
 from pytest_fabric.judge.connectivity import judge_connectivity
+from pytest_fabric.judge.contention import describe_load, judge_slowdown, load_problem, slowdown_of
 from pytest_fabric.judge.findings import Finding
+from pytest_fabric.judge.jobs import describe, job_figures, judge_figure
 from pytest_fabric.judge.nodes import MEASURE_AGAIN, judge_node_count, judge_node_works, other_conditions
 from pytest_fabric.judge.paths import judge_path, requirement
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.scans import judge_halves, judge_pairs
+from pytest_fabric.judge.soak import with_windows
 from pytest_fabric.judge.spread import judge_spread
 from pytest_fabric.judge.timed import judge_timed, nodes_of
 from pytest_fabric.judge.topology import judge_expectation, judge_identical
@@ -20,8 +23,10 @@ from pytest_fabric.spec.checks import (
     CROSS_NODE,
     NODES,
     Check,
+    FigureCheck,
     MeasuredCheck,
     PathCheck,
+    SlowdownCheck,
     SpreadCheck,
     TimedCheck,
 )
@@ -54,6 +59,11 @@ def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Res
         return replace(result, limit=quantity.value, unit=unit, required=f"{relation} {quantity.text}")
     if isinstance(check, SpreadCheck):
         return replace(result, limit=check.spread.value, required=f"<= {check.spread.text}")
+    if isinstance(check, SlowdownCheck):
+        return replace(result, limit=check.slowdown.value, required=f"<= {check.slowdown.text}")
+    if isinstance(check, FigureCheck):
+        required = f"{'>=' if check.is_floor else '<='} {check.quantity.text}"
+        return replace(result, limit=check.quantity.value, unit=check.unit, required=required)
     if isinstance(check, PathCheck):
         return replace(result, limit=requirement(check), required=requirement(check))
     return result
@@ -80,12 +90,37 @@ def _judge_measured(check: MeasuredCheck, thresholds: Thresholds, evidence: Evid
     for node in [check.node] if check.node else nodes_of(check, evidence):
         if mismatch := other_conditions(thresholds, evidence, node):
             return Result(check, "error", f"not measured: {mismatch}", MEASURE_AGAIN)
+    if problem := load_problem(check, evidence):
+        return problem
+    result = _judge_by_kind(check, evidence)
+    if check.measurement.load and result.outcome != "error":
+        return _adding(result, describe_load(check.measurement, evidence))
+    return result
+
+
+def _judge_by_kind(check: MeasuredCheck, evidence: Evidence) -> Result:
     if isinstance(check, SpreadCheck):
         return judge_spread(check, evidence)
     if isinstance(check, PathCheck):
         return judge_path(check, evidence)
+    if isinstance(check, SlowdownCheck):
+        return judge_slowdown(check, evidence)
+    if isinstance(check, FigureCheck):
+        return judge_figure(check, evidence)
     assert isinstance(check, TimedCheck)
-    return {"pairs": judge_pairs, "halves": judge_halves}.get(check.measurement.scope, judge_timed)(check, evidence)
+    measurement = check.measurement
+    result = {"pairs": judge_pairs, "halves": judge_halves}.get(measurement.scope, judge_timed)(check, evidence)
+    if measurement.soak:
+        result = with_windows(result, check, evidence)
+    if check.family == "step_time" and (job := job_figures(check, evidence)):
+        result = _adding(replace(result, job=job), describe(job))
+    if measurement.load and (slowdown := slowdown_of(measurement, check.limit, check.node, evidence)):
+        result = _adding(replace(result, slowdown=slowdown.share), f"Slowdown {slowdown.share:.0%} against quiet")
+    return result
+
+
+def _adding(result: Result, sentence: str) -> Result:
+    return replace(result, statement=f"{result.statement}. {sentence[0].upper()}{sentence[1:]}") if sentence else result
 
 
 def judge_run(

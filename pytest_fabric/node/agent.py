@@ -10,9 +10,10 @@ import signal
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from .children import Child, Handler
+from .programs import ProgramWorker
 from .protocol import SILENCE_LIMIT, Channel, ChannelClosed, Failure, Message, describe_exception, readable
 
 # When one rank dies its peers raise at once. Waiting this long finds the one that died.
@@ -37,7 +38,8 @@ class Agent:
         self._controller = controller
         self._silence_limit = silence_limit
         self._requests: deque[Message] = deque()
-        self._workers: list[Child] = []
+        self._pools: dict[str, dict[int, Child]] = {}
+        """Workers by rank. Load and users' programs have pools of their own, which fail and end separately."""
 
     def serve(self) -> None:
         signal.alarm(self._silence_limit)
@@ -51,7 +53,7 @@ class Agent:
         except ChannelClosed:
             pass
         finally:
-            self._stop_workers()
+            _end([child for pool in self._pools.values() for child in pool.values()])
 
     def _listen(self) -> None:
         self._requests.extend(message for message in self._controller.receive() if message["op"] != "heartbeat")
@@ -72,35 +74,32 @@ class Agent:
             _end([child])
 
     def _start(self, request: Message) -> object:
-        self._stop_workers()
+        self._stop(request)
         signal.alarm(max(self._silence_limit, math.ceil(request["timeout"])))
         try:
-            # Once, before forking: a restart then takes a fraction of a second. Importing does not start CUDA.
-            from .worker import Worker
+            make_handler = _worker_maker(request.get("kind"))
         except Exception as error:  # noqa: BLE001 - a broken torch raises all sorts
             problem = f"torch cannot be imported: {describe_exception(error)}"
             raise Failure("exception", problem, traceback.format_exc()) from None
         finally:
             signal.alarm(self._silence_limit)
         gc.freeze()
-        for rank in range(len(request["calls"])):
-            self._workers.append(Child(f"rank {rank}", lambda: Worker().handle))
+        pool = self._pools[request.get("pool", "main")] = {}
+        for rank, _ in request["calls"]:
+            pool[rank] = Child(f"rank {rank}", make_handler)
         return self._call(request)
 
     def _call(self, request: Message) -> object:
+        pool = self._pools[request.get("pool", "main")]
         try:
-            return self._ask({self._workers[rank]: call for rank, call in request["calls"]}, request["timeout"])
+            return self._ask({pool[rank]: call for rank, call in request["calls"]}, request["timeout"])
         except Failure:
             # The others may be waiting inside a collective that will never finish.
-            self._stop_workers()
+            self._stop(request)
             raise
 
     def _stop(self, request: Message) -> None:
-        self._stop_workers()
-
-    def _stop_workers(self) -> None:
-        _end(self._workers)
-        self._workers = []
+        _end(list(self._pools.pop(request.get("pool", "main"), {}).values()))
 
     def _ask(self, calls: Mapping[Child, Message], timeout: float) -> list[object]:
         deadline = time.monotonic() + timeout
@@ -158,6 +157,16 @@ def _end(children: Iterable[Child]) -> None:
     deadline = time.monotonic() + _REAP_SECONDS
     for child in children:
         child.close(deadline)
+
+
+def _worker_maker(kind: str | None) -> Callable[[], Handler]:
+    """torch is imported once, before forking: a restart then takes a fraction of a second. That does not start CUDA."""
+    if kind == "program":
+        return lambda: ProgramWorker().handle
+    from .load import LoadWorker
+    from .worker import Worker
+
+    return lambda: (LoadWorker if kind == "load" else Worker)().handle
 
 
 def _surveyor() -> Handler:

@@ -13,7 +13,7 @@ from pytest_fabric.report.summary import check_fields
 from pytest_fabric.spec.schema import FAMILIES
 
 _ALWAYS = ("outcome", "value", "limit", "unit", "bound", "samples", "clause")
-_WHERE_KNOWN = ("statistic", "window", "confidence", "coverage", "oversubscription", "node", "required")
+_WHERE_KNOWN = ("statistic", "window", "confidence", "coverage", "oversubscription", "slowdown", "node", "required")
 _NOT_XML = re.compile("[^\t\n\r\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 

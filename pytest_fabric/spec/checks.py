@@ -1,6 +1,7 @@
 """A check is one limit, on one node or on the whole cluster. Each becomes one test."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from pytest_fabric.spec.measurements import Measurement
 from pytest_fabric.spec.units import Quantity, size_label
@@ -22,6 +23,10 @@ class Limit:
     confidence: float | None
     min_samples: int | None = None
     min_duration: float | None = None
+
+
+NO_LIMIT = Limit("mean", Quantity(math.inf, "any"), is_floor=False, confidence=None)
+"""For what needs figures but sets no limit on the times: any eight samples satisfy it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +65,57 @@ class MeasuredCheck(Check):
     measurement: Measurement
     timeout: float
 
+    def needs(self) -> list[tuple[Measurement, Limit]]:
+        """What must be measured for it, in order, and until what is decided."""
+        return [(self.measurement, NO_LIMIT)]
+
+    def _for_scaling(self) -> list[tuple[Measurement, Limit]]:
+        is_spread_out = self.measurement.probe == "training" and self.measurement.scope == "cluster"
+        return [(self.measurement.on_one_node(), NO_LIMIT)] * is_spread_out
+
 
 @dataclass(frozen=True, kw_only=True)
 class TimedCheck(MeasuredCheck):
     limit: Limit
+    window: float = 0
+    """In a soak, the length of each."""
+
+    def needs(self) -> list[tuple[Measurement, Limit]]:
+        quiet = [(self.measurement.when_quiet(), _any_figure(self.limit))] * bool(self.measurement.load)
+        return [*self._for_scaling(), *quiet, (self.measurement, self.limit)]
+
+
+def _any_figure(limit: Limit) -> Limit:
+    """Satisfied by as many samples as the limit's statistic needs, whatever they say."""
+    return replace(limit, quantity=Quantity(0 if limit.is_floor else math.inf, "any"), confidence=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlowdownCheck(MeasuredCheck):
+    of: Limit
+    slowdown: Quantity
+
+    def needs(self) -> list[tuple[Measurement, Limit]]:
+        return [(each, _any_figure(self.of)) for each in (self.measurement.when_quiet(), self.measurement)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FigureCheck(MeasuredCheck):
+    """A limit on a training job's throughput, waiting, scaling, compute time or straggler."""
+
+    quantity: Quantity
+    min_samples: int | None
+
+    @property
+    def is_floor(self) -> bool:
+        return self.statistic in ("throughput", "scaling")
+
+    @property
+    def unit(self) -> str | None:
+        return {"throughput": "tokens/s", "compute": "s"}.get(self.statistic or "")
+
+    def needs(self) -> list[tuple[Measurement, Limit]]:
+        return [*self._for_scaling(), (self.measurement, replace(NO_LIMIT, min_samples=self.min_samples))]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,12 +7,15 @@ from pydantic import Field, model_validator
 
 from pytest_fabric.spec import fields
 from pytest_fabric.spec.fields import KeyProblem, OneOrMore, Section, one_of
+from pytest_fabric.spec.measurements import QUIET, Load
 from pytest_fabric.spec.presets import WORKLOADS
 from pytest_fabric.spec.units import DURATION, SIZE, Quantity
 
-QUIET = "quiet"
 OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "sendrecv")
 _NCCL_TESTS_NAMES = {"alltoall": "all_to_all", "allreduce": "all_reduce", "allgather": "all_gather"}
+_ONLY_FOR_COMMANDS = ("pattern", "format", "steps")
+_ONLY_FOR_WORKLOADS = ("model", "throughput", "compute", "communication", "scaling", "transport", "gpudirect")
+_LOAD_SIZES = {"cuda": "64 MiB", "cpu": "1 MiB"}
 _COPY_SIZES = {"cuda": "512 MiB", "cpu": "4 MiB"}
 
 
@@ -23,6 +26,7 @@ class MeasuredEntry(Section):
     min_samples: fields.Count | None = Field(None, description="No pass on fewer samples.")
     min_duration: fields.DurationFromZero | None = Field(None, description="No pass on a shorter window.")
     soak: fields.Duration | None = Field(None, description="Repeat the check for this long.")
+    window: fields.Duration | None = Field(None, description="Of a soak. Default: a tenth of it.")
     under: OneOrMore[fields.Name] = Field([QUIET], description="`quiet`, or classes from `contention`.")
     slowdown: fields.Percentage | None = Field(None, description="Largest loss against a quiet run.")
     transport: OneOrMore[fields.Text] | None = Field(None, description="What NCCL must use between nodes, like IB.")
@@ -33,6 +37,8 @@ class MeasuredEntry(Section):
         if self.min_duration and self.min_duration.value >= self.timeout.value:
             problem = f"this cannot be reached within the timeout of {self.timeout.text}. Raise `timeout`."
             raise KeyProblem(problem, "min_duration")
+        if self.window and not (self.soak and self.soak.value / 1000 <= self.window.value <= self.soak.value):
+            raise KeyProblem("needs a `soak` that is 1 to 1,000 times as long.", "window")
         if self.slowdown and self.under == [QUIET]:
             raise KeyProblem("needs a contention class to compare with quiet. Add `under`.", "slowdown")
         return self
@@ -110,15 +116,23 @@ class ModelSizes(Section):
     sequence: fields.Count | None = None
     batch: fields.Count | None = None
     vocabulary: fields.Count | None = None
+    experts: fields.Count | None = None
+    microbatches: fields.Count | None = None
 
 
 class StepTime(MeasuredEntry):
     """Budgets on the time of one training step, taken from the slowest rank."""
 
-    budget: fields.TimeLimits = Field(description="Step-time limits, like `{p95: 450 ms}`.")
+    budget: fields.TimeLimits | None = Field(None, description="Step-time limits, like `{p95: 450 ms}`.")
+    throughput: fields.Throughput | None = Field(None, description="At least this, over the whole job.")
+    compute: fields.Duration | None = Field(None, description="At most this for each rank's own work in a step.")
+    straggler: fields.Percentage | None = Field(None, description="How far the slowest rank may lag the others.")
+    communication: fields.Percentage | None = Field(None, description="At most this share of a step waiting.")
+    scaling: fields.Percentage | None = Field(None, description="At least this efficiency against one node.")
+    steps: fields.Count | None = Field(None, description="Stop your own job after this many that count.")
     workload: Annotated[str, one_of(*WORKLOADS)] | None = None
     model: ModelSizes | None = None
-    command: fields.Text | None = Field(None, description="Your own job, started once per rank.")
+    command: fields.Command | None = Field(None, description="Your own job, started once per rank.")
     pattern: fields.Text | None = Field(None, description="A regular expression with a group `ms` or `s`.")
     format: Annotated[str, one_of("megatron", "nemo")] | None = None
     warmup: fields.CountFromZero = Field(10, description="Steps to run before the first that counts.")
@@ -128,15 +142,27 @@ class StepTime(MeasuredEntry):
     def _check_one_job(self) -> "StepTime":
         if bool(self.workload) == bool(self.command):
             raise ValueError("needs either `workload: ddp-v1` or `command`, and not both.")
-        if self.workload and (self.pattern or self.format):
-            raise KeyProblem("goes with `command`. Remove it.", "pattern" if self.pattern else "format")
-        if self.command and self.model:
-            raise KeyProblem("goes with `workload`. Remove it.", "model")
+        for key in _ONLY_FOR_COMMANDS if self.workload else _ONLY_FOR_WORKLOADS:
+            if getattr(self, key):
+                raise KeyProblem(f"goes with `{'command' if self.workload else 'workload'}`. Remove it.", key)
+        if not (self.budget or self.figures()):
+            raise ValueError("has no limit. Add `budget: {p95: 450 ms}`.")
+        if self.slowdown and not self.budget:
+            raise KeyProblem("compares the statistics of `budget`. Add one.", "slowdown")
+        if self.communication and self.communication.value >= 1:
+            raise KeyProblem("must be below 100%, or nothing could miss it.", "communication")
+        for key in self.model.model_fields_set if self.model and self.workload else ():
+            if key not in WORKLOADS[self.workload or ""]["cpu"]:
+                raise KeyProblem(f"{self.workload} has no such size.", "model", key)
         if self.command and bool(self.pattern) == bool(self.format):
             raise KeyProblem("needs either `pattern` or `format` to read its step times.", "command")
         if self.pattern:
             _check_step_pattern(self.pattern)
         return self
+
+    def figures(self) -> dict[str, Quantity]:
+        names = ("throughput", "compute", "straggler", "communication", "scaling")
+        return {name: limit for name in names if (limit := getattr(self, name))}
 
     def sizes_on(self, device: str) -> dict[str, int]:
         preset = WORKLOADS[self.workload][device] if self.workload else {}
@@ -156,9 +182,11 @@ class ContentionClass(Section):
     """Load that runs beside the checks that name it in `under`."""
 
     pattern: Annotated[str, one_of("all_to_all", "incast", "permutation")] | None = None
-    load_command: fields.Text | None = None
+    load_command: fields.Command | None = None
     external: fields.Flag = False
-    duty: fields.Percentage | None = None
+    duty: fields.Percentage | None = Field(None, description="The share of the time that a pattern is busy.")
+    size: fields.MessageSize | None = Field(None, description="Of a pattern's buffer. Default: 64 MiB; 1 MiB on cpu.")
+    warmup: fields.DurationFromZero | None = Field(None, description="For a command to get going. Default: 10 s.")
     spare_nodes: fields.Count | None = None
     spare_gpus: fields.Count | None = None
     share_gpus: fields.Flag = False
@@ -169,9 +197,29 @@ class ContentionClass(Section):
             raise ValueError("needs exactly one of `pattern`, `load_command` and `external: true`.")
         if self.placements > 1:
             raise ValueError("takes only one of `spare_nodes`, `spare_gpus` and `share_gpus`.")
-        if self.duty and self.duty.value > 1:
-            raise KeyProblem("cannot be more than 100%.", "duty")
+        if self.duty and not 0.01 <= self.duty.value <= 1:
+            raise KeyProblem("must be from 1% to 100%.", "duty")
+        for key, partner in {"duty": "pattern", "size": "pattern", "warmup": "load_command"}.items():
+            if getattr(self, key) and not getattr(self, partner):
+                raise KeyProblem(f"goes with `{partner}`. Remove it.", key)
         return self
+
+    def resolve(self, device: str) -> None:
+        if self.pattern:
+            self.size = self.size or SIZE.parse(_LOAD_SIZES[device])
+        if self.load_command:
+            self.warmup = self.warmup or DURATION.parse("10 s")
+
+    def load(self) -> Load:
+        return Load(
+            pattern=self.pattern,
+            size=int(self.size.value) if self.size else None,
+            duty=self.duty.value if self.duty else 1,
+            command=self.load_command,
+            warmup=self.warmup.value if self.warmup else None,
+            external=self.external,
+            shares_devices=not (self.spare_nodes or self.spare_gpus or self.external),
+        )
 
     @property
     def placements(self) -> int:

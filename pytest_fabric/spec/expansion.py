@@ -11,14 +11,16 @@ from pytest_fabric.spec.checks import (
     CROSS_NODE,
     NODES,
     Check,
+    FigureCheck,
     Limit,
     MeasuredCheck,
     PathCheck,
+    SlowdownCheck,
     SpreadCheck,
     TimedCheck,
 )
-from pytest_fabric.spec.entries import QUIET, Bandwidth, Collective, MeasuredEntry, StepTime
-from pytest_fabric.spec.measurements import Measurement, Scope
+from pytest_fabric.spec.entries import Bandwidth, Collective, MeasuredEntry, StepTime
+from pytest_fabric.spec.measurements import QUIET, Measurement, Scope
 from pytest_fabric.spec.schema import Thresholds
 from pytest_fabric.spec.units import Quantity
 
@@ -76,19 +78,28 @@ class _EntryChecks:
 
     def __iter__(self) -> Iterator[Check]:
         entry = self._entry
+        window = entry.window.value if entry.window else entry.soak.value / 10 if entry.soak else 0
         for subject, first in self._subjects():
             limits = list(self._limits(subject))
             for limit, measurement in limits:
                 test = "test_floor" if limit.is_floor else _TESTS[self._family]
                 for node in self._covered(measurement):
-                    yield TimedCheck(**self._common(test, limit.statistic, measurement, node, first), limit=limit)
+                    common = self._common(test, limit.statistic, measurement, node, first)
+                    yield TimedCheck(**common, limit=limit, window=window)
+                if entry.slowdown and measurement.load:
+                    statistic = "slowdown" if self._family == "bandwidth" else f"{limit.statistic}-slowdown"
+                    common = self._common("test_slowdown", statistic, measurement, None, first)
+                    yield SlowdownCheck(**common, of=limit, slowdown=entry.slowdown)
+            for statistic, quantity in entry.figures().items() if isinstance(entry, StepTime) else ():
+                common = self._common("test_figure", statistic, subject, None, None)
+                yield FigureCheck(**common, quantity=quantity, min_samples=entry.min_samples)
             if spread := getattr(entry, "spread", None):
                 yield SpreadCheck(**self._common("test_spread", "spread", subject, None, first), spread=spread)
             nic_per_rail = subject.probe == "message" and subject.scope == "pairs" and self._promises_nic_per_gpu()
             if (entry.transport or entry.gpudirect or nic_per_rail) and not subject.first:
-                for node in self._nodes:
+                for node in subject.nodes_among(self._nodes):
                     yield PathCheck(
-                        **self._common("test_path", "path", limits[0][1], node, None),
+                        **self._common("test_path", "path", limits[0][1] if limits else subject, node, None),
                         transports=tuple(entry.transport or ()),
                         gpudirect=entry.gpudirect,
                         nic_per_rail=nic_per_rail,
@@ -96,34 +107,45 @@ class _EntryChecks:
 
     def _subjects(self) -> Iterator[tuple[Measurement, int | None]]:
         """Each thing that the entry is about, with its place on a scaling curve."""
-        entry, device, count = self._entry, self._thresholds.device, len(self._nodes)
-        whole: Scope = "cluster" if count > 1 else "node"
+        entry, device = self._entry, self._thresholds.device
+        whole: Scope = "cluster" if len(self._nodes) > 1 else "node"
         for under in entry.under:
+            conditions = self._conditions(under)
             if isinstance(entry, Bandwidth):
                 scope = _BANDWIDTH_SCOPES[entry.between]
-                yield (
-                    Measurement(
-                        probe="copy" if scope == "node" else "message",
-                        scope=scope,
-                        under=under,
-                        size=int(entry.size_on(device).value),
-                        between=entry.between,
-                        direction=entry.direction,
-                    ),
-                    None,
-                )
+                flows = {"between": entry.between, "direction": entry.direction, "size": entry.size_on(device).value}
+                probe = {"probe": "copy" if scope == "node" else "message", "scope": scope}
+                yield Measurement.model_validate(conditions | probe | flows), None
             elif isinstance(entry, Collective):
+                count = len(self._nodes) - conditions.get("spare_nodes", 0)
                 curve: list[int | None] = [None]
                 if entry.scope == "scaling":
-                    curve = [*(2**power for power in range(1, (count - 1).bit_length())), count]
+                    curve = [*(2**power for power in range(1, max(0, count - 1).bit_length())), max(1, count)]
                 for op, size, first in product(entry.op, entry.size, curve):
-                    fields = {"probe": "collective", "under": under, "op": op, "size": int(size.value)}
+                    fields = {
+                        "probe": "collective",
+                        "op": op,
+                        "size": size.value,
+                        "first": first if first != count else None,
+                    }
                     fields["scope"] = whole if entry.scope in ("cluster", "scaling") else entry.scope
-                    yield Measurement.model_validate(fields | {"first": None if first == count else first}), first
+                    yield Measurement.model_validate(conditions | fields), first
             elif isinstance(entry, StepTime):
-                sizes = tuple(sorted(entry.sizes_on(device).items()))
-                job = {"workload": entry.workload, "model": sizes, "warmup": entry.warmup}
-                yield Measurement.model_validate({"probe": "training", "scope": whole, "under": under, **job}), None
+                job = entry.model_dump(include={"workload", "warmup", "command", "pattern", "format", "steps"})
+                job |= {"probe": "training" if entry.workload else "command", "scope": whole, "timing": "each"}
+                job["model"] = tuple(sorted(entry.sizes_on(device).items())) or None
+                yield Measurement.model_validate(conditions | job), None
+
+    def _conditions(self, under: str) -> dict[str, Any]:
+        conditions: dict[str, Any] = {"under": under, "soak": self._entry.soak.value if self._entry.soak else None}
+        if under != QUIET:
+            load = self._thresholds.contention[under]
+            conditions |= {
+                "load": load.load(),
+                "spare_nodes": load.spare_nodes or 0,
+                "spare_gpus": load.spare_gpus or 0,
+            }
+        return conditions
 
     def _limits(self, subject: Measurement) -> Iterator[tuple[Limit, Measurement]]:
         entry, confidence = self._entry, self._thresholds.confidence
@@ -143,15 +165,16 @@ class _EntryChecks:
                 if floor:
                     yield limit(statistic, floor, is_floor=True), subject
         elif isinstance(entry, StepTime):
-            for statistic, budget in entry.budget.items():
+            for statistic, budget in (entry.budget or {}).items():
                 yield limit(statistic, budget, is_floor=False), one_by_one
 
     def _covered(self, measurement: Measurement) -> list[str | None]:
         """The nodes that get a test of their own. None is the test for the cluster, or the fabric."""
+        nodes: list[str | None] = [*measurement.nodes_among(self._nodes)]
         if measurement.scope == "pairs":
-            return [*self._nodes, None] if len(self._nodes) > 1 else [None]
+            return [*nodes, None] if len(nodes) > 1 else [None]
         is_local = measurement.probe == "copy" or getattr(self._entry, "scope", None) == "node"
-        return list(self._nodes) if is_local else [None]
+        return nodes if is_local and nodes else [None]
 
     def _promises_nic_per_gpu(self) -> bool:
         topology = self._thresholds.topology
@@ -176,18 +199,16 @@ class _EntryChecks:
             "under": measurement.under,
             "clause": self._entry.clause,
             "required": self._entry.required,
-            "obstacle": self._obstacle(measurement, needs_nodes=test == "test_path" or first is not None),
+            "obstacle": self._obstacle(measurement, needs_nodes=statistic in ("path", "scaling") or first is not None),
             "measurement": measurement,
             "timeout": self._entry.timeout.value,
         }
 
     def _obstacle(self, measurement: Measurement, *, needs_nodes: bool) -> str | None:
-        if len(self._nodes) < 2 and (needs_nodes or measurement.scope != "node"):
+        needs_two = needs_nodes or measurement.scope in ("rail", "pairs", "halves")
+        if len(self._nodes) < 2 and (needs_two or measurement.spare_nodes):
             return NEEDS_NODES
+        if len(measurement.nodes_among(self._nodes)) < 1 + needs_two:
+            return f"`spare_nodes` leaves too few of the {len(self._nodes)} nodes to measure"
         # A key that this version reads but cannot act on must never be passed over in silence.
-        if measurement.under != QUIET:
-            return "this version cannot measure under contention"
-        for key in ("command", "tool", "soak"):
-            if getattr(self._entry, key, None):
-                return f"this version cannot measure with `{key}`"
-        return None
+        return "this version cannot measure with `tool`" if getattr(self._entry, "tool", None) else None

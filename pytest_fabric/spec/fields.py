@@ -1,6 +1,7 @@
 """The kinds of value in a threshold file: how each is read from text, written back, and shown to editors."""
 
 import re
+import shlex
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -15,7 +16,7 @@ from pydantic import (
 from pydantic_core import core_schema
 
 from pytest_fabric.errors import suggest
-from pytest_fabric.spec.units import DURATION, NUMBER, PERCENTAGE, RATE, SIZE, Dimension, Quantity
+from pytest_fabric.spec.units import DURATION, NUMBER, PERCENTAGE, RATE, SIZE, THROUGHPUT, Dimension, Quantity
 
 T = TypeVar("T")
 
@@ -112,6 +113,19 @@ def _read_flag(text: str) -> bool:
 def _read_text(text: str) -> str:
     if not text.strip() or re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", text):
         raise ValueError("must be visible text, without control characters.")
+    return text
+
+
+def _read_command(text: str) -> str:
+    lexer = shlex.shlex(_read_text(text), posix=False, punctuation_chars=True)
+    lexer.commenters = ""
+    try:
+        shlex.split(text)
+        operators = [word for word in lexer if set(word) <= set("|&;<>")]
+    except ValueError as error:
+        raise ValueError(f"cannot be split into arguments: {str(error).lower()}.") from None
+    if operators:
+        raise ValueError(f"runs without a shell, so `{operators[0]}` would be an argument. Write `sh -c '...'`.")
     return text
 
 
@@ -221,6 +235,8 @@ VariableValue = Annotated[str, Scalar(lambda text: text and _read_text(text), _A
 Size = Annotated[Quantity, _quantity(SIZE)]
 MessageSize = Annotated[Quantity, _quantity(SIZE, _read_message_size)]
 Rate = Annotated[Quantity, _quantity(RATE)]
+Throughput = Annotated[Quantity, _quantity(THROUGHPUT)]
+Command = Annotated[str, Scalar(_read_command, {"type": "string"})]
 Duration = Annotated[Quantity, _quantity(DURATION)]
 DurationFromZero = Annotated[Quantity, _quantity(DURATION, lambda text: DURATION.parse(text, allow_zero=True))]
 Percentage = Annotated[Quantity, _quantity(PERCENTAGE)]

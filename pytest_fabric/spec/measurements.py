@@ -3,11 +3,13 @@
 Checks that ask for the same thing share one measurement, and evidence can be judged against other thresholds.
 """
 
+from collections.abc import Sequence
 from itertools import combinations, permutations
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+QUIET = "quiet"
 HOST = "host"
 WHOLE_GROUP = "all"
 SHARED_OUT = ("all_gather", "reduce_scatter", "all_to_all")
@@ -35,10 +37,24 @@ class RailFlow(NamedTuple):
         return cls(int(flow[0]), int(flow[4:].rstrip("+")), flow.endswith("+"))
 
 
+class Load(BaseModel):
+    """A contention class, by what it does: evidence of a lighter load must not pass for it under the same name."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    pattern: str | None = None
+    size: int | None = None
+    duty: float = 1
+    command: str | None = None
+    warmup: float | None = None
+    external: bool = False
+    shares_devices: bool = False
+
+
 class Measurement(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
 
-    probe: Literal["copy", "message", "collective", "training"]
+    probe: Literal["copy", "message", "collective", "training", "command"]
     scope: Scope
     under: str
     first: int | None = None
@@ -52,6 +68,30 @@ class Measurement(BaseModel):
     workload: str | None = None
     model: tuple[tuple[str, int], ...] | None = None
     warmup: int | None = None
+    command: str | None = None
+    pattern: str | None = None
+    format: str | None = None
+    steps: int | None = None
+    soak: float | None = None
+    load: Load | None = None
+    spare_nodes: int = 0
+    spare_gpus: int = 0
+
+    def spare_among(self, nodes: Sequence[str]) -> list[str]:
+        """Evenly spaced, so that their load crosses the links that the others use."""
+        count = min(self.spare_nodes, len(nodes))
+        return [nodes[(place + 1) * len(nodes) // count - 1] for place in range(count)]
+
+    def nodes_among(self, nodes: Sequence[str]) -> list[str]:
+        spare = set(self.spare_among(nodes))
+        return [node for node in nodes if node not in spare][: self.first]
+
+    def when_quiet(self) -> "Measurement":
+        """On the same devices, with the spare ones idle."""
+        return self.model_copy(update={"under": QUIET, "load": None, "soak": None})
+
+    def on_one_node(self) -> "Measurement":
+        return self.when_quiet().model_copy(update={"scope": "node", "spare_nodes": 0})
 
     def group_size(self, nodes: int, ranks_per_node: int) -> int:
         return nodes * (1 if self.scope == "rail" else ranks_per_node)
@@ -81,6 +121,8 @@ class Measurement(BaseModel):
 
     def obstacle(self, ranks: int) -> str | None:
         """Why this would move no data in a group of that many ranks."""
+        if ranks < 1:
+            return "`spare_gpus` leaves no device to measure"
         if ranks < 2 and (self.probe == "collective" or self.between == "peers"):
             return "it needs at least two ranks, and there is one"
         least = 16 * ranks

@@ -9,7 +9,6 @@ from pydantic import Field, model_validator
 from pytest_fabric.errors import suggest
 from pytest_fabric.spec import fields
 from pytest_fabric.spec.entries import (
-    QUIET,
     Bandwidth,
     Collective,
     ContentionClass,
@@ -18,6 +17,7 @@ from pytest_fabric.spec.entries import (
     StepTime,
 )
 from pytest_fabric.spec.fields import Entries, KeyProblem, Section, one_of
+from pytest_fabric.spec.measurements import QUIET
 from pytest_fabric.spec.topology import Topology
 from pytest_fabric.spec.units import PERCENTAGE
 
@@ -67,6 +67,8 @@ class Thresholds(Section):
     def _resolve_device_defaults(self) -> "Thresholds":
         for bandwidth in self.bandwidth.values():
             bandwidth.size = bandwidth.size_on(self.device)
+        for load in self.contention.values():
+            load.resolve(self.device)
         for name, job in self.step_time.items():
             if job.workload:
                 sizes = job.sizes_on(self.device)

@@ -82,6 +82,12 @@ DURATION = Dimension(
     "Write `{0} us`, `{0} ms`, `{0} s`, `{0} min` or `{0} h`.",
     {unit: Decimal(scale) for scale, units in _SECONDS.items() for unit in units},
 )
+THROUGHPUT = Dimension(
+    "a throughput",
+    "50000 tokens/s",
+    "Write `{0} tokens/s`, or `{0} ktokens/s` for thousands.",
+    {"tokens/s": Decimal(1), "ktokens/s": Decimal(10**3), "Mtokens/s": Decimal(10**6)},
+)
 PERCENTAGE = Dimension("a percentage", "95%", "Write it with a percent sign, like `95%`.", {"%": Decimal("0.01")})
 
 

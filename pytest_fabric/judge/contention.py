@@ -1,0 +1,103 @@
+"""Checks under load: whether the load really ran, and what it cost against a quiet run on the same devices."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge.readings import Reading, read_trial
+from pytest_fabric.judge.results import Result, counted
+from pytest_fabric.spec.checks import Limit, MeasuredCheck, SlowdownCheck
+from pytest_fabric.spec.measurements import Measurement
+from pytest_fabric.spec.units import RATE, format_rate
+
+
+def load_problem(check: MeasuredCheck, evidence: Evidence) -> Result | None:
+    """A figure taken while the load was down is a quiet one, whatever it says."""
+    measurement = check.measurement
+    if measurement.load is None or measurement.load.external:
+        return None
+    loaded = evidence.loads.get(measurement)
+    if loaded and not loaded.problem:
+        return None
+    if loaded is None and not evidence.trials_of(measurement):
+        return None  # The check says itself why nothing was measured.
+    reason = loaded.problem if loaded else "the evidence does not show its end"
+    statement = f"not measured: the load `{measurement.under}` was not running throughout: {reason}"
+    return Result(check, "error", statement, "check the contention class, and run it again.")
+
+
+def describe_load(measurement: Measurement, evidence: Evidence) -> str:
+    load, loaded = measurement.load, evidence.loads.get(measurement)
+    if load is None or loaded is None:
+        return f"Under `{measurement.under}`, an external load that was neither made nor observed here"
+    what = f"{load.pattern} at {format_rate(loaded.rate or 0, like=RATE.parse('1 B/s'))}, busy {loaded.duty or 0:.0%}"
+    text = (
+        f"Under `{measurement.under}`: {'your command' if load.command else what}, on {counted(loaded.ranks, 'rank')}"
+    )
+    return text + ", which includes compute interference" * load.shares_devices
+
+
+class Slowdown(NamedTuple):
+    share: float
+    loaded: Reading
+    quiet: Reading
+    is_whole: bool
+    """Whether every flow has a figure, from enough samples, on both sides."""
+
+
+def _by_flow(
+    measurement: Measurement, limit: Limit, node: str | None, evidence: Evidence
+) -> dict[object, list[Reading]]:
+    flows: dict[object, list[Reading]] = {}
+    for trial in evidence.trials_of(measurement):
+        begun = trial.begun
+        if begun.purpose == "first" and (node is None or node in begun.nodes):
+            for reading in read_trial(trial, replace(limit, confidence=None)):
+                flows.setdefault((begun.nodes, begun.rail, reading.flow), []).append(reading)
+    return flows
+
+
+def slowdown_of(measurement: Measurement, limit: Limit, node: str | None, evidence: Evidence) -> Slowdown | None:
+    """How much longer the flow that suffers most takes, by the limit's own statistic."""
+    loaded, quiet = (_by_flow(each, limit, node, evidence) for each in (measurement, measurement.when_quiet()))
+    pairs = [(each, quiet[flow][0]) for flow in loaded if flow in quiet for each in loaded[flow]]
+    sound = [pair for pair in pairs if all(reading.assessment for reading in pair)]
+    if not sound:
+        return None
+    is_whole = loaded.keys() == quiet.keys() and all(
+        each.outcome in ("pass", "fail") for pair in pairs for each in pair
+    )
+    is_whole &= all(len(each.series.seconds) >= each.criterion.min_samples for pair in pairs for each in pair)
+    shares = [(calm.value / busy.value if limit.is_floor else busy.value / calm.value) - 1 for busy, calm in sound]
+    worst = shares.index(max(shares))
+    return Slowdown(shares[worst], *sound[worst], is_whole and len(sound) == len(pairs))
+
+
+def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
+    found = slowdown_of(check.measurement, check.of, None, evidence)
+    measured = {node for trial in evidence.trials_of(check.measurement) for node in trial.begun.nodes}
+    lacking = set(check.measurement.nodes_among(evidence.run.nodes)) - measured
+    is_scan = check.measurement.scope in ("pairs", "halves")
+    is_whole = found and found.is_whole and not lacking and (not is_scan or check.measurement in evidence.scans)
+    if found is None or (not is_whole and found.share <= check.slowdown.value):
+        statement = "not measured: some flow lacks a sound figure, either under load or when quiet"
+        return Result(check, "error", statement, "see the entry's other tests.")
+    name = found.loaded.name(evidence.run.device)
+    statement = (
+        f"{check.of.statistic}{f' of {name}' if name else ''} goes from {found.quiet.figure} when quiet to "
+        f"{found.loaded.figure}, a slowdown of {found.share:.1%}; required at most {check.slowdown.text} "
+        "(compared plainly)"
+    )
+    return Result(
+        check,
+        "pass" if found.share <= check.slowdown.value else "fail",
+        statement,
+        "ask how tenants are kept apart: by partitions, quality of service, or a placement under one switch.",
+        measured=f"{found.share:.1%}",
+        value=found.share,
+        bound_text="plain",
+        samples=len(found.loaded.series.seconds),
+        window=found.loaded.series.window,
+        coverage=1 if is_whole else None,
+        slowdown=found.share,
+    )
