@@ -3,15 +3,17 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.spec.document import Tree, read_document
-from pytest_fabric.spec.fields import KeyProblem
+from pytest_fabric.spec.fields import KeyProblem, Section
 from pytest_fabric.spec.profiles import shipped_profiles
 from pytest_fabric.spec.schema import VERSION, Thresholds
+
+S = TypeVar("S", bound=Section)
 
 MAX_FILES = 16
 _MAX_ERRORS_SHOWN = 20
@@ -31,19 +33,24 @@ def locate(reference: str, folder: Path) -> Path:
 
 def load_thresholds(path: Path, *, may_lack_checks: bool = False) -> Thresholds:
     tree = _with_bases(path, (), [])
-    try:
-        thresholds = Thresholds.model_validate(tree.plain())
-    except ValidationError as error:
-        problems = [_describe(tree, problem) for problem in error.errors()]
-        if len(problems) > _MAX_ERRORS_SHOWN:
-            problems[_MAX_ERRORS_SHOWN:] = [f"and {len(problems) - _MAX_ERRORS_SHOWN} more."]
-        raise InputError("\n".join(problems)) from None
+    thresholds = validated(Thresholds, tree)
     if not (may_lack_checks or thresholds.has_required_check()):
         raise InputError(
             f"{tree.place}: no required check, so any node would be accepted. "
             "Add one under topology, bandwidth, collectives or step_time."
         )
     return thresholds
+
+
+def validated(model: type[S], tree: Tree) -> S:
+    """Raises InputError with the file, line and keys of each problem."""
+    try:
+        return model.model_validate(tree.plain())
+    except ValidationError as error:
+        problems = [_describe(tree, problem) for problem in error.errors()]
+        if len(problems) > _MAX_ERRORS_SHOWN:
+            problems[_MAX_ERRORS_SHOWN:] = [f"and {len(problems) - _MAX_ERRORS_SHOWN} more."]
+        raise InputError("\n".join(problems)) from None
 
 
 def _describe(tree: Tree, problem: Any) -> str:

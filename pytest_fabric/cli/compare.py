@@ -1,0 +1,16 @@
+"""The command that ranks runs by what a finished job costs."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+
+from pytest_fabric.cost.comparison import compare_runs
+from pytest_fabric.cost.job import load_job
+from pytest_fabric.cost.summary import summarise
+from pytest_fabric.cost.terminal import describe
+
+
+def compare(options: Namespace) -> int:
+    comparison = compare_runs([Path(folder) for folder in options.folders], load_job(Path(options.job)))
+    print(json.dumps(summarise(comparison), indent=2, allow_nan=False) if options.json else describe(comparison))
+    return 0 if comparison.choice else 1

@@ -1,0 +1,1 @@
+"""What a finished job costs on each run's cluster: prices, completion time and ranking."""

@@ -1,0 +1,101 @@
+"""A run's folder, judged again from its evidence. Its summary.json is never read."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_fabric.cost.bootstrap import FEWEST_STEPS
+from pytest_fabric.cost.job import JobFile
+from pytest_fabric.errors import InputError, suggest
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence
+from pytest_fabric.judge.readings import read_trial
+from pytest_fabric.judge.results import WORST_FIRST, JobFigures, Result, counted, listing
+from pytest_fabric.judge.timed import planned_trials
+from pytest_fabric.judge.verdict import Judgement, judge_run
+from pytest_fabric.spec.checks import NO_LIMIT, MeasuredCheck
+from pytest_fabric.spec.expansion import expand_checks
+from pytest_fabric.spec.loader import load_thresholds
+from pytest_fabric.spec.measurements import Measurement
+
+
+@dataclass(frozen=True)
+class Measured:
+    """An accepted run, with sound samples of the job's step."""
+
+    folder: Path
+    measurement: Measurement
+    seconds: tuple[float, ...]
+    figures: JobFigures
+    unmet: tuple[str, ...]
+    """The labels of its checks that did not pass, none of which is required."""
+
+
+@dataclass(frozen=True)
+class Unranked:
+    folder: Path
+    verdict: str | None
+    """None where the folder cannot be judged."""
+    reason: str
+
+
+def read_run(folder: Path, file: JobFile) -> Measured | Unranked:
+    evidence = read_evidence(folder)
+    run, path = evidence.run, folder / THRESHOLDS
+    try:
+        if not path.is_file():
+            return Unranked(folder, None, f"it has no {THRESHOLDS}, so it cannot be judged")
+        if hashlib.sha256(path.read_bytes()).hexdigest() != run.thresholds_sha256:
+            return Unranked(folder, None, f"its {THRESHOLDS} is not the one that the run was measured with")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    thresholds = load_thresholds(path, may_lack_checks=True)
+    checks = expand_checks(thresholds, run.nodes, automatic=run.automatic)
+    judgement = judge_run(checks, evidence.not_selected, thresholds, evidence, smoke=run.smoke)
+    if judgement.verdict != "accept":
+        return Unranked(folder, judgement.verdict, f"its verdict is {judgement.verdict}: {_why(judgement)}")
+    return _steps_of(folder, judgement, evidence, file)
+
+
+def _why(judgement: Judgement) -> str:
+    unmet = [result for result in judgement.results if result.check.required and not result.met]
+    if unmet:
+        worst = min(unmet, key=lambda result: WORST_FIRST.index(result.outcome))
+        return _headline(worst) + (f" (and {counted(len(unmet) - 1, 'other check')})" if len(unmet) > 1 else "")
+    if judgement.verdict == "partial":
+        return f"not selected: {listing([check.label for check in judgement.not_selected if check.required])}"
+    return "a smoke test accepts nothing" if judgement.verdict == "smoke" else "the evidence has no end marker"
+
+
+def _headline(result: Result) -> str:
+    return f"{result.check.label}: {result.statement}"
+
+
+def _steps_of(folder: Path, judgement: Judgement, evidence: Evidence, file: JobFile) -> Measured | Unranked:
+    job = file.job
+    everything = [*(result.check for result in judgement.results), *judgement.not_selected]
+    timed = [check for check in everything if isinstance(check, MeasuredCheck) and check.family == "step_time"]
+    named = [check for check in timed if check.name == job.check]
+    if not named:
+        hint = suggest(job.check, (check.name for check in timed)) or "It has none."
+        raise file.error(f"{folder} has no `step_time` entry called `{job.check}`. {hint}", "check")
+    wanted = [check for check in named if check.under == job.under]
+    if not wanted:
+        hint = suggest(job.under, (check.measurement.under for check in named))
+        raise file.error(f"{folder} did not measure `{job.check}` under `{job.under}`. {hint}", "under")
+    # An entry that is not required leaves the run accepted, whatever became of it.
+    results = [result for result in judgement.results if result.check in wanted]
+    figures = next((result.job for result in results if result.outcome != "error" and result.job), None)
+    if not figures:
+        why = _headline(results[0]) if results else f"`{job.check}` was not selected"
+        return Unranked(folder, "accept", f"it has no sound measurement of the job: {why}")
+    # From the trials, because an entry with no `budget` has no result that carries the steps.
+    readings = [each for trial in planned_trials(wanted[0], evidence)[0] for each in read_trial(trial, NO_LIMIT)]
+    if not all(reading.assessment for reading in readings):
+        return Unranked(folder, "accept", f"part of `{job.check}` gave no sound samples")
+    seconds = tuple(step for reading in readings for step in reading.series.seconds)
+    if len(seconds) < FEWEST_STEPS:
+        why = f"it measured {counted(len(seconds), 'step')}, and a forecast needs {FEWEST_STEPS}"
+        return Unranked(folder, "accept", f"{why}. Raise `min_samples`")
+    unmet = tuple(each.check.label for each in judgement.results if not each.met)
+    return Measured(folder, wanted[0].measurement, seconds, figures, unmet)
