@@ -11,6 +11,7 @@ import torch
 
 from pytest_fabric.node.probes.collectives import GRAPH_LIMIT
 from pytest_fabric.spec.entries import OPERATIONS
+from pytest_fabric.spec.presets import WORKLOADS
 from tests.cuda.driving import Pair, ProcessDriver
 from tests.running import DEADLINE
 
@@ -119,6 +120,54 @@ def test_training_steps_agree_with_the_wall_clock(worker):
     steps = sampled_against_the_wall(worker, 20, 1, probe="training", model=MODEL, warmup=3)["all"]
     assert 100e-6 < median(steps) < 1
     worker.call("leave")
+
+
+def small_model(workload):
+    sizes = MODEL | {"experts": 4, "microbatches": 2}
+    return {name: sizes[name] for name in WORKLOADS[workload]["cuda"]}
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_a_workload_alone_spends_its_step_computing(worker, workload):
+    worker.join_alone()
+    assert (
+        worker.call("prepare", probe="training", workload=workload, model=small_model(workload), warmup=3)["faults"]
+        == {}
+    )
+    step = median(worker.call("sample", count=10, repeats=1)["all"])
+    profile = worker.call("profile", count=10)
+    assert worker.call("finish")["faults"] == {}
+    assert profile["tokens"] == MODEL["batch"] * MODEL["sequence"]
+    # So small a model waits mostly for the host, whose work for torch's parallelism is not all in the profile.
+    assert 0.3 * step < median(profile["compute"]) < 1.5 * step
+    worker.call("leave")
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_a_preset_and_its_profile_run_at_full_size(worker, workload):
+    if torch.cuda.get_device_properties(0).total_memory < 39e9:
+        pytest.skip("needs a GPU of 40 GB")
+    worker.join_alone()
+    worker.call("prepare", probe="training", workload=workload, model=WORKLOADS[workload]["cuda"], warmup=2)
+    assert worker.call("profile", count=1)["compute"][0] > 1e-3
+    assert worker.call("finish")["faults"] == {}
+    worker.call("leave")
+
+
+@pytest.mark.usefixtures("_two_gpus")
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_a_workload_trains_on_two_gpus(inventory, workload):
+    with closing(ProcessDriver()) as first, closing(ProcessDriver()) as second:
+        for rank, driver in enumerate((first, second)):
+            driver.open([gpu["uuid"] for gpu in inventory["gpus"]], rank=rank)
+        pair = Pair(first, second)
+        pair.join()
+        pair.call("prepare", probe="training", workload=workload, model=small_model(workload), warmup=3)
+        steps = [reply["all"] for reply in pair.call("sample", count=10, repeats=1)]
+        computes = [reply["compute"] for reply in pair.call("profile", count=10)]
+        assert all(100e-6 < median(seconds) < 1 for seconds in steps + computes)
+        assert [reply["faults"] for reply in pair.call("finish")] == [{}, {}]
+        pair.call("leave")
 
 
 def test_an_impossible_floor_fails_and_a_possible_one_passes(project):

@@ -43,6 +43,7 @@ class Worker:
             "leave": self._leave,
             "prepare": self._prepare,
             "sample": self._sample,
+            "profile": self._profile,
             "finish": self._finish,
         }
         return methods[call["method"]](**call["arguments"])
@@ -79,6 +80,7 @@ class Worker:
             "collective": CollectiveProbe,
             "training": TrainingProbe,
         }
+        self._drop_probe()
         try:
             self._probe = probes[probe](self._device, **parameters)
         except Unusable as error:
@@ -88,6 +90,11 @@ class Worker:
     def _sample(self, count: int, repeats: int) -> dict[str, list[float]]:
         return self._probe.sample(count, repeats)
 
+    def _profile(self, count: int) -> Message:
+        if not isinstance(self._probe, TrainingProbe):
+            raise TypeError("only a training probe has a profile")
+        return self._probe.profile(count)
+
     def _finish(self) -> Message:
         faults = self._probe.verify() if hasattr(self, "_probe") else {}
         self._drop_probe()
@@ -96,6 +103,8 @@ class Worker:
     def _drop_probe(self) -> None:
         # Graphs and DDP hold on to the communicator, and must go before the group does.
         if hasattr(self, "_probe"):
+            if isinstance(self._probe, TrainingProbe):
+                self._probe.close()
             del self._probe
             gc.collect()
             self._device.release_memory()

@@ -30,6 +30,7 @@ def test_copies(opened):
 def test_a_collective_and_training(opened):
     test_gpu.test_a_collective_runs_in_a_group_of_one_with_and_without_a_graph(opened, "sendrecv")
     test_gpu.test_training_steps_agree_with_the_wall_clock(opened)
+    test_gpu.test_a_workload_alone_spends_its_step_computing(opened, "ddp-v1")
 
 
 @pytest.mark.parametrize("factor", [0.4, 1.5])

@@ -33,6 +33,15 @@ def test_a_sample_is_one_whole_step_and_the_gpu_never_waits_for_the_host(member,
     assert step < first < step + KERNEL_SECONDS, "the first begins on an idle GPU"
 
 
+def test_compute_is_timed_on_the_gpu_and_is_the_whole_step(member, stand_in):
+    member.call("prepare", probe="training", model=MODEL, warmup=2)
+    step = member.call("sample", count=2, repeats=1)["all"][-1]
+    profile = member.call("profile", count=2)
+    assert profile["compute"][-1] == pytest.approx(step - KERNEL_SECONDS), "only the loss is not added up"
+    assert profile["tokens"] == 16
+    assert stand_in.training.device_ids == [[1]], "the copy is not under DDP"
+
+
 def test_a_loss_that_is_not_finite_is_a_fault(member):
     member.call("prepare", probe="training", model=MODEL, warmup=1)
     with register_module_forward_hook(lambda module, inputs, output: output * float("nan")):

@@ -1,4 +1,4 @@
-"""The model of `ddp-v1`: a plain decoder-only transformer. Budgets depend on it, so it must not change."""
+"""The workloads' model: a plain decoder-only transformer. Budgets depend on it, so it must not change."""
 
 import torch
 from torch import nn
@@ -32,6 +32,10 @@ class Transformer(nn.Module):
         self.positions = nn.Parameter(torch.zeros(sequence, hidden))
         self.blocks = nn.Sequential(*(Block(hidden, heads) for _ in range(layers)))
         self.head = nn.Sequential(nn.LayerNorm(hidden), nn.Linear(hidden, vocabulary, bias=False))
+
+    @classmethod
+    def of(cls, sizes: dict[str, int]) -> "Transformer":
+        return cls(*(sizes[name] for name in ("layers", "hidden", "heads", "sequence", "vocabulary")))
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         """The loss of predicting each next token."""
