@@ -1,5 +1,6 @@
 """What the survey alone shows: which nodes cannot take part, and through which interfaces the others meet."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from pytest_fabric.evidence.index import Evidence
@@ -31,7 +32,8 @@ def interfaces_of(inventory: Inventory, run: Run) -> list[str]:
 def unfit_nodes(thresholds: Thresholds, evidence: Evidence) -> Iterator[NodeFault]:
     run = evidence.run
     inventories = {node: found for node, found in evidence.inventories.items() if node not in evidence.node_faults}
-    most_gpus = max((len(inventory.gpus) for inventory in inventories.values()), default=0)
+    counts = Counter(len(inventory.gpus) for inventory in inventories.values() if inventory.gpus)
+    usual = max(counts, key=lambda count: (counts[count], count), default=0)
     owners: dict[Hashable, str] = {}
     for node, inventory in inventories.items():
         gpus = len(inventory.gpus)
@@ -40,8 +42,9 @@ def unfit_nodes(thresholds: Thresholds, evidence: Evidence) -> Iterator[NodeFaul
             yield NodeFault(node=node, kind="duplicate", message=f"it is the same machine as {twins[0]}")
         elif run.device == "cuda" and (problem := inventory.gpu_problem(thresholds.ranks_on(gpus, len(run.nodes), 0))):
             yield NodeFault(node=node, kind="gpu", message=problem)
-        elif run.device == "cuda" and not thresholds.ranks_per_node and gpus < most_gpus:
-            yield NodeFault(node=node, kind="gpu", message=f"it offers {gpus} GPUs, where others offer {most_gpus}")
+        elif run.device == "cuda" and not thresholds.ranks_per_node and gpus != usual:
+            problem = f"it offers {gpus} GPUs, where others offer {usual}"
+            yield NodeFault(node=node, kind="gpu" if gpus < usual else "surplus", message=problem)
         elif len(run.nodes) > 1 and (problem := _interface_problem(inventory, run)):
             yield NodeFault(node=node, kind="interface", message=problem)
 

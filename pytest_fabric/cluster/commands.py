@@ -116,7 +116,8 @@ class CommandRun:
         if not self._table.by_rank:
             raise self._program.failure("program", "no line of the output matched the pattern", states)
         behind = min(self._table.by_rank, key=lambda member: next(reversed(self._table.by_rank[member])))
-        longest = max(self._table.by_rank[behind].values()) * self._table.stride(keys)
+        usual = [self._table.slowest(key) for key in keys] or self._table.by_rank[behind].values()
+        longest = max(usual) * self._table.stride(keys)
         if silence > max(min(GRACE_SECONDS, self._timeout / 2), 3 * longest):
             problem = f"{self._program.name(behind)} has printed no step for {silence:.0f} s"
             raise self._program.failure("program", problem, states, behind)

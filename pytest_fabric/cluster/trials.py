@@ -116,9 +116,10 @@ class LiveTrial:
 
     def record_channels(self, replies: Replies) -> None:
         for (node, rank), reply in replies.items():
-            known = self._recorder.evidence.channels.get((self.begun.measurement, node), {}).get(rank, set())
-            if new := [each for written in reply["channels"] if (each := records.Channel(**written)) not in known]:
-                self._recorder.add(records.Channels(id=self.begun.id, node=node, rank=rank, channels=new))
+            states = self._recorder.evidence.channel_states.get((self.begun.measurement, node), {})
+            channels = [records.Channel(**written) for written in reply["channels"]]
+            if channels and set(channels) != next(reversed(states.values()), {}).get(rank):
+                self._recorder.add(records.Channels(id=self.begun.id, node=node, rank=rank, channels=channels))
 
 
 def _parameters(measurement: Measurement, flows: Sequence[str]) -> dict[str, Any]:

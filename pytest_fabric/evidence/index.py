@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 from pytest_fabric.evidence import records
@@ -25,10 +25,14 @@ class Series:
     repeats: int = 1
     _arrivals: list[tuple[float, int]] = field(default_factory=list)
 
-    def requests(self) -> Iterator[tuple[float, list[float], int]]:
-        """When each lot of samples came in, the samples, and their repeats."""
-        for (_, start), (at, end) in pairwise([(0, 0), *self._arrivals]):
-            yield at, self.seconds[start:end], self.repeats
+    def by_time(self) -> Iterator[tuple[float, float]]:
+        """In a soak, each sample with when it ended. Those that came in together share the time by their lengths."""
+        for (before, start), (at, end) in pairwise([(0, 0), *self._arrivals]):
+            seconds = self.seconds[start:end]
+            total = sum(seconds)
+            span = at - before if start else min(at, total * self.repeats)
+            for so_far, sample in zip(accumulate(seconds), seconds, strict=True):
+                yield at - span * (1 - so_far / total), sample
 
     def joined(self, later: "Series") -> "Series":
         return Series(
@@ -75,6 +79,8 @@ class Evidence:
         self.scans: dict[Measurement, records.Scanned] = {}
         self.channels: dict[tuple[Measurement, str], dict[int, set[records.Channel]]] = {}
         """By measurement and node, then by local rank."""
+        self.channel_states: dict[tuple[Measurement, str], dict[int, dict[int, set[records.Channel]]]] = {}
+        """The same as they stood in each trial that changed them."""
         self.loads: dict[Measurement, records.Loaded] = {}
         self.soaked: dict[Measurement, float] = {}
         """For how many seconds."""
@@ -129,8 +135,7 @@ class Evidence:
             case records.Verified():
                 self._open_series(record.id, record.flow).verified = record
             case records.Channels():
-                by_rank = self.channels.setdefault((self._trial(record.id).begun.measurement, record.node), {})
-                by_rank.setdefault(record.rank, set()).update(record.channels)
+                self._add_channels(record)
             case records.Aborted():
                 self._trial(record.id).aborted = record
             case records.Scanned():
@@ -152,6 +157,12 @@ class Evidence:
         self._trials_of[record.measurement, None].append(trial)
         if len(record.nodes) == 1:
             self._trials_of[record.measurement, record.nodes[0]].append(trial)
+
+    def _add_channels(self, record: records.Channels) -> None:
+        key = (self._trial(record.id).begun.measurement, record.node)
+        self.channels.setdefault(key, {}).setdefault(record.rank, set()).update(record.channels)
+        states = self.channel_states.setdefault(key, {})
+        states[record.id] = next(reversed(states.values()), {}) | {record.rank: set(record.channels)}
 
     def _trial(self, number: int) -> Trial:
         if number not in self.trials:

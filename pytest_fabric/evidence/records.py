@@ -10,7 +10,7 @@ from pytest_fabric.spec.measurements import Measurement
 
 FORMAT = 1
 
-FaultKind = Literal["lost", "survey", "gpu", "workers", "software", "duplicate", "interface", "isolated"]
+FaultKind = Literal["lost", "survey", "gpu", "workers", "software", "surplus", "duplicate", "interface", "isolated"]
 Purpose = Literal["first", "alone", "again", "partner"]
 """The planned go at a measurement; or one to assign blame: by itself, with the same company, or a proven partner."""
 
@@ -172,7 +172,7 @@ class Channel(BaseModel, frozen=True):
 
 
 class Channels(_Record):
-    """How a rank's traffic left its node, by NCCL's log. Left out when the rank has shown it all before."""
+    """How a rank's traffic left its node, by NCCL's log. Left out while it stays the same."""
 
     type: Literal["channels"] = "channels"
     id: int

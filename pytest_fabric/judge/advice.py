@@ -9,6 +9,7 @@ AFTER_NO_CONNECTION = "check the firewall and routes between them, or choose the
 AFTER_NODE_FAULT = {
     "lost": "check that the node is up and can be reached, and its kernel log for an out-of-memory kill.",
     "software": "install a torch that suits the device there, or name another interpreter with --fabric-python.",
+    "surplus": "set `ranks_per_node`, so that every node runs as many ranks.",
     "duplicate": "remove one of the two names from the list of hosts.",
     "interface": "name an interface that every node has, with --fabric-interface.",
     "isolated": "check the node's link, its switch port and its firewall.",

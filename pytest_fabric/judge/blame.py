@@ -19,6 +19,7 @@ from pytest_fabric.spec.measurements import Measurement, RailFlow
 
 PARTNERS_NEEDED = 2
 """With one slow partner, the fault could as well be the pair's."""
+_SAME_SLOWDOWN, _NOTICEABLY_SLOWER = 2, 1.1
 
 
 class Lane(NamedTuple):
@@ -58,6 +59,14 @@ class Attempt:
     def seconds(self) -> float:
         """The median time of its slowest flow."""
         return max((median(reading.series.seconds) for reading in self.readings if reading.assessment), default=0)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return all(reading.outcome != "error" for reading in self.readings)
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return self.trial.aborted is not None and self.trial.aborted.kind == "time"
 
     def partner_of(self, node: str) -> str:
         return self.pair[self.pair[0] == node]
@@ -133,7 +142,9 @@ class Blame:
         if attempt.outcome != "pass":
             self.unmet.append(attempt)
         nodes = attempt.trial.begun.nodes
-        results = [(0, FINISHING, attempt.outcome != "error")]
+        # Running out of time in company may be the company's doing.
+        is_telling = attempt.is_alone or not attempt.ran_out_of_time
+        results = [(0, FINISHING, attempt.is_whole)] * is_telling
         for reading in attempt.readings:
             if reading.outcome in ("pass", "fail"):
                 flow = RailFlow.parse(reading.flow) if self._measurement.probe == "message" else None
@@ -150,22 +161,25 @@ class Blame:
     def _find_excused(self) -> set[Attempt]:
         slowed: dict[int, list[Attempt]] = defaultdict(list)
         for attempt in self.unmet:
-            if attempt.outcome != "error" and not attempt.has_wrong_data and self.met_alone(attempt.pair):
+            is_only_slow = (attempt.is_whole or attempt.ran_out_of_time) and not attempt.has_wrong_data
+            if is_only_slow and self.met_alone(attempt.pair):
                 slowed[attempt.trial.begun.wave].append(attempt)
         excused: set[Attempt] = set()
         for wave, again in self.waves.items():
-            original = again[0].trial.begun.repeats_wave
-            if original in slowed and (
-                wave in slowed or any(self._is_as_slow(each, slowed[original]) for each in again)
-            ):
-                excused.update(slowed.get(wave, ()), slowed[original])
+            misses, misses_again = slowed.get(again[0].trial.begun.repeats_wave or 0, []), slowed.get(wave, [])
+            before = {attempt.pair: attempt for attempt in misses}
+            if any(self._is_slow_again(each, before[each.pair], misses_again) for each in again if each.pair in before):
+                # A shared link does not explain a miss far worse than any that came back.
+                worst = max(each.seconds for each in again if each.pair in before or each in misses_again)
+                excused.update(each for each in (*misses, *misses_again) if each.seconds <= _SAME_SLOWDOWN * worst)
         return excused
 
-    def _is_as_slow(self, again: Attempt, misses: list[Attempt]) -> bool:
-        """A share that is right at the limit can miss once and then just pass. It is still the same slowdown."""
-        alone = [attempt.seconds for attempt in self.attempts[again.pair] if attempt.is_alone]
-        before = [attempt.seconds for attempt in misses if attempt.pair == again.pair]
-        return bool(before) and again.seconds > (max(alone) + before[0]) / 2 > max(alone)
+    def _is_slow_again(self, again: Attempt, before: Attempt, misses_again: list[Attempt]) -> bool:
+        """It need not miss again: its share may be right at the limit, or another pair may lose this time."""
+        alone = max(attempt.seconds for attempt in self.attempts[again.pair] if attempt.is_alone)
+        if again in misses_again or again.seconds > (alone + before.seconds) / 2 > alone:
+            return True
+        return bool(misses_again) and again.seconds > _NOTICEABLY_SLOWER * alone
 
     def _find_streaks(self) -> None:
         self.streaks, self.slow_nodes, self.silent_nodes = {}, {}, {}

@@ -1,6 +1,6 @@
 """Gathers the findings of a run, one for each cause, and says which results each explains."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -11,9 +11,9 @@ from pytest_fabric.judge.commands import command_for, connection_command
 from pytest_fabric.judge.connectivity import cut_pairs
 from pytest_fabric.judge.findings import Finding, Kind
 from pytest_fabric.judge.identical import differences
-from pytest_fabric.judge.jobs import STANDS_OUT
+from pytest_fabric.judge.jobs import is_held_back
 from pytest_fabric.judge.results import Result, counted
-from pytest_fabric.judge.scan_findings import scan_findings
+from pytest_fabric.judge.scan_findings import scan_findings, whole_cut_finding
 from pytest_fabric.judge.timed import nodes_of
 from pytest_fabric.spec.checks import CONNECTIVITY, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
 from pytest_fabric.spec.measurements import QUIET
@@ -22,6 +22,7 @@ _FAULT_KINDS: dict[str, Kind] = {
     "lost": "unmeasured",
     "isolated": "unmeasured",
     "software": "environment",
+    "surplus": "environment",
     "duplicate": "environment",
     "interface": "environment",
 }
@@ -111,7 +112,11 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
     # Scans of pairs first: they tell a rail and a direction, and their findings' words are the ones kept.
     for measurement, limit in sorted(scans, key=lambda scan: (scan[0].scope != "pairs", scan[0].probe != "message")):
         unmet = [result.check for result in scans[measurement, limit] if not result.met]
-        for finding in scan_findings(measurement, blame_for(measurement, limit, evidence), evidence):
+        findings = list(scan_findings(measurement, blame_for(measurement, limit, evidence), evidence))
+        failed = [result for result in scans[measurement, limit] if result.outcome == "fail"]
+        if failed and not findings and measurement.scope == "halves":
+            findings = [whole_cut_finding(failed[0], evidence)]
+        for finding in findings:
             if finding.kind == "shared_link" and measurement.scope == "pairs":
                 yield finding  # It fails `halves`, and none of the scan's tests.
             else:
@@ -125,14 +130,18 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
 
 def _of_single_nodes(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
     """Misses that need no comparing of pairs, since they happened inside one node or show in its own log."""
-    for result in (result for result in unmet if result.outcome == "fail"):
+    failed = [result for result in unmet if result.outcome == "fail"]
+    failures = Counter(replace(result.check, node=None).id for result in failed if result.check.node)
+    for result in failed:
         check = result.check
+        # What every node misses singles out none, and is likelier the container's doing or the limit's.
+        is_everywhere = failures[replace(check, node=None).id] == len(evidence.run.nodes) > 1
         scope = check.measurement.scope if isinstance(check, MeasuredCheck) else None
         statements = {}
         if check.name == "identical_nodes" and check.family == "topology":
             found = differences(evidence.inventories, evidence.ranks)
             statements = {node: difference.message for difference in found for node in difference.odd_nodes}
-        elif result.job and (check.statistic == "straggler" or (result.job.straggler or 0) >= STANDS_OUT):
+        elif result.job and is_held_back(result):
             statements = {result.job.slowest.node: f"{check.family}.{check.name}: {result.statement}"}
         elif isinstance(check, SpreadCheck):
             slow = spread.slow_nodes(check, evidence) if scope == "node" else []
@@ -144,11 +153,11 @@ def _of_single_nodes(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Fi
         for node, statement in statements.items():
             trials = [trial.begun for number in result.trials if node in (trial := evidence.trials[number]).begun.nodes]
             yield Finding(
-                kind="node",
+                kind="environment" if is_everywhere else "node",
                 nodes=[node],
                 gpu=result.gpu,
                 checks=[check.id],
-                message=f"{node}: {statement}.",
+                message=f"{'Every node misses, as here on ' * is_everywhere}{node}: {statement}.",
                 evidence=[begun.id for begun in trials],
                 hint=result.advice or "",
                 command=command_for(trials[0], evidence) if trials else None,

@@ -10,8 +10,9 @@ from pytest_fabric.judge.timed import planned_trials
 from pytest_fabric.spec.checks import NO_LIMIT, FigureCheck, MeasuredCheck
 from pytest_fabric.spec.units import format_duration
 
-STANDS_OUT = 0.5
-"""A rank this far behind the others is named even where no limit asks. Less than that can be noise."""
+# How far behind the others a rank must be to be named, and to be blamed, where no `straggler` limit says.
+_STANDS_OUT, _HOLDS_BACK = 0.5, 1.0
+_UNEQUAL_RANKS = ("pipeline", "moe")
 
 
 def _steps(trial: Trial) -> list[float]:
@@ -58,9 +59,17 @@ def describe(job: JobFigures) -> str:
         parts.append(f"{job.communication:.0%} of the step waiting")
     if job.scaling is not None:
         parts.append(f"scaling efficiency {job.scaling:.0%}")
-    if (job.straggler or 0) >= STANDS_OUT:
+    if (job.straggler or 0) >= _STANDS_OUT:
         parts.append(_straggling(job))
     return ", ".join(parts)
+
+
+def is_held_back(missed: Result) -> bool:
+    """Whether the slowest rank's node is to blame. In some workloads healthy ranks have unequal shares."""
+    check, job = missed.check, missed.job
+    if not job or not isinstance(check, MeasuredCheck) or (check.measurement.workload or "").startswith(_UNEQUAL_RANKS):
+        return False
+    return check.statistic == "straggler" or (job.straggler or 0) >= _HOLDS_BACK
 
 
 def _straggling(job: JobFigures) -> str:

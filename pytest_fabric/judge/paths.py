@@ -39,7 +39,8 @@ def judge_path(check: PathCheck, evidence: Evidence) -> Result:
         elif check.gpudirect and not all(channel.gpudirect for channel in channels):
             problems.append(f"GPU {rank} went through host memory, without GPUDirect RDMA")
     if check.nic_per_rail:
-        problems += _shared_nics(by_rank)
+        states = evidence.channel_states.get((check.measurement, node), {}).values()
+        problems += dict.fromkeys(problem for state in states for problem in _shared_nics(state))
 
     seen = ", ".join(sorted({channel.transport for channels in by_rank.values() for channel in channels}))
     statement = f"{listing(problems, '; ') or f'NCCL used {seen}'}; required {requirement(check)}"

@@ -1,6 +1,7 @@
 """The findings of one scan of pairs or cuts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge import advice
@@ -9,11 +10,12 @@ from pytest_fabric.judge.commands import command_for
 from pytest_fabric.judge.connectivity import Pair, cut_pairs
 from pytest_fabric.judge.findings import Finding
 from pytest_fabric.judge.readings import Reading, gap_of
-from pytest_fabric.judge.results import counted, listing
+from pytest_fabric.judge.results import Result, counted, listing
 from pytest_fabric.judge.scans import oversubscription, planned_pairs
 from pytest_fabric.spec.measurements import Measurement, RailFlow
 
 _MANY_PAIRS = 10
+_UPLINK_HINT = "ask for the uplinks' capacity and state, or for nodes under one switch. Run the commands at once."
 
 
 def scan_findings(measurement: Measurement, blame: Blame, evidence: Evidence) -> Iterator[Finding]:
@@ -31,20 +33,63 @@ def scan_findings(measurement: Measurement, blame: Blame, evidence: Evidence) ->
     pairs = planned_pairs(measurement, evidence) if is_scan else list(blame.attempts)
     standing = {pair: blame.standing(pair) for pair in pairs if not blame.is_explained(pair)}
     slow = [attempt for attempt in standing.values() if attempt and attempt.outcome == "fail"]
-    if shared and measurement.scope == "halves":
-        # Only a few pairs of a cut are remeasured. The rest were slow in the same way.
-        slow = [attempt for attempt in slow if attempt.is_alone or attempt.has_wrong_data]
+    if measurement.scope == "halves":
+        # Only a few pairs of a cut are remeasured. Of the rest, nothing is known but that the cut was slow.
+        slow = [
+            each
+            for each in slow
+            if each.is_alone or each.has_wrong_data or (not shared and blame.tried_alone(each.pair))
+        ]
     if len(slow) == len(standing) > _MANY_PAIRS:
         yield _everywhere(slow, evidence)
+    elif len(slow) > _MANY_PAIRS and (leaves := _leaves_apart(slow, standing, evidence)):
+        yield _slow_uplink(slow, leaves, evidence)
     else:
         yield from (_slow_pair(attempt, blame, evidence) for attempt in slow)
-    for pair, attempt in standing.items():
-        has_failed = attempt is not None and attempt.trial.aborted is not None
-        lacks_figure = is_scan and (attempt is None or attempt.outcome == "error")
-        if (has_failed or lacks_figure) and pair not in cut_pairs(evidence):
-            yield _unmeasured(
-                list(pair), f"{' and '.join(pair)} gave no figure", [attempt] if attempt else [], evidence
-            )
+    lacking = [
+        _unmeasured(list(pair), f"{' and '.join(pair)} gave no figure", [attempt] if attempt else [], evidence)
+        for pair, attempt in standing.items()
+        if pair not in cut_pairs(evidence)
+        and ((attempt and attempt.trial.aborted) or (is_scan and (attempt is None or attempt.outcome == "error")))
+        and not (attempt and attempt.outcome == "fail")
+    ]
+    if len(lacking) > _MANY_PAIRS:
+        example = max(lacking, key=lambda finding: bool(finding.evidence))
+        nodes = list(dict.fromkeys(node for finding in lacking for node in finding.nodes))
+        message = f"{len(lacking):,} pairs gave no figure, and no node explains it. For example, {example.message}"
+        lacking = [replace(example, nodes=nodes, message=message)]
+    yield from lacking
+
+
+def _leaves_apart(slow: Sequence[Attempt], standing: Mapping[Pair, Attempt | None], evidence: Evidence) -> list[str]:
+    """The leaves concerned, if the slow pairs are just all those that were measured between them."""
+
+    def leaves(pair: Pair) -> frozenset[str]:
+        return frozenset(leaf for node in pair for leaf in evidence.switches.get(node, ())[-1:])
+
+    routes = {leaves(attempt.pair) for attempt in slow}
+    on_them = [pair for pair, attempt in standing.items() if attempt and leaves(pair) in routes]
+    if any(len(route) < 2 for route in routes) or len(on_them) > len(slow):
+        return []
+    return sorted(frozenset.intersection(*routes) or frozenset.union(*routes))
+
+
+def _slow_uplink(slow: Sequence[Attempt], leaves: list[str], evidence: Evidence) -> Finding:
+    message = f"All {len(slow):,} pairs through the uplinks of {listing(leaves)} miss the limit, and no others do."
+    hint = "ask for the state and capacity of those uplinks."
+    return replace(_everywhere(slow, evidence), kind="shared_link", message=message, hint=hint)
+
+
+def whole_cut_finding(result: Result, evidence: Evidence) -> Finding:
+    """For a cut that missed although no pair could be singled out."""
+    return Finding(
+        kind="shared_link",
+        nodes=list(evidence.run.nodes),
+        message=f"A cut through the cluster is too slow with all its pairs busy: {result.measured}.",
+        evidence=list(result.trials),
+        hint=_UPLINK_HINT,
+        command=command_for(evidence.trials[result.trials[0]].begun, evidence) if result.trials else None,
+    )
 
 
 def _missed(attempts: Sequence[Attempt]) -> list[Reading]:
@@ -106,6 +151,8 @@ def _slow_pair(attempt: Attempt, blame: Blame, evidence: Evidence) -> Finding:
     hint = "check the switches and cables on the route between them."
     if blame.met_alone(pair):
         message += " They met it when measured again, so the fault comes and goes."
+    elif not blame.tried_alone(pair):
+        hint = "run these thresholds on the hardware: the pair was only measured while others ran."
     elif len(evidence.run.nodes) == 2:
         hint = "check both nodes and the route between them; a third node would tell them apart."
     return Finding(
@@ -155,7 +202,7 @@ def _shared_link(blame: Blame, evidence: Evidence) -> Finding:
         rail=next(iter(rails)) if len(rails) == 1 else None,
         message=message,
         evidence=_ids([attempt for each in slowed for attempt in blame.attempts[each.pair]]),
-        hint="ask for the uplinks' capacity and state, or for nodes under one switch. Run the commands at once.",
+        hint=_UPLINK_HINT,
         command="\n".join(filter(None, commands)),
     )
 

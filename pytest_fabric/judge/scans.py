@@ -104,7 +104,7 @@ def judge_halves(check: TimedCheck, evidence: Evidence) -> Result:
     cuts = [wave for wave in blame.waves.values() if wave[0].trial.begun.purpose == "first"]
     # Remeasuring erases no miss, and one that it finds counts too.
     attempts = dict.fromkeys(
-        [*(each for cut in cuts for each in cut), *(a for a in blame.unmet if a.outcome == "fail")]
+        [*(each for cut in cuts for each in cut), *(a for a in blame.unmet if a.outcome in ("fail", "error"))]
     )
     readings = [reading for attempt in attempts for reading in attempt.readings]
     if all(reading.outcome in ("pass", "inconclusive") for reading in readings):

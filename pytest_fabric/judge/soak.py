@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import groupby
 
 from pytest_fabric.evidence.index import Evidence, Series
 from pytest_fabric.judge.blame import blame_for
@@ -33,8 +34,8 @@ def _windows_of_flow(readings: list[Reading], length: float, count: int) -> list
     plainly = replace(criterion, limit=replace(criterion.limit, confidence=None))
     slots: dict[int, Series] = defaultdict(Series)
     for reading in readings:
-        for at, seconds, repeats in reading.series.requests():
-            slots[min(count - 1, int(at / length))].extend(seconds, repeats, 1)
+        for slot, samples in groupby(reading.series.by_time(), lambda each: min(count - 1, int(each[0] / length))):
+            slots[slot].extend([seconds for _, seconds in samples], reading.series.repeats, 1)
     spans: list[tuple[int, int, Series]] = []
     for slot in sorted(slots):
         if spans and not criterion.has_enough(spans[-1][2]):

@@ -11,6 +11,7 @@ from pytest_fabric.judge.results import Result, counted, listing
 from pytest_fabric.judge.scans import cut_gaps, obstacle_of, planned_pairs
 from pytest_fabric.judge.timed import gap_on, planned_trials
 from pytest_fabric.spec.checks import Limit, SpreadCheck
+from pytest_fabric.spec.measurements import Measurement
 from pytest_fabric.spec.units import Quantity
 
 
@@ -19,10 +20,18 @@ def _floor(rate: float) -> Limit:
 
 
 def floor_of(check: SpreadCheck, evidence: Evidence) -> Limit | None:
-    """The floor that the spread amounts to. Remeasured pairs stay out of the median, which they would skew."""
-    trials = [trial for trial in evidence.trials_of(check.measurement) if trial.begun.purpose == "first"]
-    rates = [reading.value for reading in _read(trials, _floor(1)) if reading.assessment]
+    """The floor that the spread amounts to."""
+    rates = [reading.value for reading in own_figures(check.measurement, evidence)]
     return _floor(median(rates) * (1 - check.spread.value)) if rates else None
+
+
+def own_figures(measurement: Measurement, evidence: Evidence) -> list[Reading]:
+    """Slowest first. In a scan a pair's figure alone replaces its first, which the other pairs may have lowered."""
+    trials = evidence.trials_of(measurement)
+    alone = {trial.begun.nodes: trial for trial in trials if trial.begun.purpose == "alone"}
+    alone = alone if measurement.scope == "pairs" else {}
+    chosen = [alone.get(trial.begun.nodes, trial) for trial in trials if trial.begun.purpose == "first"]
+    return sorted((each for each in _read(chosen, _floor(1)) if each.assessment), key=lambda each: each.value)
 
 
 def _read(trials: Sequence[Trial], limit: Limit) -> list[Reading]:

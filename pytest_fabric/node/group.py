@@ -12,7 +12,7 @@ from .devices.base import Device
 from .network import family_of
 
 # Only a backstop. The agent's deadlines come first, because NCCL answers a time-out by killing the process.
-_TIMEOUT = timedelta(hours=2)
+TIMEOUT = timedelta(hours=2)
 
 
 class Group:
@@ -28,7 +28,7 @@ class Group:
             address,
             port,
             is_master=True,
-            timeout=_TIMEOUT,
+            timeout=TIMEOUT,
             wait_for_workers=False,
             master_listen_fd=listener.detach(),
             use_libuv=False,
@@ -37,10 +37,10 @@ class Group:
 
     def join(self, device: Device, address: str, port: int, rank: int, size: int) -> None:
         if self._store is None or self._store.port != port:
-            self._store = dist.TCPStore(address, port, is_master=False, timeout=_TIMEOUT, use_libuv=False)
+            self._store = dist.TCPStore(address, port, is_master=False, timeout=TIMEOUT, use_libuv=False)
         excepthook = sys.excepthook
         # No device_id: in torch 2.7.0 it selects NCCL's non-blocking mode, which hangs at random.
-        dist.init_process_group(device.backend, store=self._store, rank=rank, world_size=size, timeout=_TIMEOUT)
+        dist.init_process_group(device.backend, store=self._store, rank=rank, world_size=size, timeout=TIMEOUT)
         sys.excepthook = excepthook  # torch wraps it once more for every group, and never unwraps it.
         ones = torch.ones(1, device=device.torch_device)
         dist.all_reduce(ones)  # NCCL connects on first use.

@@ -106,4 +106,6 @@ def test_a_delay_planted_on_one_rank_names_that_rank(run):
 
 
 def test_a_replay_agrees_and_runs_no_program(run, project):
-    assert project.fabric(f"--fabric-evidence={run.folder}", env={"PATH": ""}).summary["checks"] == run.summary["checks"]
+    assert (
+        project.fabric(f"--fabric-evidence={run.folder}", env={"PATH": ""}).summary["checks"] == run.summary["checks"]
+    )

@@ -67,7 +67,7 @@ class Model:
             members = [(node, rank) for rank, _ in request.message.get("calls", ())]
             if request.message["op"] == "survey":
                 answers[node] = Answer(self._inventory(node), 0.1)
-            elif "join" in methods and any(map(self._hangs, members)):
+            elif methods & {"join", "prepare"} and any(map(self._hangs, members)):
                 answers[node] = Answer(Failure("hang", "no answer from rank 0"), request.timeout)
             else:
                 replies = [self._reply(member, calls[member], times.get(member, {})) for member in members]
@@ -97,7 +97,7 @@ class Model:
             self._groups |= dict.fromkeys(ranks.values(), tuple(ranks[rank] for rank in sorted(ranks)))
 
     def _hangs(self, member):
-        nodes = tuple(dict.fromkeys(node for node, _ in self._groups[member]))
+        nodes = tuple(dict.fromkeys(node for node, _ in self._groups.get(member, ())))
         return nodes in self.hanging or not self.hanging.isdisjoint(nodes)
 
     def _reply(self, member, call, times):

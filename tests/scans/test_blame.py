@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from pytest_fabric.cluster.agents import Answer
+from pytest_fabric.node.protocol import Failure
 from pytest_fabric.report.hosts import bad_nodes
 from pytest_fabric.report.terminal import terminal_lines
 from tests.scans.model import Model
@@ -101,6 +103,7 @@ def test_flows_that_take_turns_at_being_last_do_not_pass_a_cut(simulate):
     run = simulate(Model([4, 4], uplink=1, unfair=True), "bandwidth:\n" + HALVES.replace("300", "150"))
     assert run.unmet == {"cut-quiet": "fail"}
     assert run.results["cut-quiet"].value == pytest.approx(100e9 / 8, rel=0.05)
+    assert [finding.kind for finding in run.findings] == ["shared_link"]
 
 
 def test_halves_alone_can_name_a_slow_node(simulate):
@@ -112,11 +115,75 @@ def test_an_uplink_too_slow_for_one_pair_blames_no_node(simulate):
     assert [finding.kind for finding in run.findings] == ["pair"] * 8
 
 
-def test_a_node_whose_ranks_never_meet_is_left_out_after_two_deadlines(simulate):
+def test_a_node_whose_ranks_never_meet_is_soon_left_out_of_everything(simulate):
     model = Model([8], hanging={"n4"})
+    run = simulate(model, RAILS + "collectives: {sum: {op: reduce, size: [8 B, 16 B], ceiling: {p50: 1 s}}}")
+    assert run.causes == [("unmeasured", "n4")]
+    assert {label for label in run.unmet if "sum" not in label} == {"nodes-n4", "rails-quiet-n4"}
+    assert model.deadlines_spent <= 4
+
+
+@pytest.mark.parametrize("switches", [True, False])
+def test_a_dead_spine_condemns_no_node(simulate, switches):
+    across = {(f"n{a}", f"n{b}") for a in range(1, 7) for b in range(7, 13)}
+    run = simulate(Model([6, 6], hanging=across), RAILS, switches=switches)
+    assert (bad_nodes(run.report), len(run.findings), run.verdict) == ("", 1, "inconclusive")
+
+
+def test_a_spine_that_dies_in_mid_scan_condemns_no_node(simulate):
+    across = {(f"n{a}", f"n{b}") for a in range(1, 5) for b in range(5, 9)}
+    model = Model([4, 4], before_wave=lambda model, wave: wave == 4 and model.hanging.update(across))
+    assert bad_nodes(simulate(model, RAILS, switches=True).report) == ""
+
+
+def test_a_scan_in_which_nothing_works_gives_up(simulate):
+    model = Model([16], hanging={f"n{number}" for number in range(1, 17)})
     run = simulate(model, RAILS)
-    assert (run.causes, run.unmet) == ([("unmeasured", "n4")], {"rails-quiet-n4": "error"})
-    assert model.deadlines_spent == 2
+    assert (model.deadlines_spent, len(run.findings), bad_nodes(run.report), run.verdict) == (2, 1, "", "inconclusive")
+
+
+def test_running_out_of_time_behind_an_uplink_condemns_no_node(simulate):
+    run = simulate(Model([8, 8], uplink=0.99), RAILS.replace("Gb/s", "Gb/s, size: 4 GiB, timeout: 3 s"))
+    assert bad_nodes(run.report) == ""
+
+
+def test_one_offs_in_two_different_pairs_are_no_shared_link(simulate):
+    def one_offs(model, wave):
+        model.slow_pair("n1", "n8", 0.3 if wave == 1 else 1).slow_pair("n2", "n7", 0.3 if wave == 3 else 1)
+
+    run = simulate(Model([8], before_wave=one_offs), RAILS)
+    assert (run.verdict, sorted(run.causes)) == ("reject", [("pair", "n1", "n8"), ("pair", "n2", "n7")])
+
+
+def test_a_shared_link_does_not_excuse_a_far_worse_miss(simulate):
+    model = Model(
+        [4, 4], uplink=1, before_wave=lambda model, wave: model.slow_pair("n1", "n8", 0.02 if wave == 1 else 1)
+    )
+    run = simulate(model, RAILS)
+    assert (run.verdict, ("pair", "n1", "n8") in run.causes) == ("reject", True)
+
+
+def test_a_shared_link_does_not_excuse_a_crash(simulate):
+    class Crashing(Model):
+        crashes = iter([True])
+
+        def ask(self, requests):
+            answers = super().ask(requests)
+            if "n1" in requests and "1>0" in str(requests["n1"].message) and next(self.crashes, False):
+                answers["n1"] = Answer(Failure("crash", "rank 0 was killed by SIGSEGV"), 1)
+            return answers
+
+    assert simulate(Crashing([4, 4], uplink=1), RAILS).verdict == "reject"
+
+
+def test_a_hang_while_remeasuring_a_cut_is_not_accepted(simulate):
+    model = Model([8], before_wave=lambda model, wave: wave == 4 and model.hanging.update(model.nodes))
+    assert simulate(model, "bandwidth:\n" + HALVES).unmet["cut-quiet"] == "error"
+
+
+def test_the_switch_map_names_an_uplink_that_is_slow_for_one_pair(simulate):
+    [finding] = simulate(Model([4, 4, 4], uplink=0.5), RAILS, switches=True).findings
+    assert (finding.kind, "leaf0, leaf1, leaf2" in finding.message) == ("shared_link", True)
 
 
 def test_a_pair_that_hangs_is_unmeasured_and_not_retried(simulate):

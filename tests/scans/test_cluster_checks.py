@@ -66,6 +66,28 @@ def test_spread_catches_a_node_that_meets_the_floor_but_lags_the_rest(simulate, 
     assert simulate(model, entry % "35%").verdict == "accept"
 
 
+def test_an_oversubscribed_spine_does_not_hide_a_node_from_the_spread(simulate):
+    thresholds = "bandwidth: {a: {between: nodes, floor: 50 Gb/s, spread: 20%}}"
+    assert simulate(Model([4, 4], uplink=1), thresholds).verdict == "accept"
+    run = simulate(Model([4, 4], uplink=1).slow_node("n3", 0.5), thresholds)
+    assert (run.unmet, ("node", "n3") in run.causes) == ({"a-spread-quiet": "fail"}, True)
+
+
+def test_a_rail_that_moves_to_its_neighbours_nic_is_seen(simulate):
+    def moves(model, wave):
+        model.channels = {("n2", 1): [channel(nic="mlx5_0:1")]} if wave > 4 else {}
+
+    promise = "bandwidth: {rails: {between: nodes, floor: 1 Gb/s}}\ntopology: {gpus: {count: 2}, nics: {count: 2}}"
+    run = simulate(Model([4], rails=2, before_wave=moves), promise)
+    assert [label for label in run.unmet if "path" in label] == ["rails-path-quiet-n2"]
+
+
+def test_what_every_node_misses_is_no_reason_to_exclude_them_all(simulate):
+    sockets = {(f"n{number}", 0): [channel("Socket")] for number in (1, 2, 3)}
+    run = simulate(Model([3], channels=sockets), OVER_IB)
+    assert (run.verdict, run.causes) == ("reject", [("environment", "n1", "n2", "n3")])
+
+
 def test_a_scaling_curve_shows_where_it_breaks(simulate):
     curve = "collectives: {a: {op: broadcast, size: 1 GiB, scope: scaling, floor: {busbw: 300 Gb/s}}}"
     run = simulate(Model([4, 4, 2], uplink=0.5), curve)
@@ -91,6 +113,11 @@ def test_identical_nodes_groups_the_differences(simulate):
     [
         ({"gpus": [{"uuid": "GPU-x", "name": "H100", "bus_id": "0"}]}, "node", "offers 1 GPUs, where others offer 2"),
         ({"gpus": [{"uuid": "GPU-n1-0", "name": "H100", "bus_id": "0"}]}, "environment", "same machine as n1"),
+        (
+            {"gpus": [{"uuid": f"GPU-{name}", "name": "H100", "bus_id": name} for name in "abc"]},
+            "environment",
+            "offers 3 GPUs, where others offer 2",
+        ),
         ({"addresses": {}, "main_interface": None}, "environment", "has no interface"),
     ],
 )

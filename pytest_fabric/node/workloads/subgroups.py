@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 import torch.distributed as dist
 
-from ..group import _TIMEOUT
+from ..group import TIMEOUT
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
@@ -51,7 +51,7 @@ class Subgroups:
             assert dist.group.WORLD is not None
             return dist.group.WORLD
         for ranks in partition:
-            group = dist.new_group(ranks, timeout=_TIMEOUT)
+            group = dist.new_group(ranks, timeout=TIMEOUT)
             if dist.get_rank() in ranks:
                 self._groups.append(group)
         # NCCL connects on first use, which needs every member. A pipeline's first message has only two.
