@@ -11,15 +11,20 @@ from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.node.protocol import Failure
 from pytest_fabric.spec.measurements import Load, Measurement
 
+Measure = Callable[[float], None]
+"""Takes the seconds that each flow must be sampled for, at least."""
+
+_CYCLES_PER_FLOW = 4
+"""A load that rests could otherwise sit out a whole measurement."""
 _POOL = "load"
 _CALL_SECONDS = 60
 
 
-def under_load(fleet: Fleet, recorder: Recorder, measurement: Measurement, measure: Callable[[], None]) -> None:
+def under_load(fleet: Fleet, recorder: Recorder, measurement: Measurement, measure: Measure) -> None:
     """Nothing is measured if the load does not start."""
     load, evidence = measurement.load, recorder.evidence
     if load is None or load.external:
-        measure()
+        measure(0)
         return
     nodes = measurement.spare_among(evidence.run.nodes) or fleet.usable(measurement.nodes_among(evidence.run.nodes))
     achieved: dict[str, Any]
@@ -44,7 +49,7 @@ def _members(nodes: list[str], measurement: Measurement, fleet: Fleet, recorder:
 
 
 def _with_pattern(
-    fleet: Fleet, recorder: Recorder, load: Load, members: list[Member], measure: Callable[[], None]
+    fleet: Fleet, recorder: Recorder, load: Load, members: list[Member], measure: Measure
 ) -> dict[str, Any]:
     if len(members) < 2:
         raise Failure("exception", "it needs at least two ranks, and has one")
@@ -60,20 +65,23 @@ def _with_pattern(
     store = {"address": address, "port": port, "size": len(members)}
     joining = {member: call_of("join", rank=rank, **store) for rank, member in enumerate(members)}
     fleet.call_pool(_POOL, Job(joining, _CALL_SECONDS))
-    call_all("start_load", pattern=load.pattern, size=load.size, duty=load.duty)
-    measure()
+    cycle = max(call_all("start_load", pattern=load.pattern, size=load.size, duty=load.duty))
+    measure(_CYCLES_PER_FLOW * cycle if load.duty < 1 else 0)
     reports = call_all("report_load")
     pause = max(report["pause"] or 0 for report in reports)
+    problem = f"it paused for {pause:.1f} s" if pause else None
+    if load.duty < 1 and min(report["cycles"] for report in reports) < 2:
+        problem = "the measurement was over within one of its rests; raise `timeout` or `duty`"
     return {
         "seconds": min(report["seconds"] for report in reports),
         "rate": sum(report["bytes"] / report["seconds"] for report in reports),
         "duty": sum(report["busy"] / report["seconds"] for report in reports) / len(reports),
-        "problem": f"it paused for {pause:.1f} s" if pause else None,
+        "problem": problem,
     }
 
 
 def _with_program(
-    fleet: Fleet, recorder: Recorder, load: Load, members: list[Member], measure: Callable[[], None]
+    fleet: Fleet, recorder: Recorder, load: Load, members: list[Member], measure: Measure
 ) -> dict[str, Any]:
     program = Program(fleet, recorder.evidence, _POOL, members)
 
@@ -87,6 +95,6 @@ def _with_program(
     program.launch(load.command or "")
     require_running(load.warmup or 0)
     start = fleet.clock
-    measure()
+    measure(0)
     require_running(0)
     return {"seconds": fleet.clock - start}

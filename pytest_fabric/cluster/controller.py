@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from pytest_fabric.cluster.agents import Agents
 from pytest_fabric.cluster.contention import under_load
 from pytest_fabric.cluster.fleet import Fleet
 from pytest_fabric.cluster.reaching import try_connections
+from pytest_fabric.cluster.rounds import Soak
 from pytest_fabric.cluster.scanning import Scan
 from pytest_fabric.cluster.stopping import Stopped
 from pytest_fabric.cluster.waves import Task, Waves
@@ -50,12 +50,14 @@ class Controller:
             if wanting := self._pending.pop(measurement, None):
                 under_load(self._fleet, self._recorder, measurement, partial(self._measure, measurement, wanting))
 
-    def _measure(self, measurement: Measurement, wanting: Sequence[tuple[MeasuredCheck, Limit]]) -> None:
+    def _measure(
+        self, measurement: Measurement, wanting: Sequence[tuple[MeasuredCheck, Limit]], least_seconds: float
+    ) -> None:
         evidence, checks = self._evidence, [check for check, _ in wanting]
         limits = list(dict.fromkeys(limit for _, limit in wanting if limit != NO_LIMIT)) or [NO_LIMIT]
-        task = Task(measurement, limits, max(check.timeout for check in checks), began=self._fleet.clock)
-        if windows := [check.window for check in checks if isinstance(check, TimedCheck) and measurement.soak]:
-            task = replace(task, window=min(windows))
+        windows = [check.window for check in checks if isinstance(check, TimedCheck)]
+        soak = Soak(measurement.soak, min(windows, default=measurement.soak)) if measurement.soak else Soak()
+        task = Task(measurement, limits, max(check.timeout for check in checks), soak, least_seconds)
 
         def spreads() -> list[Limit]:
             own = [each for each in checks if isinstance(each, SpreadCheck) and each.measurement == measurement]

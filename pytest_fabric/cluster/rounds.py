@@ -1,5 +1,6 @@
 """One round of flows, on all the trials of a wave in step: prepare, sample until decided, verify."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -22,15 +23,25 @@ _SKEW_ALLOWANCE = 0.004
 """Seconds added to a coupled sample for each node, to dwarf the time that telling them all to start takes."""
 
 
+@dataclass
+class Soak:
+    length: float = 0
+    window: float = math.inf
+    began: float | None = None
+    """At its first sample, on the fleet's clock: setting up is no part of it."""
+
+    def left(self, clock: float) -> float:
+        return self.length if self.began is None else max(0, self.began + self.length - clock)
+
+
 @dataclass(frozen=True)
 class Pacing:
     criteria: Sequence[Criterion]
     coupled: bool
     """Whether all trials start each sample together, and none stops before the rest are decided."""
-    began: float
-    window: float
-    until: float
-    """When a soak began, how long its windows are, and until when to sample whatever is decided."""
+    soak: Soak
+    is_unbroken: bool
+    """Whether to sample until the soak is over, whatever is decided."""
 
 
 class Round:
@@ -90,6 +101,8 @@ class Round:
 
     def _sample(self, trials: list[LiveTrial], first_look: int) -> None:
         parties = [trials] if self._coupled else [[trial] for trial in trials]
+        soak = self._pacing.soak
+        began = soak.began = self._fleet.clock if soak.began is None else soak.began
         active = []
         for party in parties:
             series = [each for trial in party for each in trial.series]
@@ -104,7 +117,7 @@ class Round:
             for trial, replies in self._call(jobs).items():
                 count, look = plans[trial]
                 trial.pace = (before[trial] - trial.remaining) / count
-                trial.record_samples(replies, look, self._fleet.clock - self._pacing.began)
+                trial.record_samples(replies, look, self._fleet.clock - began)
 
     def _goes_on(self, party: Sequence[LiveTrial], rule: StoppingRule) -> bool:
         if any(trial.is_aborted for trial in party) or not self._wanted(party[0], rule):
@@ -112,7 +125,7 @@ class Round:
         return not party[0].series[0].seconds or all(self._time_left(trial, rule) > 0 for trial in party)
 
     def _wanted(self, trial: LiveTrial, rule: StoppingRule) -> int:
-        if self._fleet.clock < self._pacing.until:
+        if self._pacing.is_unbroken and self._pacing.soak.left(self._fleet.clock):
             return MAX_SAMPLES - len(trial.series[0].seconds)
         return rule.wanted()
 
@@ -128,5 +141,5 @@ class Round:
             return 1
         # The pace is a guess until a request has shown it, so requests grow by steps.
         cautious = 64 + 8 * len(trial.series[0].seconds)
-        affordable = min(self._time_left(trial, rule), _REQUEST_SECONDS, self._pacing.window / 4) / trial.pace
+        affordable = min(self._time_left(trial, rule), _REQUEST_SECONDS, self._pacing.soak.window / 4) / trial.pace
         return max(1, int(min(self._wanted(trial, rule), cautious, affordable)))

@@ -1,19 +1,18 @@
 """A wave is trials of one measurement that run at the same time, on separate nodes."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from pytest_fabric.cluster.commands import CommandRun
 from pytest_fabric.cluster.fleet import Fleet
 from pytest_fabric.cluster.groups import Groups
-from pytest_fabric.cluster.rounds import Pacing, Round
+from pytest_fabric.cluster.rounds import Pacing, Round, Soak
 from pytest_fabric.cluster.trials import LiveTrial, groups_for
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.judge.limits import Criterion
-from pytest_fabric.spec.checks import Limit
+from pytest_fabric.spec.checks import NO_LIMIT, Limit
 from pytest_fabric.spec.measurements import Measurement
 
 _JOIN_SECONDS = {"cpu": 15, "cuda": 60}
@@ -25,9 +24,9 @@ class Task:
     measurement: Measurement
     limits: Sequence[Limit]
     timeout: float
-    began: float = 0
-    """On the fleet's clock."""
-    window: float = math.inf
+    soak: Soak
+    least_seconds: float
+    """That each flow's samples must add up to, whatever its limits need."""
 
 
 class Waves:
@@ -66,7 +65,7 @@ class Waves:
         shared |= {"wave": next(self._numbers), "repeats_wave": repeats_wave}
         # One flow is sampled without a break for the whole soak. Several take turns, pass after pass.
         is_unbroken = measurement.probe in ("collective", "training") and measurement.scope in ("node", "cluster")
-        soak_left = max(0, task.began + (measurement.soak or 0) - self._fleet.clock) * is_unbroken
+        soak_left = task.soak.left(self._fleet.clock) * is_unbroken
         trials = []
         for nodes in filter(self._is_usable, groups):
             begun = records.Begun.model_validate({"id": len(self._evidence.trials) + 1, "nodes": nodes, **shared})
@@ -74,13 +73,15 @@ class Waves:
         if not trials or measurement.obstacle(trials[0].begun.group_size):
             return
         criteria = [Criterion.of(limit, measurement, trials[0].begun.group_size) for limit in task.limits]
+        if task.least_seconds:
+            criteria.append(Criterion(replace(NO_LIMIT, min_samples=1, min_duration=task.least_seconds)))
         if measurement.probe == "command":
             CommandRun(self._fleet, self._recorder, trials[0].begun, criteria, task.timeout).run()
             return
         patience = _JOIN_SECONDS[device] + _JOIN_SECONDS_PER_NODE * len(places[0])
         for trial, failure in self._groups.join({each: groups[each.begun.nodes] for each in trials}, patience).items():
             trial.abort(failure)
-        pacing = Pacing(criteria, coupled, task.began, task.window, self._fleet.clock + soak_left)
+        pacing = Pacing(criteria, coupled, task.soak, is_unbroken)
         self._run_rounds(trials, pacing, first_look)
         for trial in trials:
             if trial.is_aborted:

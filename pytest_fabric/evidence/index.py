@@ -34,6 +34,14 @@ class Series:
             for so_far, sample in zip(accumulate(seconds), seconds, strict=True):
                 yield at - span * (1 - so_far / total), sample
 
+    def longest_silence(self) -> float:
+        """In a soak, the longest time between two lots of samples that those samples do not account for."""
+        lots = pairwise(self._arrivals)
+        return max(
+            (at - before - sum(self.seconds[start:end]) * self.repeats for (before, start), (at, end) in lots),
+            default=0,
+        )
+
     def joined(self, later: "Series") -> "Series":
         return Series(
             self.seconds + later.seconds, self.window + later.window, repeats=max(self.repeats, later.repeats)

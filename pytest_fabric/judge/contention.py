@@ -1,11 +1,14 @@
 """Checks under load: whether the load really ran, and what it cost against a quiet run on the same devices."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge import advice
 from pytest_fabric.judge.readings import Reading, read_trial
-from pytest_fabric.judge.results import Result, counted
+from pytest_fabric.judge.results import Result, counted, listing
+from pytest_fabric.judge.spread import own_trials
 from pytest_fabric.spec.checks import Limit, MeasuredCheck, SlowdownCheck
 from pytest_fabric.spec.measurements import Measurement
 from pytest_fabric.spec.units import RATE, format_rate
@@ -24,6 +27,19 @@ def load_problem(check: MeasuredCheck, evidence: Evidence) -> Result | None:
     reason = loaded.problem if loaded else "the evidence does not show its end"
     statement = f"not measured: the load `{measurement.under}` was not running throughout: {reason}"
     return Result(check, "error", statement, "check the contention class, and run it again.")
+
+
+def baseline_fault(check: MeasuredCheck, evidence: Evidence) -> Result | None:
+    """Wrong data is wrong in a run that was only made for comparison, too."""
+    if check.node and check.measurement.scope != "node":
+        return None
+    for measurement, _ in check.needs():
+        for trial in evidence.trials_of(measurement, check.node) if measurement != check.measurement else ():
+            for series in trial.flows.values():
+                if series.verified and series.verified.faults:
+                    where = f"in the run for comparison on {listing(trial.begun.nodes)}"
+                    return Result(check, "fail", f"{where}: {series.verified.faults[0]}", advice.AFTER_WRONG_DATA)
+    return None
 
 
 def describe_load(measurement: Measurement, evidence: Evidence) -> str:
@@ -49,9 +65,9 @@ def _by_flow(
     measurement: Measurement, limit: Limit, node: str | None, evidence: Evidence
 ) -> dict[object, list[Reading]]:
     flows: dict[object, list[Reading]] = {}
-    for trial in evidence.trials_of(measurement):
+    for trial in own_trials(measurement, evidence):
         begun = trial.begun
-        if begun.purpose == "first" and (node is None or node in begun.nodes):
+        if node is None or node in begun.nodes:
             for reading in read_trial(trial, replace(limit, confidence=None)):
                 flows.setdefault((begun.nodes, begun.rail, reading.flow), []).append(reading)
     return flows
@@ -68,6 +84,10 @@ def slowdown_of(measurement: Measurement, limit: Limit, node: str | None, eviden
         each.outcome in ("pass", "fail") for pair in pairs for each in pair
     )
     is_whole &= all(len(each.series.seconds) >= each.criterion.min_samples for pair in pairs for each in pair)
+    # Against a quiet figure that more of the scan's own pairs held down, a slowdown would look smaller than it is.
+    company = evidence.derive("company", lambda: Counter(trial.begun.wave for trial in evidence.trials.values()))
+    if measurement.scope == "pairs":
+        is_whole &= all(company[calm.trial.begun.wave] <= company[busy.trial.begun.wave] for busy, calm in pairs)
     shares = [(calm.value / busy.value if limit.is_floor else busy.value / calm.value) - 1 for busy, calm in sound]
     worst = shares.index(max(shares))
     return Slowdown(shares[worst], *sound[worst], is_whole and len(sound) == len(pairs))
@@ -80,7 +100,7 @@ def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
     is_scan = check.measurement.scope in ("pairs", "halves")
     is_whole = found and found.is_whole and not lacking and (not is_scan or check.measurement in evidence.scans)
     if found is None or (not is_whole and found.share <= check.slowdown.value):
-        statement = "not measured: some flow lacks a sound figure, either under load or when quiet"
+        statement = "not measured: some flow lacks a sound figure, under load or when quiet, in like company"
         return Result(check, "error", statement, "see the entry's other tests.")
     name = found.loaded.name(evidence.run.device)
     statement = (

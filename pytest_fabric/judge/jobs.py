@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from pytest_fabric.evidence.index import Evidence, Trial
+from pytest_fabric.judge.limits import Criterion
 from pytest_fabric.judge.readings import gap_of, read_trial, with_gaps
 from pytest_fabric.judge.results import JobFigures, RankTime, Result
 from pytest_fabric.judge.timed import planned_trials
@@ -36,7 +37,8 @@ def job_figures(check: MeasuredCheck, evidence: Evidence) -> JobFigures | None:
     rate = _tokens_per_second(trial)
     # The fastest node, since a slow one would flatter the cluster.
     alone = [_tokens_per_second(each) for each in evidence.trials_of(check.measurement.on_one_node())]
-    best = max(filter(None, alone), default=None) if len(begun.nodes) > 1 else None
+    sound = list(filter(None, alone))
+    best = max(sound) if len(sound) >= len(begun.nodes) > 1 and len(sound) == len(alone) else None
     return JobFigures(
         nodes=len(begun.nodes),
         ranks=begun.group_size,
@@ -89,12 +91,13 @@ class _Figure:
 def _figure(statistic: str, job: JobFigures) -> _Figure:
     network = "see the bandwidth and collective checks, or give each rank more work for each step."
     rank = "look for other processes on that rank's device, and at its temperature and clocks."
+    lag = job.straggler if len(job.rank_times) == job.ranks else None
     return {
         "throughput": _Figure(job.tokens_per_second, "throughput", "the job gave no token count", network),
         "communication": _Figure(job.communication, "the share of the step spent waiting", "", network),
-        "scaling": _Figure(job.scaling, "scaling efficiency", "the job gave no figure on one node", network),
+        "scaling": _Figure(job.scaling, "scaling efficiency", "the job gave no figure on some node by itself", network),
         "compute": _Figure(job.slowest.seconds, "the slowest rank's compute time", "", rank),
-        "straggler": _Figure(job.straggler, "the slowest rank's lag", "it needs the times of two ranks", rank),
+        "straggler": _Figure(lag, "the slowest rank's lag", "it needs the times of every rank, and at least two", rank),
     }[statistic]
 
 
@@ -115,7 +118,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
     measured = shown.get(check.unit or "", f"{figure.value:.1%}")
     is_met = figure.value >= check.quantity.value if check.is_floor else figure.value <= check.quantity.value
     series = readings[0].series
-    is_enough = len(series.seconds) >= (check.min_samples or 8)
+    is_enough = Criterion(check.sampling).has_enough(series)
     statement = (
         f"{figure.noun} is {measured}; required at {'least' if check.is_floor else 'most'} {check.quantity.text}"
     )

@@ -82,6 +82,10 @@ def with_windows(result: Result, check: TimedCheck, evidence: Evidence) -> Resul
         hint = "look for what runs on a timer, and at temperatures and clocks over time."
         result = replace(result, outcome=worst.outcome, statement=statement, advice=hint, value=worst.value, bound=None)
         return replace(result, measured=figure(worst.value, check.limit), bound_text="-", samples=worst.samples)
+    silence = max(reading.series.longest_silence() for reading in readings)
+    if silence > soak / count and check.measurement.probe == "command" and result.met:
+        statement = f"{result.statement}. For {format_duration(silence)} of the soak the job reported no step"
+        return replace(result, outcome="inconclusive", statement=statement, advice="see what it did meanwhile.")
     if lasted < soak and result.met:
         statement = f"{result.statement}. The soak ended after {format_duration(lasted)} of {format_duration(soak)}"
         return replace(result, outcome="inconclusive", statement=statement, advice="let the job run for longer.")

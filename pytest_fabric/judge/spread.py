@@ -25,13 +25,18 @@ def floor_of(check: SpreadCheck, evidence: Evidence) -> Limit | None:
     return _floor(median(rates) * (1 - check.spread.value)) if rates else None
 
 
-def own_figures(measurement: Measurement, evidence: Evidence) -> list[Reading]:
-    """Slowest first. In a scan a pair's figure alone replaces its first, which the other pairs may have lowered."""
+def own_trials(measurement: Measurement, evidence: Evidence) -> list[Trial]:
+    """The planned ones. In a scan a pair's trial alone replaces its first, which the other pairs may have slowed."""
     trials = evidence.trials_of(measurement)
     alone = {trial.begun.nodes: trial for trial in trials if trial.begun.purpose == "alone"}
     alone = alone if measurement.scope == "pairs" else {}
-    chosen = [alone.get(trial.begun.nodes, trial) for trial in trials if trial.begun.purpose == "first"]
-    return sorted((each for each in _read(chosen, _floor(1)) if each.assessment), key=lambda each: each.value)
+    return [alone.get(trial.begun.nodes, trial) for trial in trials if trial.begun.purpose == "first"]
+
+
+def own_figures(measurement: Measurement, evidence: Evidence) -> list[Reading]:
+    """Slowest first."""
+    readings = _read(own_trials(measurement, evidence), _floor(1))
+    return sorted((each for each in readings if each.assessment), key=lambda each: each.value)
 
 
 def _read(trials: Sequence[Trial], limit: Limit) -> list[Reading]:

@@ -7,7 +7,7 @@ from typing import Literal
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.causes import find_causes
 from pytest_fabric.judge.connectivity import judge_connectivity
-from pytest_fabric.judge.contention import describe_load, judge_slowdown, load_problem, slowdown_of
+from pytest_fabric.judge.contention import baseline_fault, describe_load, judge_slowdown, load_problem, slowdown_of
 from pytest_fabric.judge.findings import Finding
 from pytest_fabric.judge.jobs import describe, job_figures, judge_figure
 from pytest_fabric.judge.nodes import MEASURE_AGAIN, judge_node_count, judge_node_works, other_conditions
@@ -90,7 +90,7 @@ def _judge_measured(check: MeasuredCheck, thresholds: Thresholds, evidence: Evid
     for node in [check.node] if check.node else nodes_of(check, evidence):
         if mismatch := other_conditions(thresholds, evidence, node):
             return Result(check, "error", f"not measured: {mismatch}", MEASURE_AGAIN)
-    if problem := load_problem(check, evidence):
+    if problem := baseline_fault(check, evidence) or load_problem(check, evidence):
         return problem
     result = _judge_by_kind(check, evidence)
     if check.measurement.load and result.outcome != "error":

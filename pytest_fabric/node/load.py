@@ -2,7 +2,9 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from statistics import median
 
 import torch
@@ -18,23 +20,39 @@ _WARM_UP_CYCLES = 3
 _PAUSE_FACTOR, _PAUSE_SECONDS = 10, 1.0
 
 
+@dataclass
+class _Totals:
+    cycles: int = 0
+    busy: float = 0
+    seconds: float = 0
+    longest: float = 0
+
+    def add(self, busy: float, whole: float) -> None:
+        self.cycles += 1
+        self.busy += busy
+        self.seconds += whole
+        self.longest = max(self.longest, whole)
+
+
 class LoadWorker(Worker):
     def __init__(self) -> None:
         super().__init__()
         self._progress = threading.Condition()
-        self._cycles: list[tuple[float, float]] = []
-        """The busy and the whole seconds of each."""
-        self._reported = self._bytes_per_cycle = 0
+        self._recent: deque[float] = deque(maxlen=1000)
+        """The lengths of the latest cycles."""
+        self._totals = _Totals()
+        self._bytes_per_cycle = 0
         self._problem: str | None = None
 
     def handle(self, call: Message) -> object:
         methods: dict[str, Callable[..., object]] = {"start_load": self._start_load, "report_load": self._report_load}
         return methods[call["method"]](**call["arguments"]) if call["method"] in methods else super().handle(call)
 
-    def _start_load(self, pattern: str, size: int, duty: float) -> None:
+    def _start_load(self, pattern: str, size: int, duty: float) -> float:
+        """Gives a cycle's length, once a few have run."""
         operation, self._bytes_per_cycle = _traffic(pattern, size, self._device.torch_device)
         threading.Thread(target=self._run, args=(operation, duty), daemon=True).start()
-        self._reported = self._wait_for(_WARM_UP_CYCLES)
+        return self._wait_for(_WARM_UP_CYCLES)[1]
 
     def _run(self, operation: Operation, duty: float) -> None:
         try:
@@ -52,7 +70,8 @@ class LoadWorker(Worker):
                 time.sleep(busy * (1 - duty) / duty)
                 with self._progress:
                     now = time.monotonic()
-                    self._cycles.append((busy, now - cycle_began))
+                    self._totals.add(busy, now - cycle_began)
+                    self._recent.append(now - cycle_began)
                     cycle_began = now
                     self._progress.notify()
         except Exception as error:  # noqa: BLE001 - reported as the reason that the load stopped
@@ -60,25 +79,22 @@ class LoadWorker(Worker):
                 self._problem = describe_exception(error)
                 self._progress.notify()
 
-    def _wait_for(self, cycles: int) -> int:
-        """The agent keeps the deadline."""
+    def _wait_for(self, more_cycles: int) -> tuple[_Totals, float]:
+        """The totals since the last call, and a cycle's usual length. The agent keeps the deadline."""
         with self._progress:
-            self._progress.wait_for(lambda: self._problem or len(self._cycles) >= cycles)
+            cycles = self._totals.cycles + more_cycles
+            self._progress.wait_for(lambda: self._problem or self._totals.cycles >= cycles)
             if self._problem:
                 raise RuntimeError(self._problem)
-            return len(self._cycles)
+            totals, self._totals = self._totals, _Totals()
+            return totals, median(self._recent)
 
     def _report_load(self) -> Message:
         """It waits for the cycle under way, so that a pause at the very end is seen too."""
-        cycles = self._cycles[: self._wait_for(len(self._cycles) + 1)]
-        usual, cycles = median(whole for _, whole in cycles), cycles[self._reported :]
-        longest = max(whole for _, whole in cycles)
-        return {
-            "seconds": sum(whole for _, whole in cycles),
-            "busy": sum(busy for busy, _ in cycles),
-            "bytes": self._bytes_per_cycle * len(cycles),
-            "pause": longest if longest > max(_PAUSE_SECONDS, _PAUSE_FACTOR * usual) else None,
-        }
+        totals, usual = self._wait_for(1)
+        has_paused = totals.longest > max(_PAUSE_SECONDS, _PAUSE_FACTOR * usual)
+        sent = self._bytes_per_cycle * totals.cycles
+        return asdict(totals) | {"bytes": sent, "pause": totals.longest if has_paused else None}
 
 
 def _traffic(pattern: str, size: int, device: torch.device) -> tuple[Operation, int]:

@@ -81,8 +81,13 @@ class TimedCheck(MeasuredCheck):
     """In a soak, the length of each."""
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
-        quiet = [(self.measurement.when_quiet(), _any_figure(self.limit))] * bool(self.measurement.load)
+        quiet = [_quiet_twin(self.measurement, self.limit)] * bool(self.measurement.load)
         return [*self._for_scaling(), *quiet, (self.measurement, self.limit)]
+
+
+def _quiet_twin(measurement: Measurement, limit: Limit) -> tuple[Measurement, Limit]:
+    # A scan needs the real limit, so that it thins out for the same shared links as the one under load.
+    return measurement.when_quiet(), limit if measurement.scope == "pairs" else _any_figure(limit)
 
 
 def _any_figure(limit: Limit) -> Limit:
@@ -96,7 +101,7 @@ class SlowdownCheck(MeasuredCheck):
     slowdown: Quantity
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
-        return [(each, _any_figure(self.of)) for each in (self.measurement.when_quiet(), self.measurement)]
+        return [_quiet_twin(self.measurement, self.of), (self.measurement, _any_figure(self.of))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +109,8 @@ class FigureCheck(MeasuredCheck):
     """A limit on a training job's throughput, waiting, scaling, compute time or straggler."""
 
     quantity: Quantity
-    min_samples: int | None
+    sampling: Limit
+    """Only for its minimums."""
 
     @property
     def is_floor(self) -> bool:
@@ -115,7 +121,7 @@ class FigureCheck(MeasuredCheck):
         return {"throughput": "tokens/s", "compute": "s"}.get(self.statistic or "")
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
-        return [*self._for_scaling(), (self.measurement, replace(NO_LIMIT, min_samples=self.min_samples))]
+        return [*self._for_scaling(), (self.measurement, self.sampling)]
 
 
 @dataclass(frozen=True, kw_only=True)

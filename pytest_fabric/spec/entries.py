@@ -147,8 +147,9 @@ class StepTime(MeasuredEntry):
                 raise KeyProblem(f"goes with `{'command' if self.workload else 'workload'}`. Remove it.", key)
         if not (self.budget or self.figures()):
             raise ValueError("has no limit. Add `budget: {p95: 450 ms}`.")
-        if self.slowdown and not self.budget:
-            raise KeyProblem("compares the statistics of `budget`. Add one.", "slowdown")
+        for key in ("slowdown", "soak"):
+            if getattr(self, key) and not self.budget:
+                raise KeyProblem("is judged by the statistics of `budget`. Add one.", key)
         if self.communication and self.communication.value >= 1:
             raise KeyProblem("must be below 100%, or nothing could miss it.", "communication")
         for key in self.model.model_fields_set if self.model and self.workload else ():
@@ -197,6 +198,8 @@ class ContentionClass(Section):
             raise ValueError("needs exactly one of `pattern`, `load_command` and `external: true`.")
         if self.placements > 1:
             raise ValueError("takes only one of `spare_nodes`, `spare_gpus` and `share_gpus`.")
+        if self.pattern and self.spare_nodes == 1:
+            raise KeyProblem("must be at least 2: a pattern on one node never reaches the network.", "spare_nodes")
         if self.duty and not 0.01 <= self.duty.value <= 1:
             raise KeyProblem("must be from 1% to 100%.", "duty")
         for key, partner in {"duty": "pattern", "size": "pattern", "warmup": "load_command"}.items():

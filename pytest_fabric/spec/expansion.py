@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -9,6 +10,7 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.spec.checks import (
     CONNECTIVITY,
     CROSS_NODE,
+    NO_LIMIT,
     NODES,
     Check,
     FigureCheck,
@@ -92,7 +94,9 @@ class _EntryChecks:
                     yield SlowdownCheck(**common, of=limit, slowdown=entry.slowdown)
             for statistic, quantity in entry.figures().items() if isinstance(entry, StepTime) else ():
                 common = self._common("test_figure", statistic, subject, None, None)
-                yield FigureCheck(**common, quantity=quantity, min_samples=entry.min_samples)
+                least = entry.min_duration.value if entry.min_duration else None
+                sampling = replace(NO_LIMIT, min_samples=entry.min_samples, min_duration=least)
+                yield FigureCheck(**common, quantity=quantity, sampling=sampling)
             if spread := getattr(entry, "spread", None):
                 yield SpreadCheck(**self._common("test_spread", "spread", subject, None, first), spread=spread)
             nic_per_rail = subject.probe == "message" and subject.scope == "pairs" and self._promises_nic_per_gpu()

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from pytest_fabric.cluster.commands import StepTable
+from pytest_fabric.cluster.step_table import StepTable
 from pytest_fabric.node.step_log import FORMATS, read_step
 from tests.processes import assert_all_end, wait_until
 from tests.running import Project, finish
@@ -117,7 +117,7 @@ def test_steps_are_matched_by_number_across_ranks_and_epochs():
     for rank, steps in {0: [(1, 9), (2, 1), (1, 5), (2, 1)], 1: [(1, 9), (2, 3), (1, 2)]}.items():
         for number, seconds in steps:
             table.add(("n", rank), number, seconds)
-    assert [table.slowest(key) for key in table.matched()] == [3, 5]
+    assert [table.slowest[key] for key in table.matched()] == [3, 5]
 
 
 @pytest.mark.parametrize(
