@@ -70,7 +70,7 @@ def test_the_shipped_code_wins_over_the_nodes_and_shows_its_lines(behind, tmp_pa
         assert "gpus" in ask(outcomes["a"], SURVEY)
         with pytest.raises(Failure, match="torch cannot be imported: RuntimeError: broken") as raised:
             ask(outcomes["a"], START)
-    assert "from .worker import Worker" in raised.value.detail
+    assert "from .load import LoadWorker" in raised.value.detail
 
 
 def test_a_node_without_a_folder_for_temporary_files_works(behind, tmp_path):
