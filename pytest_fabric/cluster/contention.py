@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pytest_fabric.cluster.fleet import START_SECONDS, Fleet, Job, Member, call_of
-from pytest_fabric.cluster.groups import address_of
+from pytest_fabric.cluster.groups import meeting_address
 from pytest_fabric.cluster.programs import Program
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
@@ -59,7 +59,7 @@ def _with_pattern(
         return list(fleet.call_pool(_POOL, job).values())
 
     first = members[0]
-    address = address_of(first, recorder.evidence) if first[0] != members[-1][0] else "127.0.0.1"
+    address = meeting_address(members, recorder.evidence)
     fleet.call_pool(_POOL, Job({member: fleet.opening_call(member) for member in members}, START_SECONDS), start="load")
     port = fleet.call_pool(_POOL, Job({first: call_of("host_store", address=address)}, _CALL_SECONDS))[first]
     store = {"address": address, "port": port, "size": len(members)}

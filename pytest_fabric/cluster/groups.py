@@ -18,6 +18,11 @@ def address_of(member: Member, evidence: Evidence) -> str:
     return evidence.inventories[node].addresses[interface] if interface else _LOOPBACK
 
 
+def meeting_address(members: Sequence[Member], evidence: Evidence) -> str:
+    """Where the first of them listens for the rest: on loopback, unless they span several nodes."""
+    return address_of(members[0], evidence) if members[0][0] != members[-1][0] else _LOOPBACK
+
+
 class Groups:
     """A group stands for as long as the next measurement wants the same one."""
 
@@ -46,7 +51,10 @@ class Groups:
         """Each key's groups share their nodes, and no other key's. Gives those that failed."""
         new = {key: [group for group in groups if group not in self._standing] for key, groups in wanted.items()}
         hosting = {
-            key: Job({group[0]: call_of("host_store", address=self._address(group)) for group in groups}, timeout)
+            key: Job(
+                {group[0]: call_of("host_store", address=meeting_address(group, self._evidence)) for group in groups},
+                timeout,
+            )
             for key, groups in new.items()
             if groups
         }
@@ -56,7 +64,11 @@ class Groups:
         for key in (key for key in hosting if key not in failures):
             calls: dict[Member, Message] = {}
             for group in new[key]:
-                store = {"address": self._address(group), "port": ports[key][group[0]], "size": len(group)}
+                store = {
+                    "address": meeting_address(group, self._evidence),
+                    "port": ports[key][group[0]],
+                    "size": len(group),
+                }
                 calls |= {member: call_of("join", rank=rank, **store) for rank, member in enumerate(group)}
             joining[key] = Job(calls, timeout)
         for key, (value, _) in self._fleet.call(joining).items():
@@ -65,6 +77,3 @@ class Groups:
             else:
                 self._standing.update(new[key])
         return failures
-
-    def _address(self, group: Group) -> str:
-        return address_of(group[0], self._evidence) if group[0][0] != group[-1][0] else _LOOPBACK

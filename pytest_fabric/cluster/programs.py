@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_fabric.cluster.fleet import Fleet, Job, Member, call_of
-from pytest_fabric.cluster.groups import address_of
+from pytest_fabric.cluster.groups import meeting_address
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.results import listing
 from pytest_fabric.node.protocol import Failure
@@ -21,7 +21,7 @@ class Program:
 
     def launch(self, command: str, pattern: str | None = None, format: str | None = None) -> None:
         first = self.members[0]
-        address = address_of(first, self._evidence) if first[0] != self.members[-1][0] else "127.0.0.1"
+        address = meeting_address(self.members, self._evidence)
         finding_a_port = dict.fromkeys(self.members, call_of("ready")) | {first: call_of("free_port", address=address)}
         port = self._fleet.call_pool(self._pool, Job(finding_a_port, _CALL_SECONDS), start="program")[first]
         arguments = {"command": shlex.split(command), "pattern": pattern, "format": format}

@@ -9,7 +9,7 @@ from pytest_fabric.judge import advice, spread
 from pytest_fabric.judge.blame import blame_for
 from pytest_fabric.judge.commands import command_for, connection_command
 from pytest_fabric.judge.connectivity import cut_pairs
-from pytest_fabric.judge.findings import Finding, Kind
+from pytest_fabric.judge.findings import MANY_PAIRS, Finding, Kind
 from pytest_fabric.judge.identical import differences
 from pytest_fabric.judge.jobs import is_held_back
 from pytest_fabric.judge.results import Result, counted
@@ -27,7 +27,6 @@ _FAULT_KINDS: dict[str, Kind] = {
     "interface": "environment",
 }
 _ORDER = ("environment", "node", "unmeasured", "shared_link", "pair")
-_MANY_PAIRS = 10
 
 
 def find_causes(results: Sequence[Result], evidence: Evidence) -> list[Finding]:
@@ -91,7 +90,7 @@ def _of_cut_pairs(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Findi
             hint=advice.AFTER_NO_CONNECTION,
             command=connection_command(a, b, evidence, rail),
         )
-        if len(cut) > _MANY_PAIRS:
+        if len(cut) > MANY_PAIRS:
             involved = {node for pair in cut for node in pair}
             nodes = [node for node in evidence.run.nodes if node in involved]
             message = f"{counted(len(cut), 'pair')} of nodes cannot connect, for example {problem}."

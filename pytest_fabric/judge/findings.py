@@ -5,6 +5,9 @@ from typing import Literal
 
 Kind = Literal["node", "pair", "shared_link", "unmeasured", "environment"]
 
+MANY_PAIRS = 10
+"""More pairs than this with the same trouble make one finding."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:

@@ -8,13 +8,12 @@ from pytest_fabric.judge import advice
 from pytest_fabric.judge.blame import Attempt, Blame, Streak
 from pytest_fabric.judge.commands import command_for
 from pytest_fabric.judge.connectivity import Pair, cut_pairs
-from pytest_fabric.judge.findings import Finding
+from pytest_fabric.judge.findings import MANY_PAIRS, Finding
 from pytest_fabric.judge.readings import Reading, gap_of
 from pytest_fabric.judge.results import Result, counted, listing
 from pytest_fabric.judge.scans import oversubscription, planned_pairs
 from pytest_fabric.spec.measurements import Measurement, RailFlow
 
-_MANY_PAIRS = 10
 _UPLINK_HINT = "ask for the uplinks' capacity and state, or for nodes under one switch. Run the commands at once."
 
 
@@ -40,9 +39,9 @@ def scan_findings(measurement: Measurement, blame: Blame, evidence: Evidence) ->
             for each in slow
             if each.is_alone or each.has_wrong_data or (not shared and blame.tried_alone(each.pair))
         ]
-    if len(slow) == len(standing) > _MANY_PAIRS:
+    if len(slow) == len(standing) > MANY_PAIRS:
         yield _everywhere(slow, evidence)
-    elif len(slow) > _MANY_PAIRS and (leaves := _leaves_apart(slow, standing, evidence)):
+    elif len(slow) > MANY_PAIRS and (leaves := _leaves_apart(slow, standing, evidence)):
         yield _slow_uplink(slow, leaves, evidence)
     else:
         yield from (_slow_pair(attempt, blame, evidence) for attempt in slow)
@@ -53,7 +52,7 @@ def scan_findings(measurement: Measurement, blame: Blame, evidence: Evidence) ->
         and ((attempt and attempt.trial.aborted) or (is_scan and (attempt is None or attempt.outcome == "error")))
         and not (attempt and attempt.outcome == "fail")
     ]
-    if len(lacking) > _MANY_PAIRS:
+    if len(lacking) > MANY_PAIRS:
         example = max(lacking, key=lambda finding: bool(finding.evidence))
         nodes = list(dict.fromkeys(node for finding in lacking for node in finding.nodes))
         message = f"{len(lacking):,} pairs gave no figure, and no node explains it. For example, {example.message}"
@@ -194,7 +193,7 @@ def _shared_link(blame: Blame, evidence: Evidence) -> Finding:
     paths = [[evidence.switches.get(node, ())[-1:] for node in attempt.pair] for attempt in slowed]
     if all(a and b and a != b for a, b in paths):
         message += f" All of them cross between {listing(sorted({leaf[0] for pair in paths for leaf in pair}))}."
-    commands = [command_for(attempt.trial.begun, evidence, _rail(worst)) for attempt in company[:_MANY_PAIRS]]
+    commands = [command_for(attempt.trial.begun, evidence, _rail(worst)) for attempt in company[:MANY_PAIRS]]
     rails = {_rail(reading) for reading in _missed(slowed)}
     return Finding(
         kind="shared_link",
