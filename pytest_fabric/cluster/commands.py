@@ -74,7 +74,7 @@ class CommandRun:
         for member, state in states.items():
             if state["status"]:
                 ending = f"exited with status {state['status']}" if state["status"] > 0 else "was killed"
-                raise self._program.failure("program", f"{self._program.name(member)} {ending}", states, member)
+                raise self._program.failure(f"{self._program.name(member)} {ending}", states, member)
             if state["problem"]:
                 raise Failure("program", state["problem"])
             for number, seconds in state["steps"]:
@@ -84,14 +84,14 @@ class CommandRun:
 
     def _check_progress(self, keys: Sequence[StepKey], states: dict[Member, Any], silence: float) -> None:
         if not self._table.by_rank:
-            raise self._program.failure("program", "no line of the output matched the pattern", states)
+            raise self._program.failure("no line of the output matched the pattern", states)
         behind = self._table.furthest_behind() or next(iter(self._table.by_rank))
         longest = max(self._table.slowest[key] for key in keys or self._table.slowest) * stride_of(keys)
         if silence > max(min(GRACE_SECONDS, self._timeout / 2), 3 * longest):
             problem = f"{self._program.name(behind)} has printed no step for {silence:.0f} s"
-            raise self._program.failure("program", problem, states, behind)
+            raise self._program.failure(problem, states, behind)
         if not keys:
-            raise self._program.failure("program", "it printed no step after the warm-up", states)
+            raise self._program.failure("it printed no step after the warm-up", states)
 
     def _record(self, keys: Sequence[StepKey], look: int) -> None:
         number, stride = self._begun.id, stride_of(keys)

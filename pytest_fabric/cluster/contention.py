@@ -91,7 +91,7 @@ def _with_program(
         for member, state in states.items():
             if state["status"] is not None:
                 problem = f"{program.name(member)} ended with status {state['status']}"
-                raise program.failure("program", problem, states, member)
+                raise program.failure(problem, states, member)
 
     program.launch(load.command or "")
     require_running(load.warmup or 0)

@@ -54,12 +54,12 @@ class Program:
         calls = dict.fromkeys(self.members, call_of("poll", seconds=seconds))
         return self._fleet.call_pool(self._pool, Job(calls, seconds + _CALL_SECONDS))
 
-    def failure(self, kind: str, problem: str, states: dict[Member, Any], about: Member | None = None) -> Failure:
+    def failure(self, problem: str, states: dict[Member, Any], about: Member | None = None) -> Failure:
         """With the last lines of that rank, or of the one that has printed most."""
         member = about or max(states, key=lambda member: len(states[member]["last_lines"]))
         lines = states[member]["last_lines"]
         shown = f"Its last lines, from {self.name(member)}:\n{listing([f'  | {line}' for line in lines], chr(10))}"
-        return Failure(kind, f"{problem}. {shown if lines else 'It printed nothing'}")
+        return Failure("program", f"{problem}. {shown if lines else 'It printed nothing'}")
 
     def name(self, member: Member) -> str:
         return f"rank {self.members.index(member)} on {member[0]}"

@@ -111,9 +111,14 @@ class LiveTrial:
         )
 
     def record_verified(self, replies: Replies) -> None:
+        kind: Any = next((reply["fault_kind"] for reply in replies.values() if "fault_kind" in reply), "wrong_data")
         for flow, faults in self._by_flow({member: reply["faults"] for member, reply in replies.items()}).items():
             samples = len(self._trial.series(flow).seconds)
-            self._recorder.add(records.Verified(id=self.begun.id, flow=flow, samples=samples, faults=faults))
+            self._recorder.add(
+                records.Verified(
+                    id=self.begun.id, flow=flow, samples=samples, faults=faults, fault_kind=kind if faults else None
+                )
+            )
 
     def record_channels(self, replies: Replies) -> None:
         for (node, rank), reply in replies.items():

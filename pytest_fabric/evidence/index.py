@@ -36,7 +36,7 @@ class Series:
     @property
     def wrong_data(self) -> list[str]:
         """GPUs without peer access moved no data at all."""
-        return [fault for fault in self.faults if fault != "no peer access"]
+        return [] if self.verified and self.verified.fault_kind == "no_peer_access" else self.faults
 
     def by_time(self) -> Iterator[tuple[float, float]]:
         """In a soak, each sample with when it ended. Those that came in together share the time by their lengths."""
@@ -206,7 +206,8 @@ class Evidence:
 
     def _shared(self, record: records.Verified) -> records.Verified:
         is_dated = "time" in record.model_fields_set and record.time.tzinfo is not None
-        return self._endings.setdefault((record.samples, record.caveat, is_dated, *record.faults), record)
+        key = (record.samples, record.caveat, is_dated, record.fault_kind, *record.faults)
+        return self._endings.setdefault(key, record)
 
     def _add_channels(self, record: records.Channels) -> None:
         key = (self._trial(record.id).begun.measurement, record.node)

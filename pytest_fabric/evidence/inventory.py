@@ -27,6 +27,8 @@ class Gpu(BaseModel):
     name: str | None = None
     bus_id: str | None = None
     serial: str | None = None
+    compute_capability: str | None = None
+    """Such as `9.0`."""
     memory: int | None = None
     mig: bool | None = None
     virtualization: Literal["none", "passthrough", "vgpu"] | None = None

@@ -7,8 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter
 
 from pytest_fabric.evidence.inventory import Inventory, Reading
 from pytest_fabric.spec.measurements import Measurement
+from pytest_fabric.spec.profiles import REVISION
 
-FORMAT = 1
+FORMAT = 2
 
 FaultKind = Literal["lost", "survey", "gpu", "workers", "software", "surplus", "duplicate", "interface", "isolated"]
 Purpose = Literal["first", "alone", "again", "partner"]
@@ -43,6 +44,10 @@ class Run(_Record):
     """Whether the thresholds were chosen from the hardware."""
     launcher: str = "local"
     interfaces: list[str] = []
+    profile_revision: PositiveInt = REVISION
+    """The revision of the shipped profiles in the release that made this run."""
+    rehearsal: bool = False
+    """Whether the nodes were pretend ones on one machine."""
 
 
 class Source(_Record):
@@ -213,6 +218,8 @@ class Verified(_Record):
     flow: str
     samples: int
     faults: list[str]
+    fault_kind: Literal["wrong_data", "no_peer_access"] | None = None
+    """What the faults are. Faults without a kind count as wrong data."""
     caveat: str | None = None
     """What a stock tool's output leaves open."""
 

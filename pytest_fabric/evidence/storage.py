@@ -16,6 +16,7 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.imported import ImportedEvidence
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import FORMAT, RECORDS, Record, Run
+from pytest_fabric.evidence.upgrading import from_format_1
 
 EVIDENCE = "evidence.jsonl"
 THRESHOLDS = "thresholds.yaml"
@@ -110,14 +111,16 @@ def _add_line(evidence: Evidence | None, line: bytes) -> Evidence | None:
     if not line.strip():
         return evidence
     if evidence:
-        evidence.add(_record_in(line))
+        record = _record_in(line)
+        evidence.add(from_format_1(record) if evidence.run.format == 1 else record)
         return evidence
     written = json.loads(line)
     if not isinstance(written, dict) or written.get("type") != "run":
         raise ValueError("not evidence: the first line must be a `run` record")
-    if written.get("format") != FORMAT:
-        raise ValueError(f"evidence format {written.get('format')}; this version reads {FORMAT}. Upgrade pytest-fabric")
-    return _evidence_of(Run.model_validate(written))
+    if (found := written.get("format")) not in range(1, FORMAT + 1):
+        raise ValueError(f"evidence format {found}; this version reads 1 to {FORMAT}. Upgrade pytest-fabric")
+    run = Run.model_validate(written)
+    return _evidence_of(from_format_1(run) if run.format == 1 else run)
 
 
 def _record_in(line: bytes) -> Record:

@@ -2,6 +2,7 @@
 
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge import advice
+from pytest_fabric.judge.conditions import other_conditions
 from pytest_fabric.judge.results import Result, counted, listing
 from pytest_fabric.spec.checks import Check
 from pytest_fabric.spec.schema import Thresholds
@@ -44,22 +45,6 @@ def judge_node_works(check: Check, thresholds: Thresholds, evidence: Evidence) -
     ranks = len(evidence.ranks[node])
     text = counted(ranks, f"{device} rank")
     return Result(check, "pass", f"{text} started and computed", measured=text, required=required, value=ranks)
-
-
-def other_conditions(thresholds: Thresholds, evidence: Evidence, node: str) -> str | None:
-    """How recorded evidence differs from the run that these thresholds ask for."""
-    run = evidence.run
-    if run.device != thresholds.device:
-        return f"the evidence is from {run.device}, and the thresholds are for {thresholds.device}"
-    inventory = evidence.inventories.get(node)
-    recorded = (inventory.variables if inventory else {}) | run.env
-    for name, value in thresholds.env.items():
-        if recorded.get(name) != value:
-            return f"the evidence was not taken with {name}={value}"
-    wanted = thresholds.ranks_on(len(inventory.gpus) if inventory else 0, len(run.nodes), len(run.interfaces))
-    if node in evidence.ranks and len(evidence.ranks[node]) != wanted:
-        return f"the evidence is from {counted(len(evidence.ranks[node]), 'rank')}, and the thresholds ask for {wanted}"
-    return None
 
 
 def why_absent(evidence: Evidence) -> tuple[str, str]:

@@ -6,12 +6,13 @@ from typing import Literal
 
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.causes import find_causes
+from pytest_fabric.judge.conditions import other_conditions
 from pytest_fabric.judge.connectivity import judge_connectivity
 from pytest_fabric.judge.contention import baseline_fault, describe_load, judge_slowdown, load_problem, slowdown_of
 from pytest_fabric.judge.findings import Finding
 from pytest_fabric.judge.jobs import describe, job_figures, judge_figure
 from pytest_fabric.judge.logs import judge_logs, why_not_logged
-from pytest_fabric.judge.nodes import MEASURE_AGAIN, judge_node_count, judge_node_works, other_conditions
+from pytest_fabric.judge.nodes import MEASURE_AGAIN, judge_node_count, judge_node_works
 from pytest_fabric.judge.own_tests import judge_own_test, own_checks
 from pytest_fabric.judge.paths import judge_path, requirement
 from pytest_fabric.judge.results import Result

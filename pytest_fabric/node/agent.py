@@ -150,8 +150,8 @@ def _results_from(child: Child) -> list[object]:
     except ChannelClosed:
         raise _crash(child) from None
     for reply in replies:
-        if "exception" in reply:
-            raise Failure("exception", f"{child.name}: {reply['exception']}", reply["detail"])
+        if failure := reply.get("failure"):
+            raise Failure(failure["kind"], f"{child.name}: {failure['message']}", failure["detail"])
     return [reply["result"] for reply in replies]
 
 

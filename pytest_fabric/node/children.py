@@ -15,6 +15,7 @@ from .protocol import (
     SILENCE_LIMIT,
     Channel,
     ChannelClosed,
+    Failure,
     Message,
     describe_exception,
     last_output,
@@ -109,5 +110,6 @@ def _serve(channel: Channel, handle: Handler) -> NoReturn:
             try:
                 reply = {"result": handle(message)}
             except Exception as error:  # noqa: BLE001 - reported to the controller, as the check's error
-                reply = {"exception": describe_exception(error), "detail": traceback.format_exc()[-4000:]}
+                failure = error if isinstance(error, Failure) else Failure("exception", describe_exception(error))
+                reply = {"failure": failure.to_message() | {"detail": traceback.format_exc()[-4000:]}}
             channel.send(reply, SILENCE_LIMIT)

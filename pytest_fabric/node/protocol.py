@@ -6,7 +6,7 @@ import select
 import threading
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 Message = dict[str, Any]
 
@@ -99,12 +99,27 @@ def readable(channels: Iterable[Channel], timeout: float) -> list[Channel]:
     return [by_fd[fd] for fd, _ in poll.poll(max(0.0, timeout) * 1000)]
 
 
-class Failure(Exception):
-    """Why a request got no result. `kind` is `hang`, `crash`, `exception`, `stopped` or `lost`."""
+FailureKind = Literal[
+    # The agent is gone, or never started.
+    "lost",
+    # The node's torch cannot be imported, or cannot use its driver or its GPU.
+    "torch_import", "torch_without_cuda", "torch_newer_than_driver", "torch_without_kernels",
+    # CUDA does not offer a GPU that NVML lists, or the device computes wrongly.
+    "gpu",
+    # A worker died, raised an exception or did not answer; or it was stopped because another had failed.
+    "crash", "exception", "hang", "stopped",
+    # A user's program failed, a check's timeout was spent, or a timer gave no usable number.
+    "program", "time", "timer",
+]  # fmt: skip
 
-    def __init__(self, kind: str, message: str, detail: str = "") -> None:
+
+class Failure(Exception):
+    """Why a request got no result. Logic reads only `kind`: `message` and `detail` are for people."""
+
+    def __init__(self, kind: FailureKind, message: str, detail: str = "") -> None:
         super().__init__(message)
-        self.kind, self.message, self.detail = kind, message, detail
+        self.kind: FailureKind = kind
+        self.message, self.detail = message, detail
 
     def to_message(self) -> Message:
         return {"kind": self.kind, "message": self.message, "detail": self.detail}

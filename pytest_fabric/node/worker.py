@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .devices.base import Device, Unusable
+from .devices.base import Device, NoPeerAccess
 from .devices.cpu import CpuDevice
 from .devices.cuda import CudaDevice
 from .devices.nccl_logging import NcclLogFile
@@ -55,7 +55,8 @@ class Worker:
         if kind == "cuda":
             self._log_file = NcclLogFile()
             self._device = CudaDevice(rank, gpus)
-            self._node = gpus[0]["uuid"]  # Host names can repeat.
+            # Host names can repeat. Pretend nodes share one GPU, and NCCL tells them apart by this variable.
+            self._node = gpus[0]["uuid"] + os.environ.get("NCCL_HOSTID", "")
         else:
             self._device = CpuDevice(rank)
         if torch.ones(1024, device=self._device.torch_device).sum().item() != 1024:
@@ -85,8 +86,9 @@ class Worker:
         self._drop_probe()
         try:
             self._probe = probes[probe](self._device, **parameters)
-        except Unusable as error:
-            return {"faults": error.faults, "seconds": None}
+        except NoPeerAccess as error:
+            faults = dict.fromkeys(error.flows, "no peer access")
+            return {"faults": faults, "fault_kind": "no_peer_access", "seconds": None}
         return {"faults": self._probe.verify(), "seconds": self._probe.warm_up()}
 
     def _sample(self, count: int, repeats: int) -> dict[str, list[float]]:

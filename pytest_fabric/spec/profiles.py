@@ -8,6 +8,8 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.shipped import PROFILES
 
 SMOKE = "cpu-smoke"
+REVISION = 2
+"""Of the shipped profiles as a set. It rises with each release that changes one of them."""
 
 # By model alone: a node that has lost a GPU or a link must not be taken for a smaller system.
 _CHOSEN_FOR = {

@@ -141,7 +141,7 @@ def test_only_the_flow_without_peer_access_is_blamed(worker, node):
     node.no_peer_access = ["2>1"]
     worker.open(node.uuids)
     prepared = worker.call("prepare", probe="copy", flows=RING, size=SIZE, at_once=True)
-    assert prepared == {"faults": {"1>2": "no peer access"}, "seconds": None}
+    assert prepared == {"faults": {"1>2": "no peer access"}, "fault_kind": "no_peer_access", "seconds": None}
 
 
 def test_other_ranks_stay_idle(worker, node):

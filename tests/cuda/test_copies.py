@@ -85,7 +85,7 @@ def test_without_peer_access_nothing_is_timed(worker, node, cuda, missing):
     node.no_peer_access = [missing]
     worker.open(node.uuids)
     prepared = worker.call("prepare", probe="copy", flows=["0>1"], size=SIZE)
-    assert prepared == {"faults": {"0>1": "no peer access"}, "seconds": None}
+    assert prepared == {"faults": {"0>1": "no peer access"}, "fault_kind": "no_peer_access", "seconds": None}
     assert cuda.named("0>1") == []
     assert worker.call("finish") == {"faults": {}, "channels": []}
     assert rates(worker, ["0>2"]) == {"0>2": twice(400e9)}

@@ -12,7 +12,7 @@ from pytest_fabric.spec.expansion import expand_checks
 from pytest_fabric.spec.loader import load_thresholds
 
 
-def record(folder, entries, lots, faults=()):
+def record(folder, entries, lots, faults=(), fault_kind=None):
     """Each entry's samples come in `lots` of a time and some seconds. The last entry gets the faults."""
     path = folder / "thresholds.yaml"
     path.write_text(f"device: cpu\ncollectives: {{{entries}}}")
@@ -24,19 +24,19 @@ def record(folder, entries, lots, faults=()):
         for at, seconds in lots:
             recorder.add(records.Samples(id=number, flow="all", look=1, repeats=1, seconds=seconds, at=at))
         count, own = sum(len(seconds) for _, seconds in lots), faults if measurement == measurements[-1] else []
-        recorder.add(records.Verified(id=number, flow="all", samples=count, faults=own))
+        recorder.add(records.Verified(id=number, flow="all", samples=count, faults=own, fault_kind=fault_kind))
     recorder.add(records.End())
     recorder.close()
     return judge_folder(folder).judgement
 
 
 @pytest.mark.parametrize(
-    ("fault", "verdict"), [("wrong data in 1 of 2 elements", "reject"), ("no peer access", "accept")]
+    ("kind", "verdict"), [("wrong_data", "reject"), (None, "reject"), ("no_peer_access", "accept")]
 )
-def test_wrong_data_rejects_even_in_a_check_that_is_not_required(tmp_path, fault, verdict):
+def test_wrong_data_rejects_even_in_a_check_that_is_not_required(tmp_path, kind, verdict):
     entry = "size: 8 B, ceiling: {mean: 1 s}"
     entries = f"a: {{op: reduce, {entry}}}, b: {{op: broadcast, {entry}, required: false}}"
-    assert record(tmp_path, entries, [(0, [0.1] * 8)], [fault]).verdict == verdict
+    assert record(tmp_path, entries, [(0, [0.1] * 8)], ["no peer access"], kind).verdict == verdict
 
 
 def test_samples_taken_after_a_soak_do_not_dilute_its_last_window(tmp_path):

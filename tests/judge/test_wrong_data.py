@@ -86,7 +86,11 @@ def test_gpus_without_peer_access_moved_no_wrong_data(tmp_path, under):
     class NoAccess(JobModel):
         def _reply(self, member, call, times):
             if call["method"] == "prepare":
-                return {"faults": dict.fromkeys(times, "no peer access"), "seconds": None}
+                return {
+                    "faults": dict.fromkeys(times, "no peer access"),
+                    "fault_kind": "no_peer_access",
+                    "seconds": None,
+                }
             return super()._reply(member, call, times)
 
     entry = f"bandwidth: {{wish: {{between: peers, {FLOOR}, under: {under}, required: false}}}}"

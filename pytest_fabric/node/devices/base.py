@@ -29,12 +29,12 @@ class Transfer(Protocol):
         """Seconds per copy, for the flows that this worker times. Returns once all have arrived."""
 
 
-class Unusable(Exception):
-    """The path to be measured does not exist. That is a result, not a failure to measure."""
+class NoPeerAccess(Exception):
+    """The GPUs of these flows cannot reach each other's memory. That is a result, not a failure to measure."""
 
-    def __init__(self, faults: dict[str, str]) -> None:
-        super().__init__(faults)
-        self.faults = faults
+    def __init__(self, flows: list[str]) -> None:
+        super().__init__(flows)
+        self.flows = flows
 
 
 class Device(Protocol):

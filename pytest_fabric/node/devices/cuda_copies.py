@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import torch
 
-from .base import Lane, Unusable
+from .base import Lane, NoPeerAccess
 from .cuda_buffers import Buffers, gpus_of
 
 # At least 100 us at any GPU's clock rate: longer than Python takes to queue one call.
@@ -114,4 +114,4 @@ def _require_peer_access(flows: list[str]) -> None:
         return len(gpus) == 2 and not all(torch.cuda.can_device_access_peer(*each) for each in (gpus, gpus[::-1]))
 
     if lacking := [flow for flow in flows if lacks_access(gpus_of(flow))]:
-        raise Unusable(dict.fromkeys(lacking, "no peer access"))
+        raise NoPeerAccess(lacking)
