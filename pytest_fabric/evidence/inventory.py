@@ -67,6 +67,8 @@ class Port(BaseModel):
     rate: float | None = None
     link_layer: str | None = None
     mtu: int | None = None
+    can_open: bool | None = None
+    """Whether the job can open the device's uverbs file. A pod's sysfs also shows devices that it was not given."""
     errors: dict[str, int | None] = {}
     """By counter."""
     traffic: int | None = None
@@ -102,6 +104,12 @@ class Inventory(BaseModel):
     variables: dict[str, str] = {}
     nccl_conf: dict[str, str] = {}
     sockets: int | None = None
+    cpu_count: int | None = None
+    """The machine's online CPUs."""
+    cpus_allowed: list[int] = []
+    """The job's CPU affinity. Empty where that is not known."""
+    cpu_quota: float | None = None
+    """In CPUs, if a cgroup sets one."""
     memory: int | None = None
     nvme: int | None = None
     memlock: int | None = None

@@ -41,6 +41,7 @@ def _answers(gpu, index, gpus):
     yield "Serial", (), 1650000000001 + index
     yield "PciInfo", (), _as_nvml_writes(gpu.bus_id)
     yield "MemoryInfo", (), gpu.mebibytes * 2**20
+    yield "CudaComputeCapability", (), "{} {}".format(*gpu.compute_capability)
     yield "MigMode", (), gpu.mig and "{} {}".format(*gpu.mig)
     yield "FieldValues", (), ""
     yield from _health(gpu)

@@ -43,6 +43,6 @@ class Machine:
         return {
             "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
             "STAND_IN_NVML_SCENARIO": str(folder / "nvml.tsv"),
-            "STAND_IN_VERBS": " ".join(f"{nic.name} {nic.mtu or 0}" for nic in self.nics),
+            "STAND_IN_VERBS": " ".join(f"{nic.name} {nic.mtu or 0}" for nic in self.nics if nic.is_given),
             "PYTEST_FABRIC_SYSFS": str(folder / "sys"),
         }

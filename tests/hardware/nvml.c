@@ -154,14 +154,15 @@ int nvmlDeviceGetMemoryInfo(Device gpu, Memory *memory) {
     return status;
 }
 
-#define MODE(call) \
-    int nvmlDeviceGet##call(Device gpu, unsigned *current, unsigned *pending) { \
+#define TWO_NUMBERS(call) \
+    int nvmlDeviceGet##call(Device gpu, unsigned *first, unsigned *second) { \
         int status = ask(#call " %u", gpu->index); \
-        if (status == SUCCESS) sscanf(answer, "%u %u", current, pending); \
+        if (status == SUCCESS) sscanf(answer, "%u %u", first, second); \
         return status; \
     }
-MODE(MigMode)
-MODE(EccMode)
+TWO_NUMBERS(MigMode)
+TWO_NUMBERS(EccMode)
+TWO_NUMBERS(CudaComputeCapability)
 
 int nvmlDeviceGetTotalEccErrors(Device gpu, unsigned kind, unsigned span, unsigned long long *count) {
     return as_long(ask("TotalEccErrors %u %u %u", gpu->index, kind, span), count);

@@ -54,6 +54,7 @@ class Gpu:
     """Generation and width."""
     pcie_now: tuple[int, int]
     links: list[Link] = field(default_factory=list)
+    compute_capability: tuple[int, int] = (9, 0)
     has_link_state_field: bool = True
     has_nvlink_peer_access: bool = True
     mig: tuple[int, int] | None = None
@@ -103,5 +104,7 @@ class Nic:
     ports: int = 1
     mtu: int | None = 4096
     """None where the device cannot be opened."""
+    is_given: bool = True
+    """Whether the job has the device's uverbs file."""
     counters: dict[str, int | str | None] = field(default_factory=dict)
     """By file name, those that are not zero."""

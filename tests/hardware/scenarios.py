@@ -52,7 +52,7 @@ def gb200(clique=2):
         gpu = new_gpu("NVIDIA GB200", 0x29 + 0x20 * index, Slot(index // 2, 0x28 + 0x20 * index), 189471, 5)
         gpu.links, gpu.mig, gpu.c2c = [Link(SWITCH, megabytes=50000) for _ in range(18)], (0, 0), [1] * 5
         gpu.fabric = Fabric(cluster="00000001000000000000000000000001", clique=clique, health=HEALTHY_FABRIC)
-        gpu.error_fields = BLACKWELL_ERRORS
+        gpu.error_fields, gpu.compute_capability = BLACKWELL_ERRORS, (10, 0)
         machine.gpus.append(gpu)
     return machine
 
@@ -64,6 +64,7 @@ def dgx1_v100():
         slot = Slot(index // 4, 0x80 * (index // 4), (index // 2, index % 2))
         gpu = new_gpu("Tesla V100-SXM2-32GB", 0x06 + 0x20 * index, slot, 32768, 3)
         gpu.has_link_state_field, gpu.error_fields, gpu.remapped_rows = False, (), None
+        gpu.compute_capability = (7, 0)
         machine.gpus.append(gpu)
         if index % 2:
             slot = slot._replace(ports=(index // 2, 2))

@@ -23,8 +23,11 @@ def write_sysfs(machine, root):
         tree.add_device(gpu.bus_id, gpu.slot, _NVIDIA, _3D_CONTROLLER)
     for bus_id, slot in machine.nvswitches.items():
         tree.add_device(bus_id, slot, _NVIDIA, _OTHER_BRIDGE)
-    for nic in machine.nics:
+    for number, nic in enumerate(machine.nics):
         tree.add_nic(nic)
+        write_files(root / f"class/infiniband_verbs/uverbs{number}", {"ibdev": nic.name, "dev": f"231:{192 + number}"})
+        if nic.is_given:
+            write_files(root.parent / "dev/infiniband", {f"uverbs{number}": ""})
     last = len(machine.cpus) - 1
     write_files(root / "devices/system/node", {"online": f"0-{last}" if last else "0"})
     _write_host(machine, root)

@@ -87,5 +87,6 @@ def survey_with(variables, folder):
     done = subprocess.run(command, env=clean_environment(variables), capture_output=True, text=True, timeout=DEADLINE)
     assert done.returncode == 0, done.stderr
     found, readings = json.loads(done.stdout)
-    found |= {"memlock": None, "shm": None}  # These are this machine's own.
+    # These are this machine's own.
+    found |= {"memlock": None, "shm": None, "cpu_count": None, "cpus_allowed": [], "cpu_quota": None}
     return Node(Inventory(**found), folder, readings, closing=Inventory(**found))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..settings import recorded_variables
-from . import host, interfaces, nvml, pci, rdma, sysfs
+from . import cgroups, host, interfaces, nvml, pci, rdma, sysfs
 from .nccl_conf import nccl_conf
 from .visibility import select_visible
 
@@ -32,6 +32,9 @@ def survey() -> dict[str, Any]:
         "variables": recorded_variables(os.environ),
         "nccl_conf": nccl_conf(),
         "sockets": host.sockets(),
+        "cpu_count": os.sysconf("SC_NPROCESSORS_ONLN"),
+        "cpus_allowed": sorted(os.sched_getaffinity(0)),
+        "cpu_quota": cgroups.cpu_quota(),
         "memory": host.memory(),
         "nvme": host.nvme(),
         "memlock": host.memlock(),

@@ -75,11 +75,13 @@ def _cuda_version() -> str | None:
 def _describe(handle: Any) -> dict[str, Any]:
     bus_id = pynvml.nvmlDeviceGetPciInfo(handle).busId
     memory = query(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    capability = query(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     return {
         "uuid": pynvml.nvmlDeviceGetUUID(handle),
         "name": pynvml.nvmlDeviceGetName(handle),
         "bus_id": normal_bus_id(bus_id) or bus_id,
         "serial": query(pynvml.nvmlDeviceGetSerial, handle),
+        "compute_capability": None if capability is None else "{}.{}".format(*capability),
         "memory": None if memory is None else memory.total,
         "pcie_max_generation": query(pynvml.nvmlDeviceGetMaxPcieLinkGeneration, handle),
         "pcie_max_width": query(pynvml.nvmlDeviceGetMaxPcieLinkWidth, handle),

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import pci, sysfs
 from .port_counters import counters
-from .verbs import active_mtus
+from .verbs import active_mtus, openable_devices
 
 
 def ports() -> list[dict[str, Any]]:
@@ -14,8 +14,9 @@ def ports() -> list[dict[str, Any]]:
     folders = {device: [port for port in sysfs.entries(device / "ports") if port.name.isdigit()] for device in devices}
     numbers = {device.name: [int(port.name) for port in folders[device]] for device in devices}
     mtus = active_mtus(numbers) if devices else {}
+    can_open = openable_devices()
     return [
-        _port(device, port) | {"mtu": mtus.get((device.name, int(port.name)))}
+        _port(device, port) | {"mtu": mtus.get((device.name, int(port.name))), "can_open": can_open.get(device.name)}
         for device in devices
         for port in folders[device]
     ]
