@@ -36,6 +36,7 @@ class Group:
         return port
 
     def join(self, device: Device, address: str, port: int, rank: int, size: int) -> None:
+        device.require_backend()
         if self._store is None or self._store.port != port:
             self._store = dist.TCPStore(address, port, is_master=False, timeout=TIMEOUT, use_libuv=False)
         excepthook = sys.excepthook

@@ -59,8 +59,6 @@ class Worker:
             self._node = gpus[0]["uuid"] + os.environ.get("NCCL_HOSTID", "")
         else:
             self._device = CpuDevice(rank)
-        if torch.ones(1024, device=self._device.torch_device).sum().item() != 1024:
-            raise RuntimeError("the device adds up 1,024 ones wrongly")
         return {"pid": os.getpid(), "torch": str(torch.__version__), **self._device.describe()}
 
     def _join(self, address: str, port: int, rank: int, size: int) -> None:

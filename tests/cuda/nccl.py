@@ -4,6 +4,7 @@ Each rank has its own clocks, so the time that one rank waits for another is not
 """
 
 import os
+import weakref
 from functools import partial
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from tests.cuda.network import Network
-from tests.cuda.node import COLLECTIVE_LAUNCH_SECONDS
+from tests.cuda.node import COLLECTIVE_LAUNCH_SECONDS, KERNEL_SECONDS
 from tests.cuda.runtime import Stream, Work
 from tests.cuda.tensors import corrupt, tensors_in
 from tests.cuda.timeline import Misuse, memory_of
@@ -29,6 +30,24 @@ _COLLECTIVES = {
 }
 
 
+class _LoneCommunicator:
+    """A ProcessGroupNCCL of one rank, made directly. NCCL starts at its first use, and ends when it is collected."""
+
+    def __init__(self, cuda, network, store, rank, size, options):
+        if (rank, size) != (0, 1):
+            raise Misuse("the stand-in can make only a group of one directly")
+        self._cuda, self._network = cuda, network
+
+    def alltoall(self, outputs, inputs):
+        reads, writes = ([memory_of(tensor) for tensor in tensors] for tensors in (inputs, outputs))
+        if {memory.gpu for memory in reads + writes} != {self._cuda.chosen_gpu}:
+            raise Misuse(f"alltoall is not on this rank's GPU, which is {self._cuda.chosen_gpu}")
+        self._network.open_communicator()
+        weakref.finalize(self, self._network.close_communicator)
+        self._cuda.queue(self._cuda.current_stream(), Work("send to self", KERNEL_SECONDS, reads, writes))
+        return SimpleNamespace(wait=lambda: True)
+
+
 class Nccl:
     def __init__(self, cuda):
         self._cuda = cuda
@@ -41,11 +60,15 @@ class Nccl:
     def replacements(self):
         """By their names in `torch.distributed`."""
         names = "init_process_group destroy_process_group barrier batch_isend_irecv"
-        return {name: getattr(self, name) for name in names.split()} | {
+        collectives = {
             name: partial(self._collective, op, getattr(dist, name))
             for name, op in _COLLECTIVES.items()
             if hasattr(dist, name)
         }
+        backend = partial(_LoneCommunicator, self._cuda, self._network)
+        backend.Options = SimpleNamespace
+        build = {"is_nccl_available": lambda: True, "ProcessGroupNCCL": backend}
+        return {name: getattr(self, name) for name in names.split()} | collectives | build
 
     def init_process_group(self, backend, **options):
         if backend != "nccl":
@@ -58,6 +81,7 @@ class Nccl:
         if self._cuda.graphs:
             raise Misuse("destroying a communicator hangs while a graph that uses it is alive")
         self._gloo.destroy_process_group()
+        self._network.close_communicator()
 
     def barrier(self, device_ids=None):
         if device_ids is None and self.group_options.get("device_id") is None:

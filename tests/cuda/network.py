@@ -6,7 +6,14 @@ import re
 import socket
 from pathlib import Path
 
+import torch.distributed as dist
+
 from tests.cuda.node import Node
+
+
+def nccl_error(warning):
+    """As torch raises it: lines that say little, and then NCCL's last warning."""
+    return dist.DistBackendError(f"NCCL error in: NCCLUtils.cpp:94, NCCL version 0.0.0\nLast error:\n{warning}")
 
 
 class Network:
@@ -15,17 +22,36 @@ class Network:
         self._path = self._rank = None
         self._members, self._connected = [], set()
         self._started = False
+        self._communicators = 0
+        self._was_finalized = False
+
+    def open_communicator(self):
+        node = self._node
+        if not node.driver_runs(node.nccl_cuda or node.torch_cuda):
+            raise nccl_error("Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'")
+        if not self._started:
+            self._start_log()
+        if os.environ.get("NCCL_NET", node.network).lower() not in (node.network.lower(), "socket"):
+            raise nccl_error("Failed to initialize any NET plugin")
+        if self._was_finalized and node.plugin_starts_once and node.transport != "Socket":
+            node.transport, node.gpudirect = "Socket", False
+            self._list_nics()
+        self._communicators += 1
+        self._log(f"Using network {node.network}")
+
+    def close_communicator(self):
+        """From 2.28 on, NCCL finalizes the network plugin with its last communicator."""
+        self._communicators -= 1
+        self._was_finalized |= self._communicators == 0
 
     def join(self, store, rank, size):
         """Each rank tells the others of its node, as it is at this moment."""
+        self.open_communicator()
         place = None if self._cuda.chosen_gpu is None else self._cuda.places[self._cuda.chosen_gpu]
         store.set(f"stand-in/{rank}", json.dumps([vars(self._node), place]))
         told = [json.loads(store.get(f"stand-in/{each}")) for each in range(size)]
         self._members = [(Node(**node), place) for node, place in told]
         self._rank, self._connected = rank, set()
-        if not self._started:
-            self._start_log()
-        self._log(f"Using network {self._node.network}")
 
     def is_remote(self, rank):
         return self._members[rank][0].uuids != self._node.uuids
@@ -66,6 +92,9 @@ class Network:
             fields = {"%%": "%", "%h": socket.gethostname().partition(".")[0], "%p": str(os.getpid())}
             self._path = Path(re.sub("%[%hp]", lambda field: fields[field[0]], os.environ["NCCL_DEBUG_FILE"]))
             self._path.write_text("")
+        self._list_nics()
+
+    def _list_nics(self):
         entries = [f" [{index}]{nic}" for index, nic in enumerate(self._nics())]
         if self._node.network == "IB":
             self._log(f"NET/IB : Using{''.join(f'{entry}/IB' for entry in entries)} [RO]; OOB lo:127.0.0.1<0>")

@@ -13,6 +13,10 @@ LINK_WAKE_SECONDS = 30e-6
 GRAPH_UPLOAD_SECONDS = 400e-6
 
 
+def version_of(text):
+    return tuple(map(int, text.split(".")))
+
+
 @dataclass
 class Node:
     """GPUs are named by their place in `uuids`, which is PCI order. A flow is `0>1`, `host>0` or `0>net`."""
@@ -40,6 +44,27 @@ class Node:
     gpudirect: bool = True
     nics: list[str] | None = None
     """The NIC of each GPU. Left out, each has its own."""
+    plugin_starts_once: bool = False
+    """Whether the network plugin fails to start again after NCCL has finalized it, as aws-ofi-nccl 1.17.2 does."""
+    driver_cuda: str = "13.0"
+    """The newest CUDA that the driver supports. With "12.8", it is too old for the default torch."""
+    torch_cuda: str = "13.0"
+    nccl_cuda: str | None = None
+    """The CUDA that NCCL was built for, if it is not torch's."""
+    capability: str = "9.0"
+    """The GPUs' compute capability. With "7.0", the default torch has no kernels for them."""
+    arch_list: str = "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"
+    """What torch was compiled for."""
+
+    def driver_runs(self, cuda):
+        return version_of(cuda)[0] <= version_of(self.driver_cuda)[0]
+
+    def has_kernels(self):
+        major, minor = version_of(self.capability)
+        built = self.arch_list.split()
+        return any(f"sm_{major}{each}" in built for each in range(minor + 1)) or any(
+            f"compute_{each}" in built for each in range(10 * major + minor + 1)
+        )
 
     @property
     def network(self):

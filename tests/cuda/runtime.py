@@ -1,6 +1,7 @@
 """What takes the place of `torch.cuda` in one process: devices, streams, events and graphs."""
 
 import os
+import sys
 import uuid
 import weakref
 from collections.abc import Callable
@@ -9,8 +10,20 @@ from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 
-from tests.cuda.node import CYCLES_PER_SECOND, GRAPH_UPLOAD_SECONDS, LAUNCH_SECONDS
+import torch
+
+from tests.cuda.node import CYCLES_PER_SECOND, GRAPH_UPLOAD_SECONDS, LAUNCH_SECONDS, version_of
 from tests.cuda.timeline import Clock, Misuse, Record, access
+
+
+def cuda_error(code, text):
+    """A failed CUDA call, as torch raises it. Older torch has no class of its own for it, and gives no code."""
+    message = f"CUDA error: {text}\nCUDA kernel errors might be asynchronously reported at some other API call"
+    if not hasattr(torch, "AcceleratorError"):
+        return RuntimeError(message)
+    error = torch.AcceleratorError(message)
+    error.error_code = code
+    return error
 
 
 @dataclass
@@ -98,8 +111,8 @@ class Runtime:
     def replacements(self):
         """By their names in `torch.cuda`."""
         names = (
-            "init device_count set_device get_device_properties can_device_access_peer"
-            " current_stream stream synchronize graph empty_cache _sleep"
+            "init is_initialized device_count set_device get_device_properties get_device_capability get_arch_list"
+            " can_device_access_peer current_stream stream synchronize graph empty_cache _sleep"
         )
         classes = {"Stream": Stream, "Event": Event, "CUDAGraph": Graph}
         return {name: getattr(self, name) for name in names.split()} | {
@@ -112,8 +125,27 @@ class Runtime:
     def init(self):
         if self._pid not in (None, os.getpid()):
             raise Misuse("CUDA was started before the fork")
+        if not self.node.driver_runs(self.node.torch_cuda):
+            major, minor = version_of(self.node.driver_cuda)
+            raise RuntimeError(
+                f"The NVIDIA driver on your system is too old (found version {1000 * major + 10 * minor}). "
+                "Please update your GPU driver"
+            )
         if self._pid is None:
-            self._pid, self.places = os.getpid(), self._visible_places()
+            if not (places := self._visible_places()):
+                raise RuntimeError("No CUDA GPUs are available")
+            self._pid, self.places = os.getpid(), places
+
+    def is_initialized(self):
+        # torch's own code is told the truth, so that it stays on its CPU paths.
+        return self._pid is not None and not sys._getframe(1).f_globals["__name__"].startswith("torch.")
+
+    def get_device_capability(self, device):
+        self.index_of(device)
+        return version_of(self.node.capability)
+
+    def get_arch_list(self):
+        return self.node.arch_list.split()
 
     def _visible_places(self):
         # CUDA's own order is not PCI order here, so only UUIDs give the right GPUs.
@@ -217,5 +249,7 @@ class Runtime:
         self.records.append(Record(work.name, stream, start, stream.time, **details))
 
     def queue(self, stream, work):
+        if not self.node.has_kernels():
+            raise cuda_error(209, "no kernel image is available for execution on the device")
         self.launch(stream)
         self.run(stream, work)

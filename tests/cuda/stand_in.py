@@ -40,8 +40,8 @@ def installed(node):
     with ExitStack() as stack:
         for each in (
             patch.multiple(torch.cuda, **cuda.replacements()),
-            patch.multiple(dist, **nccl.replacements()),
-            patch.object(torch.version, "cuda", "0.0-stand-in"),
+            patch.multiple(dist, create=True, **nccl.replacements()),
+            patch.object(torch.version, "cuda", node.torch_cuda),
             patch.object(torch.cuda.nccl, "version", lambda: (0, 0, 0)),
             # torch's own code then keeps away from a real GPU, on a machine that has one.
             patch.object(torch.cuda, "is_available", lambda: False),

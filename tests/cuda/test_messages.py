@@ -6,6 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from pytest_fabric.node.load import LoadWorker
+from pytest_fabric.node.worker import Worker
 from tests import test_gpu
 from tests.cuda.driving import Pair, ProcessDriver
 from tests.cuda.node import Node
@@ -120,6 +122,17 @@ def test_a_path_lasts_as_long_as_its_group_and_a_nics_name_for_good(pair, join, 
     node.gpudirect = False
     pair.join(1)
     assert channels(pair)[0] == [{"transport": "IB", "nic": "mlx5_1:1", "gpudirect": False}]
+
+
+@pytest.mark.parametrize("kind", [Worker, LoadWorker])
+def test_a_plugin_that_cannot_start_twice_serves_every_group(pair, join, worker, node, kind):
+    worker._worker = kind()
+    node.transport, node.plugin_starts_once = "AWS Libfabric", True
+    join()
+    for _ in range(2):
+        pair.call("leave")
+        pair.join()
+        assert channels(pair)[0] == [{"transport": "AWS Libfabric", "nic": "AWS Libfabric/1", "gpudirect": True}]
 
 
 def test_multi_node_nvlink_within_one_node_is_no_path_to_another(pair, join, node):

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import torch
 
+from ..protocol import Failure
+
 Operation = Callable[[], object]
 
 HOST = "host"
@@ -43,6 +45,9 @@ class Device(Protocol):
 
     def describe(self) -> dict[str, str | None]: ...
 
+    def require_backend(self) -> None:
+        """Raises the error, if any, that kept the backend from starting when the device was opened."""
+
     def mark(self) -> Any:
         """The moment at which the work queued so far is done."""
 
@@ -70,6 +75,11 @@ class Device(Protocol):
         """Buffers for flows between the two ranks of a group, which may be on different nodes."""
 
     def release_memory(self) -> None: ...
+
+
+def check_arithmetic(device: torch.device) -> None:
+    if (total := torch.ones(1024, device=device).sum().item()) != 1024:
+        raise Failure("gpu", f"the device adds up 1,024 ones wrongly, to {total:g}")
 
 
 def ends_of(flow: str) -> tuple[str, str]:

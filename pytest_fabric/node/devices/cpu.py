@@ -7,7 +7,7 @@ from threading import Barrier
 import torch
 import torch.distributed as dist
 
-from .base import HOST, Lane, Operation, Transfer, ends_of
+from .base import HOST, Lane, Operation, Transfer, check_arithmetic, ends_of
 from .cpu_at_once import GlooMessagesAtOnce, MemoryCopiesAtOnce
 from .gloo_work import SIGNAL_TAG, buffer_of, wait_for
 
@@ -18,9 +18,13 @@ class CpuDevice:
 
     def __init__(self, rank: int) -> None:
         self._rank = rank
+        check_arithmetic(self.torch_device)
 
     def describe(self) -> dict[str, str | None]:
         return {}
+
+    def require_backend(self) -> None:
+        """gloo starts with each group."""
 
     def mark(self) -> float:
         return time.perf_counter()

@@ -1,15 +1,18 @@
 """CUDA with NCCL. Calls only queue work, so events on the stream time it."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import torch
 import torch.cuda.nccl
 import torch.distributed as dist
 
-from .base import HOST, Operation, Transfer, ends_of
+from ..protocol import Failure
+from .base import HOST, Operation, Transfer, check_arithmetic, ends_of
 from .cuda_buffers import Buffers, gpus_of
 from .cuda_copies import CudaCopies, CudaCopiesAtOnce, hold_stream
+from .cuda_errors import classified_errors, require_cuda_build
 from .cuda_messages import CudaMessages
 
 
@@ -20,22 +23,60 @@ class CudaDevice:
         """`gpus` are the node's visible GPUs, in PCI order, and rank i takes the i-th."""
         # CUDA has its own order, which need not be NVML's. Naming the GPUs by UUID makes it ours.
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu["uuid"] for gpu in gpus)
-        if torch.version.cuda is None:
-            raise RuntimeError(f"torch {torch.__version__} is not a CUDA build")
-        torch.cuda.init()
-        if torch.cuda.device_count() != len(gpus):
-            raise RuntimeError(f"CUDA can use {torch.cuda.device_count()} of the {len(gpus)} GPUs that NVML lists")
-        torch.cuda.set_device(rank)
         self._rank, self._gpu = rank, gpus[rank]
         self._buffers = Buffers([gpu["cpus"] for gpu in gpus])
         self.torch_device = torch.device("cuda", rank)
-        properties = torch.cuda.get_device_properties(rank)
+        self._nccl_error: RuntimeError | None = None
+        require_cuda_build()
+        with classified_errors(rank):
+            self._select_gpu(len(gpus))
+            check_arithmetic(self.torch_device)
+        # cuBLAS and NCCL bring their own kernels and CUDA runtimes, which may not suit the node although torch's do.
+        # Any other error of theirs says nothing about the GPU, so it is left to the checks that need them.
+        with suppress(RuntimeError), classified_errors(rank):
+            self._start_cublas()
+        try:
+            with classified_errors(rank):
+                self._idle_communicator = self._start_nccl()
+        except RuntimeError as error:
+            self._nccl_error = error
+
+    def _select_gpu(self, listed: int) -> None:
+        torch.cuda.init()
+        if torch.cuda.device_count() != listed:
+            raise Failure("gpu", f"CUDA can use {torch.cuda.device_count()} of the {listed} GPUs that NVML lists")
+        torch.cuda.set_device(self._rank)
+        properties = torch.cuda.get_device_properties(self._rank)
         if "MIG" in properties.name.split():
-            raise RuntimeError(f"CUDA opened {properties.name}, which is only a part of {self._gpu['uuid']}")
+            raise Failure("gpu", f"CUDA opened {properties.name}, which is only a part of {self._gpu['uuid']}")
         # torch 2.4 does not give the UUID. Later ones give an object, without NVML's prefix.
         uuid = getattr(properties, "uuid", None)
         if uuid is not None and f"GPU-{uuid}" != self._gpu["uuid"]:
-            raise RuntimeError(f"CUDA opened {uuid} in place of {self._gpu['uuid']}")
+            raise Failure("gpu", f"CUDA opened {uuid} in place of {self._gpu['uuid']}")
+
+    def _start_cublas(self) -> None:
+        ones = torch.ones(8, 8, device=self.torch_device)
+        torch.mm(ones, ones)
+        self.synchronize()
+
+    def _start_nccl(self) -> object:
+        """Gives a communicator of one rank, which must be kept for the life of the process.
+
+        From 2.28 on, NCCL finalizes its network plugin when the last communicator is destroyed. aws-ofi-nccl 1.17.2
+        to 1.18.0 cannot start again, so on EFA every group after the first would use TCP. torch.distributed does not
+        know of this communicator, so `destroy_process_group` leaves it alone.
+        """
+        communicator = dist.ProcessGroupNCCL(dist.HashStore(), 0, 1, dist.ProcessGroupNCCL.Options())
+        sent, received = (torch.ones(1, device=self.torch_device) for _ in range(2))
+        # With one rank, only a send and a receive run one of NCCL's kernels. They connect nothing, and log no channel.
+        communicator.alltoall([received], [sent]).wait()  # type: ignore[attr-defined]
+        self.synchronize()
+        return communicator
+
+    def require_backend(self) -> None:
+        # NCCL is not started again: a plugin that failed once stays disabled, and NCCL would take the next network.
+        if self._nccl_error:
+            raise self._nccl_error
 
     def describe(self) -> dict[str, str | None]:
         nccl = ".".join(map(str, torch.cuda.nccl.version()))
