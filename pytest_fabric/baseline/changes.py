@@ -10,9 +10,10 @@ import yaml
 
 from pytest_fabric.baseline.figure_changes import changed_figures, figures_of, lacking_figures
 from pytest_fabric.baseline.node_changes import UNSET, changed_hardware, changed_software, on_nodes
+from pytest_fabric.baseline.soundness import read_real_run
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence
+from pytest_fabric.evidence.storage import THRESHOLDS
 from pytest_fabric.judge.recorded import Judged, judge_evidence, own_thresholds
 from pytest_fabric.judge.results import WORST_FIRST, Result, listing
 from pytest_fabric.spec.units import Quantity
@@ -27,7 +28,7 @@ class Side:
 
     @classmethod
     def read(cls, folder: Path) -> "Side":
-        evidence = read_evidence(folder)
+        evidence = read_real_run(folder)
         try:
             chosen = own_thresholds(folder, evidence)
         except InputError:

@@ -7,11 +7,10 @@ from pathlib import Path
 from pytest_fabric.baseline.amounts import rounded_outward, shown
 from pytest_fabric.baseline.draft import Draft, Keys, loaded
 from pytest_fabric.baseline.entries import add_logged_entries, add_own_entries
-from pytest_fabric.baseline.soundness import faults_of, standing_out
+from pytest_fabric.baseline.soundness import faults_of, read_real_run, standing_out
 from pytest_fabric.baseline.topology import add_topology
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence, Trial
-from pytest_fabric.evidence.storage import read_evidence
 from pytest_fabric.judge.jobs import is_held_back
 from pytest_fabric.judge.readings import place_of, read_trial
 from pytest_fabric.judge.recorded import judge_evidence, own_thresholds
@@ -33,7 +32,7 @@ class Baseline:
 
     def __init__(self, folder: Path, margin: Quantity) -> None:
         self._folder, self._margin = folder, margin
-        self._evidence = evidence = read_evidence(folder)
+        self._evidence = evidence = read_real_run(folder)
         run = evidence.run
         self._is_live = run.source == "live"
         self._date = f"{'on' if self._is_live else 'in logs imported on'} {run.time:%Y-%m-%d}"

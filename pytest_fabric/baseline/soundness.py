@@ -3,9 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.evidence.inventory import Gpu, Inventory
+from pytest_fabric.evidence.storage import read_evidence
 from pytest_fabric.judge.connectivity import cut_pairs
 from pytest_fabric.judge.identical import differences
 from pytest_fabric.judge.readings import Reading, place_of, read_trial
@@ -23,6 +26,14 @@ _ALIKE_IN_A_NODE: dict[str, Callable[[Gpu], object]] = {
     "PCIe width": lambda gpu: gpu.pcie_max_width,
     "active NVLinks": lambda gpu: gpu.nvlinks,
 }
+
+
+def read_real_run(folder: Path) -> Evidence:
+    """Raises InputError for a rehearsal."""
+    evidence = read_evidence(folder)
+    if evidence.run.rehearsal:
+        raise InputError(f"{folder} is a rehearsal, whose figures say nothing of any cluster. Name a real run.")
+    return evidence
 
 
 def faults_of(evidence: Evidence) -> Iterator[str]:

@@ -1,17 +1,22 @@
 """What the survey alone shows: which nodes cannot take part, and through which interfaces the others meet."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.records import NodeFault, Run
+from pytest_fabric.judge.machines import duplicates_among
 from pytest_fabric.spec.schema import Thresholds
 
 
+def _is_one_machine(run: Run) -> bool:
+    return len(run.nodes) == 1 or run.rehearsal
+
+
 def interfaces_of(inventory: Inventory, run: Run) -> list[str]:
-    """One for each rail on `cpu`; on `cuda`, the one for the ranks' first contact. None on a single node."""
-    if len(run.nodes) == 1:
+    """One for each rail on `cpu`; on `cuda`, the one for the ranks' first contact. None on a single machine."""
+    if _is_one_machine(run):
         return []
     present = inventory.addresses
     if run.interfaces:
@@ -34,28 +39,18 @@ def unfit_nodes(thresholds: Thresholds, evidence: Evidence) -> Iterator[NodeFaul
     inventories = {node: found for node, found in evidence.inventories.items() if node not in evidence.node_faults}
     counts = Counter(len(inventory.gpus) for inventory in inventories.values() if inventory.gpus)
     usual = max(counts, key=lambda count: (counts[count], count), default=0)
-    owners: dict[Hashable, str] = {}
+    duplicates = {} if run.rehearsal else duplicates_among(inventories, run.device)
     for node, inventory in inventories.items():
         gpus = len(inventory.gpus)
-        twins = [owners[mark] for mark in _marks(inventory, run.device) if owners.setdefault(mark, node) != node]
-        if twins:
-            yield NodeFault(node=node, kind="duplicate", message=f"it is the same machine as {twins[0]}")
+        if node in duplicates:
+            yield NodeFault(node=node, kind="duplicate", message=f"it is the same machine as {duplicates[node]}")
         elif run.device == "cuda" and (problem := inventory.gpu_problem(thresholds.ranks_on(gpus, len(run.nodes), 0))):
             yield NodeFault(node=node, kind="gpu", message=problem)
         elif run.device == "cuda" and not thresholds.ranks_per_node and gpus != usual:
             problem = f"it offers {gpus} GPUs, where others offer {usual}"
             yield NodeFault(node=node, kind="gpu" if gpus < usual else "surplus", message=problem)
-        elif len(run.nodes) > 1 and (problem := _interface_problem(inventory, run)):
+        elif not _is_one_machine(run) and (problem := _interface_problem(inventory, run)):
             yield NodeFault(node=node, kind="interface", message=problem)
-
-
-def _marks(inventory: Inventory, device: str) -> list[Hashable]:
-    """What two names for one machine would share. Traffic between them would never touch the network."""
-    marks: list[Hashable] = [gpu.uuid for gpu in inventory.gpus] if device == "cuda" else []
-    if inventory.boot_id:
-        # With the addresses, because virtual machines cloned from one snapshot share the rest.
-        marks.append((inventory.boot_id, inventory.network_namespace, *sorted(inventory.addresses.values())))
-    return marks
 
 
 def _interface_problem(inventory: Inventory, run: Run) -> str | None:

@@ -1,13 +1,16 @@
 """The nodes of a live run, whose agents are started only when something is asked of them."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from pytest_fabric.cluster.agents import Agents
 from pytest_fabric.cluster.launchers import Site
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.cluster.switches import discover_switches
+from pytest_fabric.spec.checks import Check
+from pytest_fabric.spec.rehearsal import rehearsed_thresholds, stand_in_for
+from pytest_fabric.spec.schema import Thresholds
 
 
 @dataclass
@@ -22,6 +25,16 @@ class Target:
     def agents(self, env: Mapping[str, str]) -> Agents:
         self._agents = self._agents or Agents(self.site, env, self.stop, self.while_starting)
         return self._agents
+
+    def conditions(self, thresholds: Thresholds) -> Thresholds:
+        """The thresholds with the ranks and the `env` that these nodes run with."""
+        return rehearsed_thresholds(thresholds) if self.site.is_rehearsal else thresholds
+
+    def to_measure(self, checks: Iterable[Check], device: str) -> list[Check]:
+        """The checks themselves, or in a rehearsal their stand-ins."""
+        if not self.site.is_rehearsal:
+            return list(checks)
+        return [stand_in_for(check, device, len(self.site.nodes)).check for check in checks]
 
     def switches(self) -> dict[str, tuple[str, ...]]:
         return self.given_switches or discover_switches(self.site, os.environ)

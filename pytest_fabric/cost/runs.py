@@ -41,6 +41,8 @@ def read_run(folder: Path, file: JobFile) -> Measured | Unranked:
     evidence = read_evidence(folder)
     if evidence.run.source == "import":
         return Unranked(folder, None, "it holds imported logs, which do not show the ranks and tokens of the job")
+    if evidence.run.rehearsal:
+        return Unranked(folder, None, "it is a rehearsal, whose figures say nothing of any cluster")
     if (is_kept := keeps_its_thresholds(folder, evidence)) is None:
         return Unranked(folder, None, f"it has no {THRESHOLDS}, so it cannot be judged")
     if not is_kept:

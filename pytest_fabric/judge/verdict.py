@@ -12,9 +12,17 @@ from pytest_fabric.judge.contention import baseline_fault, describe_load, judge_
 from pytest_fabric.judge.findings import Finding
 from pytest_fabric.judge.jobs import describe, job_figures, judge_figure
 from pytest_fabric.judge.logs import judge_logs, why_not_logged
+from pytest_fabric.judge.machines import judge_separate_machines
 from pytest_fabric.judge.nodes import MEASURE_AGAIN, judge_node_count, judge_node_works
 from pytest_fabric.judge.own_tests import judge_own_test, own_checks
 from pytest_fabric.judge.paths import judge_path, requirement
+from pytest_fabric.judge.rehearsal import (
+    NotJudged,
+    as_rehearsed_own_test,
+    judge_rehearsed,
+    load_only_paused,
+    rehearsal_findings,
+)
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.scans import judge_halves, judge_pairs
 from pytest_fabric.judge.soak import with_windows
@@ -72,8 +80,12 @@ class Judgement:
 
 def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
     if isinstance(check, OwnCheck):
-        return judge_own_test(check, evidence)
-    result = _judge(check, thresholds, evidence)
+        result = judge_own_test(check, evidence)
+        return as_rehearsed_own_test(result, evidence) if evidence.run.rehearsal else result
+    if evidence.run.rehearsal:
+        result = judge_rehearsed(check, thresholds, evidence, _judge)
+    else:
+        result = _judge(check, thresholds, evidence)
     # A skipped or broken test never counts as met, even if another test had the same thing measured.
     if (test := evidence.tests.get(check.id)) and result.outcome != "fail":
         statement = f"pytest reported the test as {test.outcome}: {test.message}"
@@ -109,7 +121,7 @@ def _judge(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
     if check.name == NODES:
         return (judge_node_works if check.node else judge_node_count)(check, thresholds, evidence)
     if check.name == CONNECTIVITY:
-        return judge_connectivity(check, evidence)
+        return judge_separate_machines(check, evidence) or judge_connectivity(check, evidence)
     if check.name == "identical_nodes":
         return judge_identical(check, evidence)
     assert thresholds.topology
@@ -120,7 +132,9 @@ def _judge_measured(check: MeasuredCheck, thresholds: Thresholds, evidence: Evid
     for node in [check.node] if check.node else nodes_of(check, evidence):
         if mismatch := other_conditions(thresholds, evidence, node):
             return Result(check, "error", f"not measured: {mismatch}", MEASURE_AGAIN)
-    if problem := why_not_logged(check, evidence) or baseline_fault(check, evidence) or load_problem(check, evidence):
+    if problem := why_not_logged(check, evidence) or baseline_fault(check, evidence):
+        return problem
+    if not load_only_paused(check, evidence) and (problem := load_problem(check, evidence)):
         return problem
     result = _judge_by_kind(check, evidence)
     if check.measurement.load and result.outcome != "error":
@@ -169,7 +183,8 @@ def judge_run(
     if wrong := unreported_wrong_data(results, evidence):
         results.append(wrong)
     left_out = [check for check in checks if check.id in not_selected]
-    outcomes = {result.outcome for result in results if result.check.required}
+    judged = [result for result in results if not isinstance(result, NotJudged)]
+    outcomes = {result.outcome for result in judged if result.check.required}
     verdict: Verdict
     if "fail" in outcomes:
         verdict = "reject"
@@ -178,5 +193,6 @@ def judge_run(
     elif any(check.required for check in left_out):
         verdict = "partial"
     else:
-        verdict = "smoke" if smoke else "accept"
-    return Judgement(verdict, results, left_out, find_causes(results, evidence))
+        verdict = "smoke" if smoke or evidence.run.rehearsal else "accept"
+    findings = find_causes(judged, evidence)
+    return Judgement(verdict, results, left_out, rehearsal_findings(findings) if evidence.run.rehearsal else findings)

@@ -22,7 +22,10 @@ _VALUE_OPTIONS = {
     "switches": ("FILE", "a Slurm topology.conf. Inside Slurm it is discovered"),
     "srun-args": ("ARGS", "extra srun arguments, such as a pyxis image"),
     "connect-timeout": ("DURATION", "how long a node may take to answer at first. Default: 60 s; 10 min under Slurm"),
+    "rehearse": ("N", "try the thresholds on N pretend nodes that share this machine and its first GPU"),
 }
+_GIVEN_ONCE = ("rehearse",)
+"""Every value of these is kept, so that two different ones can be refused. Of the others, the last one counts."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -31,7 +34,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--fabric", action="store_true", help=purpose)
     parser.addini("fabric", purpose, type="bool", default=False)
     for name, (metavar, purpose) in _VALUE_OPTIONS.items():
-        group.addoption(f"--fabric-{name}", metavar=metavar, help=purpose)
+        action = "append" if name in _GIVEN_ONCE else "store"
+        group.addoption(f"--fabric-{name}", action=action, metavar=metavar, help=purpose)
         parser.addini(f"fabric_{name.replace('-', '_')}", purpose)
     parser.addini("fabric_own_tests", "files or folders of your own tests, to run with the suites", type="paths")
 

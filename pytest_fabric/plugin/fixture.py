@@ -10,6 +10,7 @@ import pytest
 from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.judge.nodes import not_reached
 from pytest_fabric.judge.own_tests import WRONG_DATA, wrong_data_in
+from pytest_fabric.judge.rehearsal import NotJudged
 from pytest_fabric.plugin.outcomes import OwnOutcomes
 from pytest_fabric.plugin.questions import INVENTORY, Asked, checks_to_answer
 from pytest_fabric.plugin.run import Run
@@ -74,7 +75,7 @@ class Fabric:
         # A node's own result leaves its unmeasured pairs to the fabric's.
         results = {check: self._run.judge(check) for check in checks if node is None or check.node in (node, None)}
         for check, result in results.items():
-            if not result.met:
+            if not (result.met or isinstance(result, NotJudged)):
                 self._refuse("error", f"{check.label}: {result.statement}")
         figures = [
             Figure(result.value, result.unit or "", tuple(result.seconds))

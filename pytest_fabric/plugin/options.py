@@ -9,7 +9,17 @@ import pytest
 
 from pytest_fabric.cluster.launchers import SiteOptions
 from pytest_fabric.errors import InputError
+from pytest_fabric.spec.rehearsal import FEWEST_NODES, MOST_NODES
 from pytest_fabric.spec.units import DURATION
+
+_NOT_IN_A_REHEARSAL = {
+    "hosts": "a rehearsal's nodes are pretend ones, on this machine",
+    "exec": "a rehearsal's nodes are pretend ones, on this machine",
+    "srun-args": "a rehearsal uses this machine alone, also inside a Slurm allocation",
+    "interface": "a rehearsal's traffic stays on loopback",
+    "switches": "there is no switch between pretend nodes",
+    "evidence": "a replay measures nothing, and the evidence says whether its run was a rehearsal",
+}
 
 
 class Given(NamedTuple):
@@ -22,13 +32,23 @@ class Given(NamedTuple):
         return self.folder / os.path.expanduser(self.text)  # noqa: PTH111 - pathlib's raises on an unknown user
 
 
+def _key(name: str) -> str:
+    return f"fabric_{name.replace('-', '_')}"
+
+
 def given(config: pytest.Config, name: str) -> Given | None:
-    key = f"fabric_{name.replace('-', '_')}"
+    key = _key(name)
     option = config.getoption(key)
+    if isinstance(option, list):
+        if len(values := list(dict.fromkeys(option))) > 1:
+            raise InputError(f"--fabric-{name} is given more than once, as {' and '.join(values)}. Keep one.")
+        option = values[0]
     if option == "":
         raise InputError(f"--fabric-{name} is empty. Was it meant to come from a variable that is not set?")
     if option:
         return Given(option, config.invocation_params.dir)
+    if name in _NOT_IN_A_REHEARSAL and config.getoption(_key("rehearse")):
+        return None  # The ini file describes the real cluster.
     value = config.getini(key)
     return Given(value, config.inipath.parent if config.inipath else config.invocation_params.dir) if value else None
 
@@ -51,7 +71,19 @@ def site_options(config: pytest.Config) -> SiteOptions:
         python=_text(config, "python"),
         srun_args=_text(config, "srun-args"),
         connect_timeout=seconds,
+        pretend_nodes=_pretend_nodes(config),
     )
+
+
+def _pretend_nodes(config: pytest.Config) -> int | None:
+    if (text := _text(config, "rehearse")) is None:
+        return None
+    if text not in map(str, range(FEWEST_NODES, MOST_NODES + 1)):
+        raise InputError(
+            f"--fabric-rehearse={text} must be a number of pretend nodes from {FEWEST_NODES} to {MOST_NODES}, "
+            "which all share this machine. 3 is enough for any file, whatever its `nodes`."
+        )
+    return int(text)
 
 
 def interfaces(config: pytest.Config) -> list[str]:
@@ -63,6 +95,9 @@ def interfaces(config: pytest.Config) -> list[str]:
 
 
 def refuse_conflicts(config: pytest.Config) -> None:
+    for name, reason in _NOT_IN_A_REHEARSAL.items():
+        if given(config, "rehearse") and given(config, name):
+            raise InputError(f"--fabric-rehearse cannot go with --fabric-{name}: {reason}. Remove one of them.")
     if config.getoption("dist", "no") != "no" and config.getoption("tx", None):
         raise InputError(
             "--fabric cannot run with xdist workers, which would compete for the devices they measure. Add -n0."

@@ -31,6 +31,10 @@ def reason_of(report: pytest.TestReport) -> str:
     return str(crash.message if crash else report.longreprtext).partition("\n")[0]
 
 
+def _is_assertion(call: pytest.CallInfo[None]) -> bool:
+    return call.excinfo is not None and call.excinfo.errisinstance((AssertionError, pytest.fail.Exception))
+
+
 class OwnOutcomes:
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -65,11 +69,19 @@ class OwnOutcomes:
             outcome, message = "error", f"the test's {report.when} failed: {message}"
         elif report.skipped and hasattr(report, "wasxfail"):
             outcome = "xfailed"
+        elif report.failed and self._run.evidence.run.rehearsal and not _is_assertion(call):
+            outcome = "error"
         if not (call.excinfo and call.excinfo.errisinstance(Refused)):
             self._run.note(outcome_of(name, outcome, message))
-        if report.failed and not test.required and self._run.evidence.tests.get(name, report).outcome != WRONG_DATA:
+        if report.failed and (excuse := self._excuse(test, self._run.evidence.tests.get(name, report).outcome)):
             report.outcome = "skipped"
-            report.longrepr = (str(item.path), (item.location[1] or 0) + 1, printable(f"not required: {message}"))
+            report.longrepr = (str(item.path), (item.location[1] or 0) + 1, printable(f"{excuse}: {message}"))
+
+    def _excuse(self, test: OwnTest, recorded: str) -> str | None:
+        """Why the test's failure does not count, if it does not."""
+        if self._run.evidence.run.rehearsal:
+            return "not judged in a rehearsal" if recorded == "failed" else None
+        return None if test.required or recorded == WRONG_DATA else "not required"
 
     def _counted(self, item: pytest.Item) -> OwnTest | None:
         try:

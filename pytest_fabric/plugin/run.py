@@ -5,7 +5,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_fabric import __version__
 from pytest_fabric.cluster.controller import Controller
@@ -15,6 +15,7 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import records, storage
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.own_tests import is_graver
+from pytest_fabric.judge.recorded import Judged
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.verdict import judge_check, judge_run
 from pytest_fabric.plugin.settings import Recorded, Settings
@@ -99,7 +100,7 @@ class Run(ABC):
             self._settings.checks, self._not_selected, chosen.thresholds, self.evidence, smoke=chosen.smoke, known=known
         )
         replayed = isinstance(self._settings.source, Recorded)
-        report = Report(judgement, self.evidence, chosen.label, chosen.sha256, replayed, self.folder)
+        report = replace(Report.of(Judged(self.folder, self.evidence, chosen, judgement)), replayed=replayed)
         self.write_problem = write_reports(report)
         self._spare_the_collector()
         return report
@@ -154,6 +155,7 @@ class LiveRun(Run):
     ) -> None:
         self._target, self._stop, self._listener = target, target.stop, listener
         self._controller: Controller | None = None
+        self._conditions = target.conditions(settings.chosen.thresholds)
         super().__init__(settings, selected, own)
 
     def _open_evidence(self) -> None:
@@ -162,13 +164,14 @@ class LiveRun(Run):
             version=__version__,
             device=chosen.thresholds.device,
             nodes=self._target.site.nodes,
-            env=chosen.thresholds.env,
+            env=self._conditions.env,
             thresholds=chosen.label,
             thresholds_sha256=chosen.sha256,
             smoke=chosen.smoke,
             automatic=chosen.is_automatic,
             launcher=self._target.site.launcher,
             interfaces=self._target.interfaces,
+            rehearsal=self._target.site.is_rehearsal,
         )
         self._recorder = storage.Recorder(self.folder, run, self._listener)
         self.evidence = self._recorder.evidence
@@ -178,10 +181,13 @@ class LiveRun(Run):
             self._recorder.add(fault)
 
     def gather(self, check: Check) -> None:
+        [measured] = self._target.to_measure([check], self._conditions.device)
         with self._unless_stopped():
-            self._started_controller().gather(check)
+            self._started_controller().gather(measured)
 
     def gather_unplanned(self, checks: Sequence[MeasuredCheck]) -> None:
+        measured = self._target.to_measure(checks, self._conditions.device)
+        checks = [check for check in measured if isinstance(check, MeasuredCheck)]
         # Never twice: a second go would change, after the fact, what the suites' tests were judged on.
         measurement, evidence = checks[0].measurement, self.evidence
         if measurement in evidence.loads or evidence.is_scanned(measurement):
@@ -196,13 +202,14 @@ class LiveRun(Run):
     def _started_controller(self) -> Controller:
         self._stop.raise_if_set()
         if self._controller is None:
-            thresholds = self._settings.chosen.thresholds
+            thresholds = self._conditions
             agents = self._target.agents(thresholds.env)
             trains = any(isinstance(each, MeasuredCheck) and each.measurement.workload for each in self._selected)
             agents.start_hints["trains_on_cpu"] = trains and thresholds.device == "cpu"
             if switches := self._target.switches():
                 self._recorder.add(records.Switches(paths=switches))
-            self._controller = Controller(agents, thresholds, self._selected, self._recorder)
+            selected = self._target.to_measure(self._selected, thresholds.device)
+            self._controller = Controller(agents, thresholds, selected, self._recorder)
         return self._controller
 
     @contextmanager

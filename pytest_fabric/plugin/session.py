@@ -11,6 +11,7 @@ import pytest
 from pytest_fabric.cluster.estimate import Plan, plan_for
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
+from pytest_fabric.judge.rehearsal import NotJudged
 from pytest_fabric.judge.results import Result
 from pytest_fabric.plugin import fixture
 from pytest_fabric.plugin.benchmarks import play_samples, wants_benchmarks
@@ -65,6 +66,8 @@ class FabricSession:
         chosen, source = self._settings.chosen, self._settings.source
         if isinstance(source, Recorded):
             action = f"replay of {source.folder}"
+        elif source.site.is_rehearsal:
+            action = f"rehearsal on {fold(source.site.nodes)}, which share this machine ({chosen.thresholds.device})"
         else:
             action = f"{chosen.thresholds.device} on {fold(source.site.nodes)} ({source.site.launcher})"
         reason = f" ({chosen.reason})" if chosen.reason else ""
@@ -83,7 +86,10 @@ class FabricSession:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         chosen, source = self._settings.chosen, self._settings.source
         if not isinstance(source, Recorded):
-            self._plan = plan_for(_checks_of(session), chosen.thresholds, source.site.nodes, len(source.interfaces))
+            checks = source.to_measure(_checks_of(session), chosen.thresholds.device)
+            self._plan = plan_for(
+                checks, source.conditions(chosen.thresholds), source.site.nodes, len(source.interfaces)
+            )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -143,6 +149,8 @@ class FabricSession:
         request.node.user_properties.extend(case_properties(result))
         if result.seconds and wants_benchmarks(request.config):
             play_samples(request, result)
+        if isinstance(result, NotJudged):
+            pytest.skip(printable(result.message))
         if not result.met and not result.check.required:
             pytest.skip(printable(advisory_message(result)))
         if result.outcome in ("error", "inconclusive"):

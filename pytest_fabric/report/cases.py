@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from pytest_fabric.judge.rehearsal import NotJudged, shown_outcome
 from pytest_fabric.judge.results import Result, counted
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.summary import check_fields
@@ -79,11 +80,18 @@ def _case(result: Result) -> Case:
     check = result.check
     key = f"suites.test_{check.family}", f"{check.test}[{check.label}]"
     kind: Kind = "failure" if result.outcome == "fail" else "error"
+    message = result.message
+    if isinstance(result, NotJudged):
+        kind = "skipped"
+    elif result.met:
+        kind = "passed"
+    elif not check.required:
+        kind, message = "skipped", advisory_message(result)
     return Case(
         *(pytests_key(check.id) if isinstance(check, OwnCheck) else key),
-        kind="passed" if result.met else kind if check.required else "skipped",
-        outcome=result.outcome,
-        message=result.message if result.met or check.required else advisory_message(result),
+        kind=kind,
+        outcome=shown_outcome(result),
+        message=message,
         seconds=result.window or 0,
         properties=dict(case_properties(result)),
         limit=f"{check.test}[{replace(check, node=None).label}]" if check.node else None,

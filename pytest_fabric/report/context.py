@@ -1,12 +1,13 @@
 """What a report says about the run as a whole."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.recorded import Judged
 from pytest_fabric.judge.verdict import Judgement
+from pytest_fabric.spec.rehearsal import changes_to
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,16 @@ class Report:
     thresholds_sha256: str
     replayed: bool
     folder: Path
+    changes: Mapping[str, list[str]] = field(default_factory=dict)
+    """In a rehearsal, what was done otherwise than the thresholds say, by key or entry."""
 
     @classmethod
     def of(cls, judged: Judged) -> "Report":
         """Of a folder that was judged again."""
-        return cls(judged.judgement, judged.evidence, judged.chosen.label, judged.chosen.sha256, True, judged.folder)
+        chosen, run = judged.chosen, judged.evidence.run
+        checks = (result.check for result in judged.judgement.results)
+        changes = changes_to(chosen.thresholds, checks, len(run.nodes)) if run.rehearsal else {}
+        return cls(judged.judgement, judged.evidence, chosen.label, chosen.sha256, True, judged.folder, changes)
 
     def environment(self) -> dict[str, str]:
         run = self.evidence.run
@@ -38,6 +44,8 @@ class Report:
             "launcher": run.launcher,
             "nodes": ",".join(run.nodes),
         }
+        if run.rehearsal:
+            facts["rehearsal"] = "true"
         values: dict[str, dict[str, None]] = {}
         for name, value in self._node_facts():
             if value:

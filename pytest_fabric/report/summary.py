@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from pytest_fabric.judge.paths import rails_used
+from pytest_fabric.judge.rehearsal import shown_outcome
 from pytest_fabric.judge.results import Result
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.hosts import bad_nodes
@@ -24,7 +25,7 @@ def check_fields(result: Result) -> dict[str, Any]:
         "under": check.under,
         "clause": check.clause,
         "required": check.required,
-        "outcome": result.outcome,
+        "outcome": shown_outcome(result),
         "statistic": check.statistic,
         "value": result.value,
         "bound": result.bound,
@@ -45,7 +46,7 @@ def check_fields(result: Result) -> dict[str, Any]:
 
 def summary_json(report: Report) -> bytes:
     judgement, run = report.judgement, report.evidence.run
-    summary = {
+    summary: dict[str, Any] = {
         "format": FORMAT,
         "verdict": judgement.verdict,
         "source": run.source,
@@ -59,4 +60,6 @@ def summary_json(report: Report) -> bytes:
         "bad_nodes": bad_nodes(report),
         "rails": rails_used(report.evidence),
     }
+    if run.rehearsal:
+        summary["rehearsal"] = {"changes": report.changes}
     return json.dumps(summary, indent=1).encode() + b"\n"

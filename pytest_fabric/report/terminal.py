@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_fabric.judge.results import WORST_FIRST, Result, counted
+from pytest_fabric.judge.rehearsal import NOT_JUDGED, NotJudged, shown_outcome
+from pytest_fabric.judge.results import Result, counted
 from pytest_fabric.judge.wrong_data import DATA
 from pytest_fabric.report.alike import alike, worst_of
 from pytest_fabric.report.context import Report
@@ -20,7 +21,13 @@ _COLOURS = {"pass": "green", "fail": "red", "error": "red", "inconclusive": "yel
 _VERDICT_COLOURS = {"accept": "green", "reject": "red", "inconclusive": "red"}
 _MAX_FINDINGS = 20
 _MAX_ROWS_PER_LIMIT = 8
-_PAST = {"fail": "failed", "error": "not measured", "inconclusive": "undecided", "pass": "met"}
+_PAST = {
+    "fail": "failed",
+    "error": "not measured",
+    "inconclusive": "undecided",
+    "pass": "met",
+    NOT_JUDGED: "not judged",
+}
 
 
 def terminal_lines(report: Report) -> list[Line]:
@@ -52,16 +59,21 @@ def _rows(results: list[Result]) -> Iterator[tuple[tuple[str, ...], str]]:
 def _row(result: Result, label: str) -> tuple[str, ...]:
     check = result.check
     outcome = result.outcome if check.required else f"({result.outcome})"
+    if isinstance(result, NotJudged):
+        outcome = _PAST[NOT_JUDGED]
     samples = "-" if result.samples is None else str(result.samples)
     return outcome, check.family, label, result.measured, result.bound_text, result.required, samples
 
 
 def _notes(report: Report) -> Iterator[str]:
     judgement = report.judgement
-    checks = [result.check for result in judgement.results]
+    checks = [result.check for result in judgement.results if not isinstance(result, NotJudged)]
     if not all(check.required for check in checks):
         yield "Outcomes in brackets are not required, and do not count."
     yield from (line for each in judgement.results if each.check == DATA for line in each.message.splitlines())
+    if report.changes:
+        yield "Changed to fit the rehearsal:"
+        yield from (f"  {key}: {'; '.join(changes)}" for key, changes in report.changes.items())
     yield from _findings(report)
     yield f"Results: {report.folder}"
 
@@ -86,8 +98,8 @@ def _findings(report: Report) -> Iterator[str]:
 
 def verdict_line(report: Report) -> str:
     judgement, evidence = report.judgement, report.evidence
-    outcomes = Counter(result.outcome for result in judgement.results if result.check.required)
-    parts = [f"{outcomes[outcome]} {_PAST[outcome]}" for outcome in WORST_FIRST if outcomes[outcome]]
+    outcomes = Counter(shown_outcome(result) for result in judgement.results if result.check.required)
+    parts = [f"{outcomes[outcome]} {words}" for outcome, words in _PAST.items() if outcomes[outcome]]
     if left_out := sum(check.required for check in judgement.not_selected):
         parts.append(f"{left_out} not selected")
     total = counted(outcomes.total() + left_out, "required check")
@@ -102,4 +114,8 @@ def verdict_line(report: Report) -> str:
         sentences.append(f"Replay of the run of {evidence.run.time:%Y-%m-%d %H:%M} UTC")
     if evidence.run.device != "cuda":
         sentences.append("Measured on CPU: no GPU was tested")
+    if evidence.run.rehearsal:
+        sentences.append(
+            f"This was a rehearsal on {counted(len(evidence.run.nodes), 'pretend node')}: it accepts nothing"
+        )
     return f"Verdict: {judgement.verdict.upper()}. {'. '.join(sentences)}."

@@ -29,6 +29,8 @@ class SiteOptions:
     python: str | None = None
     srun_args: str | None = None
     connect_timeout: float | None = None
+    pretend_nodes: int | None = None
+    """How many a rehearsal has."""
 
 
 def find_site(options: SiteOptions, environment: Mapping[str, str]) -> Site:
@@ -40,7 +42,9 @@ def find_site(options: SiteOptions, environment: Mapping[str, str]) -> Site:
     elif options.python and not _exists(options.python, environment):
         raise InputError(f"--fabric-python: `{options.python}` is not a program on this machine")
     timeout = options.connect_timeout or (_SLURM_CONNECT_SECONDS if launcher == "slurm" else CONNECT_SECONDS)
-    return Site(launcher, nodes, arguments, options.python, dict(environment), timeout)
+    return Site(
+        launcher, nodes, arguments, options.python, dict(environment), timeout, is_rehearsal=bool(options.pretend_nodes)
+    )
 
 
 def _check(options: SiteOptions, environment: Mapping[str, str]) -> None:
@@ -58,6 +62,8 @@ def _check(options: SiteOptions, environment: Mapping[str, str]) -> None:
 
 def _choose(options: SiteOptions, environment: Mapping[str, str]) -> tuple[str, list[str], list[str]]:
     """The launcher, the nodes, and the user's arguments for the launcher."""
+    if options.pretend_nodes:
+        return "local", [f"pretend{number + 1}" for number in range(options.pretend_nodes)], []
     if options.hosts is not None:
         nodes = read_hosts(options.hosts, options.hosts_folder)
         if options.exec_template is not None:

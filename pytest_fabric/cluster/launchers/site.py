@@ -10,6 +10,7 @@ from pytest_fabric.cluster.launchers import prefixes, slurm
 from pytest_fabric.cluster.launchers.shipping import python_command, restart_order, serve_order
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.node.protocol import SILENCE_LIMIT
+from pytest_fabric.spec.rehearsal import rehearsed_env
 
 CONNECT_SECONDS = 60
 
@@ -42,6 +43,8 @@ class Site:
     """The controller's."""
     connect_timeout: float = CONNECT_SECONDS
     silence_limit: int = SILENCE_LIMIT
+    is_rehearsal: bool = False
+    """Whether the nodes are pretend ones, which all run on this machine."""
 
     @property
     def carrier(self) -> str | None:
@@ -54,7 +57,7 @@ class Site:
         serve = serve_order(self.silence_limit)
         if self.launcher == "local":
             command = python_command(self.python or sys.executable)
-            return [Launch(node, command, {**defaults, **os.environ, **env}, [serve]) for node in self.nodes]
+            return [Launch(node, command, defaults | self._local_variables(node, env), [serve]) for node in self.nodes]
         passed_on = {name: value for name, value in self.environment.items() if name.startswith(_PASSED_ON)}
         orders = [restart_order(defaults, {**passed_on, **env}), serve]
         # Launchers can pass their environment on, and this machine's choice of GPUs is not the nodes'.
@@ -65,6 +68,13 @@ class Site:
             environment = slurm.without_task_settings(environment)
         commands = self._commands(environment, stop or StopRequest())
         return [Launch(node, commands[node], environment, orders, self.carrier) for node in self.nodes]
+
+    def _local_variables(self, node: str, env: Mapping[str, str]) -> dict[str, str]:
+        if not self.is_rehearsal:
+            return {**os.environ, **env}
+        # NCCL refuses two ranks on one GPU only if they have the same host id. With different ones it uses the network.
+        inherited = {name: value for name, value in os.environ.items() if name != "NCCL_COMM_ID"}
+        return inherited | rehearsed_env(env) | {"NCCL_HOSTID": node}
 
     def _commands(self, environment: Mapping[str, str], stop: StopRequest) -> dict[str, list[str]]:
         python = python_command(self.python)

@@ -4,12 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from pytest_fabric.judge.rehearsal import NOT_JUDGED
 from pytest_fabric.judge.results import Outcome, Result
 from pytest_fabric.report.html.pages import visible
 
 LETTER = 6.6
 """About how wide one is in a label."""
-OUTCOME_WORDS = {"pass": "met", "fail": "missed", "inconclusive": "undecided", "error": "not measured"}
+OUTCOME_WORDS = {
+    "pass": "met",
+    "fail": "missed",
+    "inconclusive": "undecided",
+    "error": "not measured",
+    NOT_JUDGED: "not judged",
+}
 
 
 class Drawing:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_fabric.judge.rehearsal import NotJudged
 from pytest_fabric.judge.results import WORST_FIRST, Result
 from pytest_fabric.spec.checks import Check, MeasuredCheck, TimedCheck
 from pytest_fabric.spec.units import format_size
@@ -14,7 +15,7 @@ def margin(result: Result) -> float | None:
     check, value, limit = result.check, result.value, result.limit
     if not (isinstance(check, MeasuredCheck) and isinstance(value, int | float) and isinstance(limit, int | float)):
         return None
-    if not limit:
+    if not limit or isinstance(result, NotJudged):
         return None
     share = (limit - value if result.is_ceiling else value - limit) / limit
     # Beside wrong data or a flow without a figure, the other flows' margin would be false comfort.

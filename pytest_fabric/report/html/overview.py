@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_fabric.judge.findings import Finding
+from pytest_fabric.judge.rehearsal import NOT_JUDGED, NotJudged, shown_outcome
 from pytest_fabric.judge.results import WORST_FIRST, Result, counted, listing
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS
@@ -31,8 +32,12 @@ class Problem:
 
 def tally(report: Report) -> list[tuple[str, str]]:
     """Each outcome of the required checks, and how many had it."""
-    counts = Counter(result.outcome for result in report.judgement.results if result.check.required)
-    return [(outcome, f"{counts[outcome]:,} {OUTCOME_WORDS[outcome]}") for outcome in WORST_FIRST if counts[outcome]]
+    counts = Counter(shown_outcome(result) for result in report.judgement.results if result.check.required)
+    return [
+        (outcome, f"{counts[outcome]:,} {OUTCOME_WORDS[outcome]}")
+        for outcome in (*WORST_FIRST, NOT_JUDGED)
+        if counts[outcome]
+    ]
 
 
 def caveats(report: Report) -> Iterator[str]:
@@ -45,7 +50,9 @@ def caveats(report: Report) -> Iterator[str]:
         yield "Judged again from recorded evidence: nothing was measured anew."
     if evidence.run.device != "cuda":
         yield "Measured on CPU: no GPU was tested."
-    if judgement.verdict == "smoke" or (
+    if evidence.run.rehearsal:
+        yield "A rehearsal: the nodes were pretend ones on one machine, and no limit on speed or topology was judged."
+    elif judgement.verdict == "smoke" or (
         evidence.run.smoke and report.thresholds_sha256 == evidence.run.thresholds_sha256
     ):
         yield "A smoke test: its limits are loose enough for any working machine."
@@ -56,15 +63,19 @@ def caveats(report: Report) -> Iterator[str]:
         yield f"Not selected: {counted(len(left_out), 'check')} of {listing(names)}."
     if sampled := [scan.pairs for each, scan in evidence.scans.items() if each.scope == "pairs" and scan.pairs]:
         yield f"Node pairs were sampled: a scan set out to measure {counted(min(map(len, sampled)), 'pair')}, not all."
-    if waived := [result for result in judgement.results if not (result.met or result.check.required)]:
+    if waived := [result for result in _judged(report) if not (result.met or result.check.required)]:
         names = list(dict.fromkeys(f"{result.check.family}.{result.check.name}" for result in waived))
         yield f"Not met, and not required: {counted(len(waived), 'check')} of {listing(names)}."
+
+
+def _judged(report: Report) -> list[Result]:
+    return [result for result in report.judgement.results if not isinstance(result, NotJudged)]
 
 
 def problems(report: Report) -> list[Problem]:
     """The findings, and the unmet limits that none of them explains. What decided the verdict comes first."""
     judgement = report.judgement
-    unmet = {result.check.id: result for result in judgement.results if result.check.required and not result.met}
+    unmet = {result.check.id: result for result in _judged(report) if result.check.required and not result.met}
     explained = {check for finding in judgement.findings for check in finding.checks}
     found = [
         _of_finding(each, [unmet[check] for check in each.checks if check in unmet]) for each in judgement.findings

@@ -50,13 +50,15 @@ def _urgency(results: Sequence[Result]) -> int:
 def run_page(report: Report, warn: Callable[[str], None]) -> bytes:
     """`warn` is told of each picture that could not be drawn. The page says so too."""
     evidence, groups = report.evidence, by_limit(report.judgement.results)
-    limits = sorted(timed_limits(groups), key=lambda timed: _urgency([timed.worst]))
+    # These pictures hold samples against limits, which a rehearsal does not.
+    drawn = [] if evidence.run.rehearsal else groups
+    limits = sorted(timed_limits(drawn), key=lambda timed: _urgency([timed.worst]))
     galleries = [
         _gallery("Node pairs", node_pair_maps(limits, evidence)),
         _gallery("Inside a node", gpu_pair_maps(limits, evidence)),
         _gallery("Against message size", sweep_plots(limits, evidence)),
-        _gallery("Step time", step_plots(groups, evidence)),
-        _gallery("Quiet beside contended", contention_plots(limits, [group[0] for group in groups], evidence)),
+        _gallery("Step time", step_plots(drawn, evidence)),
+        _gallery("Quiet beside contended", contention_plots(limits, [group[0] for group in drawn], evidence)),
         _gallery("Soak", soak_plots(limits)),
         _gallery("Topology", topology_pictures(evidence)),
     ]

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_fabric.judge.rehearsal import NOT_JUDGED, shown_outcome
 from pytest_fabric.judge.results import WORST_FIRST, Outcome, Result
 from pytest_fabric.report.hosts import fold
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS
@@ -22,6 +23,10 @@ class Row:
     where: str
     others: str = ""
     """The nodes that it stands for, if they did not meet the limit."""
+
+    @property
+    def outcome(self) -> str:
+        return shown_outcome(self.result)
 
     @property
     def particulars(self) -> str:
@@ -75,8 +80,10 @@ def _naturally(clause: str) -> str:
 
 
 def _tally(groups: Sequence[Sequence[Result]]) -> str:
-    counts = Counter(result.outcome if result.check.required else None for group in groups for result in group)
-    parts = [f"{counts[outcome]:,} {OUTCOME_WORDS[outcome]}" for outcome in WORST_FIRST if counts[outcome]]
+    counts = Counter(shown_outcome(result) if result.check.required else None for group in groups for result in group)
+    parts = [
+        f"{counts[outcome]:,} {OUTCOME_WORDS[outcome]}" for outcome in (*WORST_FIRST, NOT_JUDGED) if counts[outcome]
+    ]
     return ", ".join(parts + [f"{counts[None]:,} not required"] * bool(counts[None]))
 
 
