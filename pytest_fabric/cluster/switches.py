@@ -1,7 +1,7 @@
 """Which switches each node hangs from, by Slurm's topology.conf or by the running Slurm."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -14,7 +14,9 @@ from pytest_fabric.errors import InputError
 
 MAX_NAMES = 1_000_000
 
-_SETTING = re.compile(r'\s*(\w+)=("[^"]*"|\S*)')
+# Spaces may stand around `=`. If the next key follows them, the value is empty.
+_SETTING = re.compile(r'\s*(\w+)\s*=(?:\s+(?!\w+\s*=))?("[^"]*"|\S*)')
+_KEYS_OF_AN_EMPTY_SWITCH = {"switchname", "linkspeed", "level"}
 _IGNORED_LINES = {"blocksizes", "aggregatedblock"}
 
 
@@ -27,24 +29,30 @@ class _Switch:
 
 def read_switches(path: Path, nodes: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """Each node's switches, from root to leaf. Nodes that the file does not name are left out."""
-    switches = _parse(read_listing(path), str(path))
+    return _switches_in(read_listing(path), str(path), nodes)
+
+
+def discover_switches(
+    site: Site, environment: Mapping[str, str], on_problem: Callable[[str], None] | None = None
+) -> dict[str, tuple[str, ...]]:
+    """Empty outside Slurm. Empty too where Slurm gives no map that can be used, and `on_problem` is then told why."""
+    if not slurm.in_allocation(environment):
+        return {}
+    try:
+        return _switches_in(slurm.job_topology(environment, StopRequest()), "scontrol's topology", site.nodes)
+    except InputError as error:
+        if on_problem:
+            on_problem(str(error).rstrip("."))
+        return {}
+
+
+def _switches_in(text: str, source: str, nodes: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    switches = _parse(text, source)
     if not (leaves := _leaves(switches, nodes)):
         named = next((switch.nodes[0] for switch in switches.values() if switch.nodes), None)
         example = f"It has names such as {excerpt(named)}" if named else "It lists no nodes"
-        raise InputError(f"{path} names none of this run's nodes, such as `{', '.join(nodes[:1])}`. {example}.")
-    return _paths(switches, leaves, str(path))
-
-
-def discover_switches(site: Site, environment: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
-    """Empty outside Slurm, or where Slurm has no map that can be used."""
-    if not slurm.in_allocation(environment):
-        return {}
-    listing = slurm.ask_scontrol(["show", "topology"], environment, StopRequest())
-    try:
-        switches = _parse(listing, "scontrol")
-        return _paths(switches, _leaves(switches, site.nodes), "scontrol")
-    except InputError:
-        return {}
+        raise InputError(f"{source} names none of this run's nodes, such as `{', '.join(nodes[:1])}`. {example}.")
+    return _paths(switches, leaves, source)
 
 
 def _parse(text: str, source: str) -> dict[str, _Switch]:
@@ -97,8 +105,10 @@ def _settings(line: str) -> dict[str, str]:
 def _name(settings: Mapping[str, str]) -> str:
     if not (name := settings.get("switchname") or settings.get("blockname")):
         raise InputError("the line has no SwitchName or BlockName")
-    if "switchname" in settings and not settings.keys() & {"nodes", "switches"}:
-        raise InputError(f"{excerpt(name)} has neither Nodes nor Switches")
+    # A switch may be empty, but a misspelt `Nodes` must not make it so.
+    unknown = sorted(settings.keys() - _KEYS_OF_AN_EMPTY_SWITCH)
+    if "switchname" in settings and unknown and not settings.keys() & {"nodes", "switches"}:
+        raise InputError(f"{excerpt(name)} has neither Nodes nor Switches, but the unknown key {excerpt(unknown[0])}")
     return name
 
 

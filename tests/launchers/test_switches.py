@@ -94,3 +94,50 @@ def test_a_bad_file_is_refused_with_its_line(read, second_line, problem):
 def test_discovery_gives_a_map_only_where_slurm_has_one(programs, script, variables, expected):
     programs.add("scontrol", script)
     assert discover_switches(Site("slurm", ["n1", "n2"]), programs.environment(**variables)) == expected
+
+
+@pytest.mark.parametrize("empty", ["SwitchName=c", "SwitchName=c LinkSpeed=4", "SwitchName=c Nodes=  LinkSpeed = 4"])
+def test_a_switch_may_have_no_members(read, empty):
+    assert read(f"SwitchName=a Nodes=n1\n{empty}\nSwitchName=top Switches=a,c") == {"n1": ("top", "a")}
+
+
+def test_spaces_may_stand_around_the_equals_sign(read):
+    text = 'SwitchName = a Nodes =n1\nSwitchName= b Nodes\t=\t"n2" LinkSpeed = 4\nSwitchName=top Switches  =  a,b'
+    assert read(text) == {"n1": ("top", "a"), "n2": ("top", "b")}
+
+
+SEVERAL_TOPOLOGIES = """
+    case "$*" in
+    *"show partition gpu") printf 'PartitionName=gpu\\n   OverSubscribe=NO\\n   Topology=racks\\n   State=UP\\n';;
+    *"show partition cpu") printf 'PartitionName=cpu\\n   OverSubscribe=NO\\n   State=UP\\n';;
+    "show topology racks") echo BlockName=rack BlockIndex=0 Nodes=n[1-2] BlockSize=18;;
+    "show topology") echo SwitchName=usual Level=0 LinkSpeed=1 Nodes=n[1-2];;
+    *) exit 1;;
+    esac
+"""
+
+
+@pytest.mark.parametrize(("partition", "leaf"), [("gpu", "rack"), ("cpu", "usual"), ("private", "usual")])
+def test_discovery_asks_for_the_topology_of_the_jobs_partition(programs, partition, leaf):
+    programs.add("scontrol", SEVERAL_TOPOLOGIES)
+    environment = programs.environment(**JOB, SLURM_JOB_PARTITION=partition)
+    assert discover_switches(Site("slurm", ["n1", "n2"]), environment) == {"n1": (leaf,), "n2": (leaf,)}
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("echo 'error: No topology information available' >&2", "listed nothing: error: No topology information"),
+        ("echo 'Unable to contact slurm controller' >&2; exit 1", "ended with status 1: Unable to contact"),
+        ("exec sleep 30", "`scontrol show topology` did not answer within 2 s"),
+        ("echo RingName=r Nodes=n1", "topology:1: the line has no SwitchName or BlockName"),
+        ("echo SwitchName=a Nodes=other", "names none of this run's nodes, such as `n1`"),
+    ],
+)
+def test_discovery_says_why_slurms_answer_cannot_be_used(programs, monkeypatch, script, reason):
+    monkeypatch.setattr("pytest_fabric.cluster.launchers.slurm.SCONTROL_SECONDS", 2)
+    programs.add("scontrol", script)
+    problems = []
+    assert discover_switches(Site("slurm", ["n1", "n2"]), programs.environment(**JOB), problems.append) == {}
+    [problem] = problems
+    assert reason in problem

@@ -1,11 +1,13 @@
 """A Slurm allocation: its nodes, and a job step on each."""
 
 import re
+import shlex
 import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import IO
 
 from pytest_fabric.cluster.launchers.hosts import MAX_HOSTS
 from pytest_fabric.cluster.launchers.listings import located
@@ -25,6 +27,7 @@ _RESERVED = re.compile(
 )
 _NAMES_GPUS = re.compile(r"-G.*|--(gres|gpus(-per-\w+)?|tres-per-task)(=.*)?")
 _NODE_SHARE = re.compile(r"^\s+Nodes=(\S+) CPU_IDs=.* GRES=(\S*)", re.MULTILINE)
+_PARTITION_TOPOLOGY = re.compile(r"^\s+Topology=(\S+)", re.MULTILINE)
 _GPU_COUNT = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,]+)?:([0-9]+)(?=,|$)")
 
 
@@ -88,27 +91,50 @@ def gpus_in(job_details: str) -> dict[str, int]:
     return gpus
 
 
+def job_topology(environment: Mapping[str, str], stop: StopRequest) -> str:
+    """As scontrol lists it. Raises InputError if it lists nothing.
+
+    From 25.05 a cluster can have several topologies, and a partition that does not use the default one names its own.
+    """
+    partition = environment.get("SLURM_JOB_PARTITION")
+    details = ask_scontrol(["--all", "show", "partition", partition], environment, stop) if partition else ""
+    return _scontrol(["show", "topology", *_PARTITION_TOPOLOGY.findall(details)[:1]], environment, stop)
+
+
 def ask_scontrol(arguments: Sequence[str], environment: Mapping[str, str], stop: StopRequest) -> str:
     """Its output, or nothing if it is absent, fails or is late."""
+    try:
+        return _scontrol(arguments, environment, stop)
+    except InputError:
+        return ""
+
+
+def _scontrol(arguments: Sequence[str], environment: Mapping[str, str], stop: StopRequest) -> str:
+    """Raises InputError with the reason if it gives no output. Some of its failures end with status 0."""
+    command = ["scontrol", *arguments]
     deadline = time.monotonic() + SCONTROL_SECONDS
-    with tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
-            process = subprocess.Popen(
-                ["scontrol", *arguments],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.DEVNULL,
-            )
-        except OSError:
-            return ""
+            process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
+        except OSError as error:
+            raise InputError(f"scontrol cannot be run: {error.strerror}") from None
         try:
-            while process.poll() is None and time.monotonic() < deadline:
+            while (status := process.poll()) is None and time.monotonic() < deadline:
                 stop.raise_if_set()
                 time.sleep(0.01)
         finally:
             process.kill()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)
-        output.seek(0)
-        return output.read().decode(errors="replace") if process.returncode == 0 else ""
+        answer, complaint = _text_in(output), _text_in(errors).strip()
+    if status == 0 and answer.strip():
+        return answer
+    if status is None:
+        raise InputError(f"`{shlex.join(command)}` did not answer within {SCONTROL_SECONDS} s")
+    ending = f"ended with status {status}" if status else "listed nothing"
+    raise InputError(f"`{shlex.join(command)}` {ending}" + (f": {complaint.splitlines()[-1]}" if complaint else ""))
+
+
+def _text_in(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")
