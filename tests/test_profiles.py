@@ -98,7 +98,8 @@ def test_a_profile_sources_its_figures_and_invents_no_time(profile):
         has_figure = re.search(r": (NV|gen)?\d", line) and not line.startswith("version")
         assert not has_figure or "#" in line or before.lstrip().startswith("#"), line
     thresholds = load_thresholds(PROFILES[profile])
-    assert (thresholds.env, thresholds.step_time) == ({}, {})
+    # A profile that is chosen by the hardware can have no `env`, since its agents have started by then.
+    assert (thresholds.env, thresholds.step_time) == ({"NCCL_MNNVL_ENABLE": "0"} if profile in LAYERS else {}, {})
     assert not any(each.ceiling for each in thresholds.collectives.values())
     hidden = {"gpus.pcie", "gpus.c2c", "nvlink.switches", "host.sockets", "host.memory", "host.nvme"}
     topology = thresholds.topology

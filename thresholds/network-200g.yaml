@@ -5,6 +5,11 @@
 version: 1
 name: network-200g
 
+env:
+  # Inside an NVL72 rack NCCL would take NVLink between the trays, and no NIC would carry data. This is left out where
+  # your file has other entries between nodes, which would lose NVLink too. See docs/profiles.md.
+  NCCL_MNNVL_ENABLE: 0
+
 topology:
   nics:
     rate: 200 Gb/s  # The ports that this layer is for. Slower ones, for storage and management, are ignored.

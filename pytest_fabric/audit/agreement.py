@@ -1,7 +1,7 @@
 """Whether a run was measured with the agreed thresholds."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -9,22 +9,54 @@ from pydantic import BaseModel
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import THRESHOLDS
-from pytest_fabric.judge.recorded import Chosen, choose_file, keeps_its_thresholds, own_thresholds
+from pytest_fabric.judge.recorded import Chosen, keeps_its_thresholds, own_thresholds
 from pytest_fabric.spec.document import read_document
 from pytest_fabric.spec.loader import load_thresholds, locate
-from pytest_fabric.spec.profiles import SMOKE, shipped_profiles
+from pytest_fabric.spec.profiles import REVISION, SMOKE, require_known_revision, shipped_profiles
 from pytest_fabric.spec.schema import Thresholds
 from pytest_fabric.spec.units import Quantity
 
 
-def agreed_thresholds(reference: str) -> Chosen:
+@dataclass(frozen=True)
+class Agreement:
+    """The agreed file or profile, as it reads with each revision of the shipped profiles."""
+
+    by_revision: dict[int, Chosen]
+    problems: dict[int, str]
+    """Why it cannot be read with the other revisions."""
+
+    def for_run(self, evidence: Evidence) -> Chosen:
+        """A run is held to the profiles of the release that made it."""
+        revision = evidence.run.profile_revision
+        require_known_revision(revision)
+        if revision in self.problems:
+            raise InputError(
+                f"the run is held to revision {revision} of the shipped profiles, with which the agreed thresholds "
+                f"cannot be read: {self.problems[revision]}"
+            )
+        return self.by_revision[revision]
+
+
+def agreed_thresholds(reference: str) -> Agreement:
+    """Raises InputError if they can be read with no revision."""
     if not reference:
         raise InputError("--thresholds is empty. Was it meant to come from a variable that is not set?")
-    return _knowing_smoke(choose_file(locate(reference, Path()), reference))
+    by_revision, problems = {}, {}
+    for revision in range(1, REVISION + 1):
+        try:
+            thresholds = load_thresholds(locate(reference, Path(), revision), revision=revision)
+        except InputError as error:
+            problems[revision] = str(error)
+        else:
+            by_revision[revision] = _knowing_smoke(Chosen(thresholds, reference, thresholds.to_yaml().encode()))
+    if not by_revision:
+        raise InputError(problems[REVISION])
+    return Agreement(by_revision, problems)
 
 
 def stored_thresholds(folder: Path, evidence: Evidence) -> Chosen:
     """Those in the folder. Raises InputError where they cannot be read, or depend on a file outside it."""
+    require_known_revision(evidence.run.profile_revision)
     path = folder / THRESHOLDS
     if path.is_file():
         content = read_document(path).content
@@ -39,7 +71,12 @@ def _knowing_smoke(chosen: Chosen) -> Chosen:
     """The evidence's own flag is one word to edit."""
     if chosen.smoke or chosen.thresholds.name != SMOKE:
         return chosen
-    return replace(chosen, smoke=not differing_keys(chosen.thresholds, load_thresholds(shipped_profiles()[SMOKE])))
+    smoke_tests = (_profile(SMOKE, revision) for revision in range(1, REVISION + 1))
+    return replace(chosen, smoke=any(not differing_keys(chosen.thresholds, each) for each in smoke_tests))
+
+
+def _profile(name: str, revision: int) -> Thresholds:
+    return load_thresholds(shipped_profiles(revision)[name], revision=revision)
 
 
 def substitution(folder: Path, evidence: Evidence) -> str | None:
@@ -62,6 +99,31 @@ def unstated_nodes(agreed: Chosen, evidence: Evidence) -> str | None:
 def differing_keys(used: Thresholds, agreed: Thresholds) -> list[str]:
     """By meaning: not by comments, order, `extends`, units, or whether a default is written out."""
     return list(_differences(used, agreed, ""))
+
+
+def differing_beyond_profiles(used: Thresholds, revision: int, agreed: Thresholds, agreed_revision: int) -> list[str]:
+    """The differing keys of two resolved files, but for what changed in the shipped profiles between their revisions.
+
+    A resolved file no longer says which profiles it extended, so a change in any profile is allowed.
+    """
+    if revision == agreed_revision:
+        return differing_keys(used, agreed)
+    only_used, only_agreed = _settings(used) - _settings(agreed), _settings(agreed) - _settings(used)
+    for name in shipped_profiles(revision).keys() & shipped_profiles(agreed_revision).keys():
+        ours, theirs = _settings(_profile(name, revision)), _settings(_profile(name, agreed_revision))
+        only_used -= ours - theirs
+        only_agreed -= theirs - ours
+    return sorted({key for key, _ in only_used | only_agreed})
+
+
+def _settings(value: object, key: str = "") -> set[tuple[str, object]]:
+    """Each value that is set, with its key. A list gives one for each item."""
+    if isinstance(value, BaseModel | dict):
+        parts = dict(value).items()
+        return {setting for name, part in parts for setting in _settings(part, f"{key}.{name}" if key else name)}
+    if isinstance(value, list):
+        return {(key, item) for item in value}
+    return set() if value is None else {(key, value)}
 
 
 def _differences(used: object, agreed: object, key: str) -> Iterator[str]:

@@ -6,12 +6,11 @@ from datetime import datetime
 from pathlib import Path
 
 from pytest_fabric.audit import provenance
-from pytest_fabric.audit.agreement import differing_keys, stored_thresholds, substitution, unstated_nodes
+from pytest_fabric.audit.agreement import Agreement, differing_keys, stored_thresholds, substitution, unstated_nodes
 from pytest_fabric.audit.stored import disagreements
 from pytest_fabric.errors import InputError
-from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import JUNIT, THRESHOLDS, read_evidence
-from pytest_fabric.judge.recorded import Chosen, Judged, judge_evidence
+from pytest_fabric.judge.recorded import Judged, judge_evidence
 from pytest_fabric.judge.results import counted, listing
 from pytest_fabric.report.context import Report
 from pytest_fabric.spec.units import Quantity
@@ -26,7 +25,7 @@ _NOT_ACCEPTED = {
 
 @dataclass(frozen=True)
 class Policy:
-    agreed: Chosen
+    agreed: Agreement
     now: datetime
     max_age: Quantity | None = None
     allow_imported: bool = False
@@ -36,16 +35,19 @@ class Policy:
 class Decision:
     folder: Path
     report: Report | None
-    """Against the agreed thresholds. None where the folder cannot be read."""
+    """Against the agreed thresholds. None for a rehearsal, and where the folder cannot be read."""
     refusals: list[str]
     repeats: Path | None = None
     """The earlier folder that holds the same run."""
+    is_unreadable: bool = False
 
     @property
     def verdict_line(self) -> str | None:
-        """None for an `accept` that is refused, which would read as the gate's last word."""
-        if not self.report or (self.refusals and self.report.judgement.verdict == "accept"):
+        """It leaves out an `accept` that is refused, which would read as the gate's last word."""
+        if not self.report:
             return None
+        if self.refusals and self.report.judgement.verdict == "accept":
+            return provenance.earlier_revision(self.report.evidence)
         return provenance.dated_verdict(self.report)
 
 
@@ -65,12 +67,14 @@ def decide_all(folders: Sequence[Path], policy: Policy) -> list[Decision]:
 def _decide(folder: Path, policy: Policy) -> Decision:
     try:
         evidence = read_evidence(folder)
-        run, agreed = evidence.run, policy.agreed
+        if evidence.run.rehearsal:
+            return Decision(folder, None, [f"the run is {provenance.REHEARSAL}"])
+        run, agreed = evidence.run, policy.agreed.for_run(evidence)
         chosen = replace(agreed, smoke=agreed.smoke or run.smoke, is_automatic=run.automatic)
         judged = judge_evidence(folder, evidence, chosen)
-        refusals = [*_of_verdict(judged), *_of_terms(evidence, policy), *_of_files(judged)]
+        refusals = [*_of_verdict(judged), *_of_terms(judged, policy), *_of_files(judged)]
     except InputError as error:
-        return Decision(folder, None, [str(error).rstrip(".")])
+        return Decision(folder, None, [str(error).rstrip(".")], is_unreadable=True)
     return Decision(folder, Report.of(judged), refusals)
 
 
@@ -86,9 +90,10 @@ def _of_verdict(judged: Judged) -> Iterator[str]:
         yield f"the verdict is {verdict}: {_NOT_ACCEPTED[verdict]}{f' ({listing(unmet)})' if unmet else ''}"
 
 
-def _of_terms(evidence: Evidence, policy: Policy) -> Iterator[str]:
+def _of_terms(judged: Judged, policy: Policy) -> Iterator[str]:
+    evidence = judged.evidence
     yield from provenance.contradictions(evidence)
-    if problem := unstated_nodes(policy.agreed, evidence):
+    if problem := unstated_nodes(judged.chosen, evidence):
         yield problem
     is_imported = evidence.run.source == "import"
     if is_imported and not policy.allow_imported:

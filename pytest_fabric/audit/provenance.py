@@ -11,9 +11,11 @@ from pytest_fabric.evidence.storage import EVIDENCE
 from pytest_fabric.judge.results import listing
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.terminal import verdict_line
+from pytest_fabric.spec.profiles import REVISION
 
 CLOCK_SKEW = timedelta(minutes=1)
 """How far the controller's clock may be ahead of this machine's."""
+REHEARSAL = "a rehearsal (--fabric-rehearse): its nodes were pretend ones on one machine, and no cluster was measured"
 
 
 def identity(evidence: Evidence) -> Hashable:
@@ -40,7 +42,17 @@ def from_the_future(evidence: Evidence, now: datetime) -> str | None:
 def dated_verdict(report: Report) -> str:
     """It does not call the run a replay: here that would say that the folder is not the original."""
     line, evidence = verdict_line(replace(report, replayed=False)), report.evidence
-    return f"{line} The run started at {stamp(started(evidence))}." if evidence.run.source == "live" else line
+    start = f"The run started at {stamp(started(evidence))}." if evidence.run.source == "live" else None
+    return " ".join(filter(None, [line, start, earlier_revision(evidence)]))
+
+
+def earlier_revision(evidence: Evidence) -> str | None:
+    revision = evidence.run.profile_revision
+    if revision >= REVISION:
+        return None
+    return (
+        f"It is held to revision {revision} of the shipped profiles, which its release had; the newest is {REVISION}."
+    )
 
 
 def stamp(time: datetime) -> str:
@@ -56,6 +68,8 @@ def _contradictions(evidence: Evidence) -> Iterator[str]:
         yield "says that it is from a live run, but lists imported files"
     if run.source == "import" and (evidence.ranks or not evidence.sources):
         yield "says that it was imported, but its records are not those of an import"
+    if run.format > 1 and run.profile_revision == 1:
+        yield f"names revision 1 of the shipped profiles, which no release that writes format {run.format} had"
     gpus = {node: len(inventory.gpus) for node, inventory in evidence.inventories.items()}
     short = [node for node, ranks in evidence.ranks.items() if len(ranks) > gpus.get(node, 0)]
     if run.device == "cuda" and short:

@@ -1,13 +1,20 @@
 """Attainment of each clause over many runs, each judged again from its evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
 from pathlib import Path
 
 from pytest_fabric.audit import provenance
-from pytest_fabric.audit.agreement import differing_keys, stored_thresholds, substitution, unstated_nodes
+from pytest_fabric.audit.agreement import (
+    Agreement,
+    differing_beyond_profiles,
+    differing_keys,
+    stored_thresholds,
+    substitution,
+    unstated_nodes,
+)
 from pytest_fabric.audit.windows import (
     RunStanding,
     Schedule,
@@ -20,8 +27,9 @@ from pytest_fabric.audit.windows import (
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import read_evidence
-from pytest_fabric.judge.recorded import Chosen, judge_evidence
+from pytest_fabric.judge.recorded import Chosen, checks_for, judge_evidence
 from pytest_fabric.judge.results import counted, listing
+from pytest_fabric.spec.profiles import REVISION, require_known_revision
 
 _NAME_THEM = "Name the agreed file with --thresholds=FILE."
 
@@ -39,9 +47,12 @@ class Attainment:
 @dataclass(frozen=True)
 class Record:
     agreed: Chosen
+    """With the newest revision of the shipped profiles among the runs."""
     target: Fraction
     schedule: Schedule | None
     windows: list[Window]
+    standings: list[dict[str, Standing]]
+    """For each window, on each clause that applies to it."""
     clauses: list[Attainment]
     notes: list[str]
 
@@ -50,11 +61,49 @@ class Record:
         return [each for each in self.clauses if each.share < self.target]
 
 
+class _Terms:
+    """The thresholds that the runs of each revision of the shipped profiles are judged against."""
+
+    def __init__(self, named: Agreement | None) -> None:
+        self._named = named
+        self.by_revision: dict[int, Chosen] = {}
+        self._first_folders: dict[int, Path] = {}
+        self._clauses: dict[int, set[str]] = {}
+
+    def for_run(self, folder: Path, evidence: Evidence) -> Chosen:
+        """Raises InputError if none are named, and the run's own are not those of the runs before it."""
+        revision = evidence.run.profile_revision
+        try:
+            require_known_revision(revision)
+            named = self._named.for_run(evidence) if self._named else None
+        except InputError as error:
+            raise InputError(f"{folder}: {error}") from None
+        chosen = named or self._shared(folder, evidence)
+        if revision not in self.by_revision:
+            self.by_revision[revision], self._first_folders[revision] = chosen, folder
+            checks = [check for check in checks_for(chosen, evidence) if check.required]
+            self._clauses[revision] = {check.clause or f"{check.family}.{check.name}" for check in checks}
+        return self.by_revision[revision]
+
+    def clauses_lacking_in(self, revision: int) -> set[str]:
+        """Those that only other revisions have."""
+        return {name for names in self._clauses.values() for name in names} - self._clauses[revision]
+
+    def _shared(self, folder: Path, evidence: Evidence) -> Chosen:
+        own, revision = _own_terms(folder, evidence), evidence.run.profile_revision
+        for other in [revision] if revision in self.by_revision else self.by_revision:
+            if keys := differing_beyond_profiles(own.thresholds, revision, self.by_revision[other].thresholds, other):
+                first = self._first_folders[other]
+                raise InputError(f"{folder} has other thresholds than {first}: {listing(keys, '; ')}. {_NAME_THEM}")
+        return own
+
+
 def sla_record(
-    folders: Sequence[Path], named: Chosen | None, target: Fraction, schedule: Schedule | None, now: datetime
+    folders: Sequence[Path], named: Agreement | None, target: Fraction, schedule: Schedule | None, now: datetime
 ) -> Record:
     """Only each run's standing is kept, so a year of evidence need not fit in memory."""
-    agreed, first, runs, others, outside = named, None, [], [], []
+    terms, runs, others, outside = _Terms(named), [], [], []
+    revisions: dict[Path, int] = {}
     for folder in folders:
         evidence = read_evidence(folder)
         _refuse_unfit(folder, evidence, now)
@@ -62,22 +111,24 @@ def sla_record(
             # It may be from before the thresholds were amended, or a test was added.
             outside.append(folder)
             continue
-        agreed, first = agreed or _own_terms(folder, evidence), first or folder
-        if not named and (keys := differing_keys(_own_terms(folder, evidence).thresholds, agreed.thresholds)):
-            raise InputError(f"{folder} has other thresholds than {first}: {listing(keys, '; ')}. {_NAME_THEM}")
-        runs.append(_standing(folder, evidence, agreed))
-        others += [str(folder)] * bool(named and not _was_measured_with(named, folder, evidence))
+        chosen = terms.for_run(folder, evidence)
+        runs.append(_standing(folder, evidence, chosen))
+        revisions[folder] = evidence.run.profile_revision
+        if named and not _was_measured_with(chosen, folder, evidence):
+            others.append(str(folder))
     examples = runs
     if not runs:
         # Which clauses were not measured shows only in a run.
         evidence = read_evidence(outside[0])
-        agreed = agreed or _own_terms(outside[0], evidence)
-        examples = [_standing(outside[0], evidence, agreed)]
-    assert agreed
+        examples = [_standing(outside[0], evidence, terms.for_run(outside[0], evidence))]
+    agreed = terms.by_revision[max(terms.by_revision)]
     windows = scheduled_windows(runs, schedule) if schedule else window_for_each(runs)
-    clauses = [_attainment(name, windows) for name in dict.fromkeys(name for run in examples for name in run.clauses)]
+    names = list(dict.fromkeys(name for run in examples for name in run.clauses))
+    lacking = {folder: terms.clauses_lacking_in(revision) for folder, revision in revisions.items()}
+    standings = [_standings_in(window, names, lacking) for window in windows]
+    clauses = [_attainment(name, windows, standings) for name in names]
 
-    notes = [_what_is_unseen(schedule)]
+    notes = [_what_is_unseen(schedule), *_of_revisions(revisions, terms)]
     if schedule and (ahead := sum(not each.runs and now - each.start < schedule.every for each in windows)):
         notes.append(f"Not over yet, and counted as not measured: {counted(ahead, 'window')}.")
     if copies := len(runs) - len({run.identity for run in runs}):
@@ -88,7 +139,16 @@ def sla_record(
         notes.append(f"Judged against {agreed.label}, but not shown to be measured with it: {listing(others)}.")
     if agreed.thresholds.device != "cuda":
         notes.append("Measured on CPU: no GPU was tested.")
-    return Record(agreed, target, schedule, windows, clauses, list(filter(None, notes)))
+    return Record(agreed, target, schedule, windows, standings, clauses, list(filter(None, notes)))
+
+
+def _of_revisions(revisions: Mapping[Path, int], terms: _Terms) -> Iterator[str]:
+    for revision in sorted(terms.by_revision):
+        folders = [str(folder) for folder in revisions if revisions[folder] == revision]
+        if folders and revision < REVISION:
+            yield f"Held to revision {revision} of the shipped profiles (the newest is {REVISION}): {listing(folders)}."
+        if lacking := sorted(terms.clauses_lacking_in(revision)):
+            yield f"Not in revision {revision}, so its runs count neither for nor against them: {listing(lacking)}."
 
 
 def _own_terms(folder: Path, evidence: Evidence) -> Chosen:
@@ -114,15 +174,28 @@ def _standing(folder: Path, evidence: Evidence, agreed: Chosen) -> RunStanding:
 def _refuse_unfit(folder: Path, evidence: Evidence, now: datetime) -> None:
     if evidence.run.source == "import":
         raise InputError(f"{folder} is imported: its time is that of the import, so it belongs to no window.")
+    if evidence.run.rehearsal:
+        raise InputError(f"{folder} is {provenance.REHEARSAL}.")
     for problem in (*provenance.contradictions(evidence), provenance.from_the_future(evidence, now)):
         if problem:
             raise InputError(f"{folder}: {problem}.")
 
 
-def _attainment(clause: str, windows: Sequence[Window]) -> Attainment:
+def _standings_in(window: Window, clauses: Sequence[str], lacking: Mapping[Path, set[str]]) -> dict[str, Standing]:
+    """A run says nothing of a clause that its revision lacks. A window with no run has measured no clause."""
+    standings = {}
+    for clause in clauses:
+        runs = [run for run in window.runs if clause not in lacking[run.folder]]
+        if runs or not window.runs:
+            standings[clause] = Window(window.start, runs).on(clause)
+    return standings
+
+
+def _attainment(clause: str, windows: Sequence[Window], standings: Sequence[Mapping[str, Standing]]) -> Attainment:
     by_standing: dict[Standing, list[Window]] = {"met": [], "missed": [], "not_measured": []}
-    for window in windows:
-        by_standing[window.on(clause)].append(window)
+    for window, standing in zip(windows, standings, strict=True):
+        if clause in standing:
+            by_standing[standing[clause]].append(window)
     return Attainment(clause, by_standing)
 
 

@@ -1,14 +1,14 @@
 """An SLA record, for the terminal and as JSON."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from itertools import groupby
 from typing import Any
 
 from pytest_fabric.audit.provenance import stamp
 from pytest_fabric.audit.sla import Record
-from pytest_fabric.audit.windows import Window
+from pytest_fabric.audit.windows import WORST_FIRST, Standing, Window
 from pytest_fabric.judge.results import counted, listing
 from pytest_fabric.report.text import one_line
 
@@ -18,7 +18,6 @@ _HEADINGS = ("clause", "met", "missed", "not measured", "attainment", "target")
 
 
 def sla_summary(record: Record) -> dict[str, Any]:
-    names = [each.clause for each in record.clauses]
     # By number, since runs on different nodes can start at the same time.
     numbers = {id(window): number for number, window in enumerate(record.windows)}
     return {
@@ -42,10 +41,10 @@ def sla_summary(record: Record) -> dict[str, Any]:
         "windows": [
             {
                 "start": window.start.isoformat(),
-                "outcome": window.on_all(names),
+                "outcome": _outcome(standings),
                 "runs": [str(run.folder) for run in window.runs],
             }
-            for window in record.windows
+            for window, standings in zip(record.windows, record.standings, strict=True)
         ],
         "notes": record.notes,
     }
@@ -62,13 +61,13 @@ def sla_lines(record: Record) -> list[str]:
 
 
 def _windows(record: Record) -> Iterator[str]:
-    names = [each.clause for each in record.clauses]
-    met = {id(window) for window in record.windows if window.on_all(names) == "met"}
+    standings = dict(zip(map(id, record.windows), record.standings, strict=True))
+    met = {window for window in standings if _outcome(standings[window]) == "met"}
     hidden = met if len(met) > _MOST_MET_SHOWN else set()
     for has_runs, group in groupby(record.windows, key=lambda window: bool(window.runs)):
         windows = list(group)
         if has_runs:
-            yield from (_window(window, names) for window in windows if id(window) not in hidden)
+            yield from (_window(window, standings[id(window)]) for window in windows if id(window) not in hidden)
         else:
             where = "this window" if len(windows) == 1 else f"{len(windows):,} windows from this one on"
             yield f"{stamp(windows[0].start)}  not measured: no run in {where}"
@@ -76,11 +75,15 @@ def _windows(record: Record) -> Iterator[str]:
         yield f"The cluster met the agreed thresholds in {counted(len(hidden), 'window')}, which --json lists."
 
 
-def _window(window: Window, clauses: list[str]) -> str:
+def _outcome(standings: Mapping[str, Standing]) -> Standing:
+    return min(standings.values(), key=WORST_FIRST.index, default="not_measured")
+
+
+def _window(window: Window, standings: Mapping[str, Standing]) -> str:
     parts = [
         f"{standing.replace('_', ' ')}: {listing(names)}"
         for standing in ("missed", "not_measured")
-        if (names := [name for name in clauses if window.on(name) == standing])
+        if (names := [name for name in standings if standings[name] == standing])
     ]
     folders = listing(list(dict.fromkeys(str(run.folder) for run in window.runs)))
     return f"{stamp(window.start)}  {'; '.join(parts) or 'met the agreed thresholds in this window'} ({folders})"

@@ -22,6 +22,9 @@ def diff(options: Namespace) -> int:
     before, after = map(Side.read, read_folders(options.folders))
     sections = changes_between(before, after, tolerance)
     lines = [f"From {before}", f"to   {after}"]
+    old, new = (side.evidence.run.profile_revision for side in (before, after))
+    if old != new:
+        lines.append(f"The first is held to revision {old} of the shipped profiles, and the second to revision {new}.")
     for heading, changes in sections.items():
         shown = changes if options.all else changes[:_MOST_LINES]
         lines += ["", heading, *(f"  {change}" for change in shown)]

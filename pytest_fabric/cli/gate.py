@@ -41,7 +41,7 @@ def gate(options: Namespace) -> int:
         used = page.stat().st_size if os.path.isfile(page) else 0  # noqa: PTH113 - pathlib's raises on a bad path
         _write(page, "ab", markdown(distinct, MOST_MARKDOWN_BYTES - used))
     print(conclusion(distinct))
-    if any(decision.report is None for decision in decisions):
+    if any(decision.is_unreadable for decision in decisions):
         return 2
     return 1 if any(decision.refusals for decision in decisions) else 0
 
@@ -72,4 +72,4 @@ def _show(decision: Decision) -> None:
         lines = [f"{decision.folder}: {'refused' if decision.refusals else 'accepted'}."]
         lines += [f"  - {refusal}." for refusal in decision.refusals]
         lines += [f"  {line}"] if (line := decision.verdict_line) else []
-    print(*map(one_line, lines), sep="\n", file=sys.stdout if decision.report else sys.stderr)
+    print(*map(one_line, lines), sep="\n", file=sys.stderr if decision.is_unreadable else sys.stdout)

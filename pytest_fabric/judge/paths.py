@@ -1,13 +1,15 @@
 """What NCCL's logs show that a node's traffic really took. A fast figure alone does not prove the path."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import Channel
 from pytest_fabric.judge.readings import Gap, with_gaps
 from pytest_fabric.judge.results import Result, listing
 from pytest_fabric.judge.timed import gap_on, nodes_of
-from pytest_fabric.spec.checks import PathCheck
+from pytest_fabric.spec.checks import PathCheck, TimedCheck
+from pytest_fabric.spec.network import MNNVL, MNNVL_VARIABLE
 
 # NCCL reports a plugin's own name, and these are the same wire.
 _OTHER_NAMES = {"ib": ("ibext", "gib", "sharp"), "efa": ("aws libfabric", "libfabric")}
@@ -16,10 +18,16 @@ _ADVICE = (
     "that the container has /dev/infiniband, and that every port is up. "
     "With NCCL_DEBUG_FILE=nccl.log the logs are kept."
 )
+_TURN_MNNVL_OFF = (
+    f"add `env: {{{MNNVL_VARIABLE}: 0}}` to measure the NICs. That applies to the whole run, so keep entries that "
+    f"need NVLink between nodes in a file of their own. If this entry is about NVLink, give it `transport: {MNNVL}`."
+)
+_TOOK_MNNVL = f"NCCL took NVLink between nodes ({MNNVL}) in place of the NICs"
 
 
-def _is_transport(used: str, wanted: str) -> bool:
-    return used.lower() == wanted.lower() or used.lower().startswith(_OTHER_NAMES.get(wanted.lower(), ()))
+def _is_among(used: str, transports: Sequence[str]) -> bool:
+    name = used.lower()
+    return any(name == each or name.startswith(_OTHER_NAMES.get(each, ())) for each in map(str.lower, transports))
 
 
 def requirement(check: PathCheck) -> str:
@@ -33,7 +41,7 @@ def judge_path(check: PathCheck, evidence: Evidence) -> Result:
     problems = []
     for rank, channels in sorted(by_rank.items()):
         used = sorted({channel.transport for channel in channels})
-        others = [name for name in used if not any(_is_transport(name, wanted) for wanted in check.transports)]
+        others = [name for name in used if not _is_among(name, check.transports)]
         if check.transports and others:
             problems.append(f"GPU {rank} used {', '.join(others)}")
         elif check.gpudirect and not all(channel.gpudirect for channel in channels):
@@ -46,7 +54,45 @@ def judge_path(check: PathCheck, evidence: Evidence) -> Result:
     statement = f"{listing(problems, '; ') or f'NCCL used {seen}'}; required {requirement(check)}"
     result = Result(check, "fail" if problems else "pass", statement, _ADVICE, seen or "-", value=seen or None)
     gap = _gap(check, by_rank, evidence)
+    if problems and seen == MNNVL:
+        # It is NCCL's default inside a rack, and says nothing against the node.
+        return replace(result, advice=_TURN_MNNVL_OFF, is_own_setup=True)
     return with_gaps(result, [gap]) if gap and not problems else result
+
+
+def unless_over_nvlink(result: Result, evidence: Evidence) -> Result:
+    """A floor on the NICs is not met by figures that were, or may have been, taken over NVLink. A miss stands."""
+    check = result.check
+    if not (isinstance(check, TimedCheck) and check.needs_nics) or result.outcome in ("fail", "error"):
+        return result
+    # A perftest log needs no such proof, since perftest cannot take NVLink.
+    if evidence.run.source == "import":
+        return result
+    gaps = []
+    for node in [check.node] if check.node else nodes_of(check, evidence):
+        by_rank = evidence.channels.get((check.measurement, node), {})
+        ranks = len(evidence.ranks.get(node, ())) - check.measurement.spare_gpus
+        if _ranks_on_nvlink(by_rank):
+            gaps.append(Gap(node, _TOOK_MNNVL, _TURN_MNNVL_OFF))
+        elif len(by_rank) < ranks and _can_take_nvlink(node, evidence):
+            reason = "NCCL's log does not show whether it took the NICs or NVLink between nodes"
+            gaps.append(Gap(node, reason, _TURN_MNNVL_OFF))
+    if not gaps:
+        return result
+    # Without the figure, which is not the NICs' and must not be reported as theirs.
+    return with_gaps(Result(check, "error", ""), gaps)
+
+
+def _ranks_on_nvlink(by_rank: Mapping[int, set[Channel]]) -> list[int]:
+    """One such channel is enough: in a cluster of two racks, a rank takes its NIC only to the other rack."""
+    return [rank for rank, channels in sorted(by_rank.items()) if any(each.transport == MNNVL for each in channels)]
+
+
+def _can_take_nvlink(node: str, evidence: Evidence) -> bool:
+    inventory = evidence.inventories.get(node)
+    if not inventory or (inventory.nccl_conf | inventory.variables | evidence.run.env).get(MNNVL_VARIABLE) == "0":
+        return False
+    return any(gpu.fabric and (gpu.fabric.cluster or "").strip("0-") for gpu in inventory.gpus)
 
 
 def _gap(check: PathCheck, by_rank: Mapping[int, set[Channel]], evidence: Evidence) -> Gap | None:
@@ -59,6 +105,9 @@ def _gap(check: PathCheck, by_rank: Mapping[int, set[Channel]], evidence: Eviden
     silent = [f"GPU {rank}" for rank in range(trials[0].begun.ranks) if not by_rank.get(rank)]
     if silent and (every_rank or len(silent) == trials[0].begun.ranks):
         return Gap(listing(silent), "NCCL's log shows no connection to another node", _ADVICE)
+    on_nvlink = _ranks_on_nvlink(by_rank)
+    if on_nvlink and check.nic_per_rail and not _is_among(MNNVL, check.transports):
+        return Gap(listing([f"GPU {rank}" for rank in on_nvlink]), _TOOK_MNNVL, _TURN_MNNVL_OFF)
     return None
 
 

@@ -9,6 +9,8 @@ from pytest_fabric.judge.at_once import unmet_by_last_flows
 from pytest_fabric.judge.blame import Blame, blame_for
 from pytest_fabric.judge.connectivity import Pair, ordered
 from pytest_fabric.judge.nodes import why_absent
+from pytest_fabric.judge.old_nccl import with_old_nccl_advice
+from pytest_fabric.judge.paths import unless_over_nvlink
 from pytest_fabric.judge.readings import SLOWEST, Gap, Reading, sum_up
 from pytest_fabric.judge.results import Outcome, Result, counted
 from pytest_fabric.judge.timed import gap_on, nodes_of
@@ -67,7 +69,12 @@ def judge_pairs(check: TimedCheck, evidence: Evidence) -> Result:
     notes = [f"{with_figures:,} of {counted(possible, 'pair')} measured"] * (with_figures < possible)
     notes += [f"{counted(left_out, 'pair')} left to the findings"] * bool(left_out)
     statement = result.statement + (f". {', '.join(notes)}" if notes else "")
-    return replace(result, statement=statement, coverage=with_figures / possible)
+    return _minding_nccl(replace(result, statement=statement, coverage=with_figures / possible), evidence)
+
+
+def _minding_nccl(result: Result, evidence: Evidence) -> Result:
+    """NCCL chooses the path and the number of channels, and either can explain a figure."""
+    return with_old_nccl_advice(unless_over_nvlink(result, evidence), evidence)
 
 
 def _is_carried_by(node: str | None, pair: Pair, outcome: Outcome | None, blame: Blame) -> bool:
@@ -116,7 +123,7 @@ def judge_halves(check: TimedCheck, evidence: Evidence) -> Result:
     ratio = oversubscription(blame)
     estimate = f"; oversubscription about {ratio:.1f}:1" if ratio else ""
     statement = f"{result.statement}. {counted(len(cuts), 'cut')}{estimate}{caveat_on_cuts(check, evidence)}"
-    return replace(result, statement=statement, oversubscription=ratio)
+    return _minding_nccl(replace(result, statement=statement, oversubscription=ratio), evidence)
 
 
 def caveat_on_cuts(check: MeasuredCheck, evidence: Evidence) -> str:

@@ -89,6 +89,8 @@ class TimedCheck(MeasuredCheck):
     limit: Limit
     window: float = 0
     """In a soak, the length of each."""
+    needs_nics: bool = False
+    """Whether the limit is about the NICs, so that a figure over NVLink between nodes cannot meet it."""
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
         quiet = [_quiet_twin(self.measurement, self.limit)] * bool(self.measurement.load)

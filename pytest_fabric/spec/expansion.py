@@ -23,6 +23,7 @@ from pytest_fabric.spec.checks import (
 )
 from pytest_fabric.spec.entries import Bandwidth, Collective, MeasuredEntry, StepTime
 from pytest_fabric.spec.measurements import QUIET, Measurement, Scope
+from pytest_fabric.spec.network import is_about_nics
 from pytest_fabric.spec.schema import Thresholds
 from pytest_fabric.spec.topology import CLIQUE, IDENTICAL
 from pytest_fabric.spec.units import Quantity
@@ -92,13 +93,14 @@ class _EntryChecks:
     def __iter__(self) -> Iterator[Check]:
         entry = self._entry
         window = entry.window.value if entry.window else entry.soak.value / 10 if entry.soak else 0
+        needs_nics = is_about_nics(entry, self._thresholds)
         for subject, first in self._subjects():
             limits = list(self._limits(subject))
             for limit, measurement in limits:
                 test = "test_floor" if limit.is_floor else _TESTS[self._family]
                 for node in self._covered(measurement):
                     common = self._common(test, limit.statistic, measurement, node, first)
-                    yield TimedCheck(**common, limit=limit, window=window)
+                    yield TimedCheck(**common, limit=limit, window=window, needs_nics=needs_nics)
                 if entry.slowdown and measurement.load:
                     statistic = "slowdown" if self._family == "bandwidth" else f"{limit.statistic}-slowdown"
                     common = self._common("test_slowdown", statistic, measurement, None, first)

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.spec.document import Tree, read_document
 from pytest_fabric.spec.fields import KeyProblem, Section
-from pytest_fabric.spec.profiles import shipped_profiles
+from pytest_fabric.spec.network import MNNVL_VARIABLE, describes_nics, entries_that_may_need_mnnvl
+from pytest_fabric.spec.profiles import REVISION, shipped_profiles
 from pytest_fabric.spec.schema import VERSION, Thresholds
 
 S = TypeVar("S", bound=Section)
@@ -19,26 +20,32 @@ MAX_FILES = 16
 _MAX_ERRORS_SHOWN = 20
 
 
-def locate(reference: str, folder: Path) -> Path:
+def locate(reference: str, folder: Path, revision: int = REVISION) -> Path:
     """The file for a shipped profile's name, or for a path relative to the folder."""
-    profiles = shipped_profiles()
+    profiles = shipped_profiles(revision)
     if reference in profiles:
         return profiles[reference]
     path = folder / os.path.expanduser(reference)  # noqa: PTH111 - pathlib's raises on an unknown user
     if not os.path.exists(path):  # noqa: PTH110 - pathlib's raises on an overlong or unreadable path
         hint = suggest(Path(reference).stem, profiles)
-        raise InputError(f"`{reference}` is neither a file (looked for {path}) nor a shipped profile. {hint}")
+        shipped = "a shipped profile" if revision == REVISION else f"in revision {revision} of the shipped profiles"
+        raise InputError(f"`{reference}` is neither a file (looked for {path}) nor {shipped}. {hint}")
     return path
 
 
-def load_thresholds(path: Path, *, may_lack_checks: bool = False) -> Thresholds:
-    tree = _with_bases(path, (), [])
+def load_thresholds(path: Path, *, may_lack_checks: bool = False, revision: int = REVISION) -> Thresholds:
+    """The profiles that the file extends are taken from that revision."""
+    tree = _with_bases(path, (), [], revision)
     thresholds = validated(Thresholds, tree)
     if not (may_lack_checks or thresholds.has_required_check()):
         raise InputError(
             f"{tree.place}: no required check, so any node would be accepted. "
             "Add one under topology, bandwidth, collectives or step_time."
         )
+    is_from_a_layer = tree.place_of(["env", MNNVL_VARIABLE]).path in shipped_profiles(revision).values()
+    if is_from_a_layer and describes_nics(thresholds) and entries_that_may_need_mnnvl(thresholds):
+        # A layer must not take NVLink from the file's other entries. If its rails then take it, they are errors.
+        thresholds.env.pop(MNNVL_VARIABLE, None)
     return thresholds
 
 
@@ -68,7 +75,7 @@ def _describe(tree: Tree, problem: Any) -> str:
     return f"{tree.place_of(path)}: {keys}: {message}" if keys else f"{tree.place}: {message}"
 
 
-def _with_bases(path: Path, children: tuple[Path, ...], read_so_far: list[Path]) -> Tree:
+def _with_bases(path: Path, children: tuple[Path, ...], read_so_far: list[Path], revision: int) -> Tree:
     read_so_far.append(path)
     tree = read_document(path)
     if not isinstance(tree.content, dict):
@@ -83,7 +90,7 @@ def _with_bases(path: Path, children: tuple[Path, ...], read_so_far: list[Path])
     merged = Tree({}, tree.place)
     for reference in _references(extends):
         try:
-            base = locate(reference, path.parent)
+            base = locate(reference, path.parent, revision)
         except InputError as error:
             raise InputError(f"{extends.place}: extends: {error}") from None
         lineage = (*children, path.resolve())
@@ -92,7 +99,7 @@ def _with_bases(path: Path, children: tuple[Path, ...], read_so_far: list[Path])
             raise InputError(f"{extends.place}: extends: a cycle: {cycle}.")
         if len(read_so_far) >= MAX_FILES:
             raise InputError(f"{extends.place}: extends: more than the limit of {MAX_FILES} files.")
-        merged = _merge(merged, _keeping_advisory(merged, _with_bases(base, lineage, read_so_far)))
+        merged = _merge(merged, _keeping_advisory(merged, _with_bases(base, lineage, read_so_far, revision)))
     return _merge(merged, replace(tree, content=own))
 
 

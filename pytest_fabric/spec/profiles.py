@@ -33,8 +33,18 @@ _WAYS_OUT = (
 )
 
 
-def shipped_profiles() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(PROFILES.glob("*.yaml"))}
+def shipped_profiles(revision: int = REVISION) -> dict[str, Path]:
+    require_known_revision(revision)
+    folder = PROFILES if revision == REVISION else PROFILES / f"revision-{revision}"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def require_known_revision(revision: int) -> None:
+    if revision > REVISION:
+        raise InputError(
+            f"the run was made with revision {revision} of the shipped profiles, and this version knows "
+            f"1 to {REVISION}. Upgrade pytest-fabric."
+        )
 
 
 def model_of(gpu_name: str) -> str:

@@ -33,6 +33,14 @@ def slow():
     return Model([3]).slow_node("n2", 0.3)
 
 
+def with_ports(model):
+    """Gives each GPU the port that `network-400g` asks for."""
+    usual = {"state": "ACTIVE", "rate": 50e9, "link_layer": "InfiniBand", "distances": ["SYS"] * model.rails}
+    ports = [usual | {"name": f"mlx5_{rail}:1", "physical": f"mlx5_{rail}:1"} for rail in range(model.rails)]
+    model.inventories = {node: {"ports": ports} for node in model.nodes}
+    return model
+
+
 def record_run(folder, thresholds, model, *, leave_out="\0", own=(), **about):
     """`own` has an OwnTest and pytest's outcome for each of a team's tests."""
     folder.mkdir(parents=True)
@@ -40,7 +48,8 @@ def record_run(folder, thresholds, model, *, leave_out="\0", own=(), **about):
     chosen = choose_file(folder / "thresholds.yaml", "fabric.yaml")
     (folder / "thresholds.yaml").write_bytes(chosen.resolved)
     about |= {"version": __version__, "thresholds": chosen.label, "thresholds_sha256": chosen.sha256}
-    with closing(Recorder(folder, records.Run(device="cuda", nodes=model.nodes, **about))) as recorder:
+    run = records.Run(device="cuda", nodes=model.nodes, env=chosen.thresholds.env, **about)
+    with closing(Recorder(folder, run)) as recorder:
         checks = checks_for(chosen, recorder.evidence)
         left_out = [check.id for check in checks if leave_out in check.id]
         recorder.add(records.Selection(not_selected=left_out, own_tests=[test for test, _ in own]))

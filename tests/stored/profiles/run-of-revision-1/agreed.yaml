@@ -1,0 +1,2 @@
+extends: network-400g
+nodes: 2

@@ -1,0 +1,35 @@
+# yaml-language-server: $schema=schema.json
+#
+# One compute tray of a GB300 NVL72 rack: 4 GPUs, joined to Grace CPUs by NVLink-C2C and to the rack's switches by
+# NVLink. It sets no limit on traffic between trays.
+# Each floor is 10% under the reading for one tray in oracle-quickstart/oci-gpu-quickstarts, nvidia/GB300, rounded down.
+version: 1
+name: gb300-nvl72
+device: cuda
+
+topology:
+  gpus:
+    count: 4  # A tray has 4.
+    model: GB300
+    memory: 276 GiB  # A GB300 reports 284208 MiB, which is 277.5 GiB.
+    ecc: true
+    remapped_rows: healthy
+    throttling: false
+  gpu_links: NV18  # Each GPU has 18 NVLinks. One dead link costs 5.6%, which no floor would notice.
+  nvlink:
+    speed: 50 GB/s  # NVLink 5 is specified as 1,800 GB/s over 18 links and two directions.
+    fabric: true
+    clique: true
+    errors: 0  # A rise points to a bad link, but no source says how much is harmless.
+  # Healthy trays of two racks are in two cliques. Virtual machines can hide the rest.
+  advisory: [nvlink.clique, nvlink.speed, nvlink.errors]
+
+bandwidth:
+  nvlink: {between: peers, floor: 690 GB/s}  # nvbandwidth reads 768 GB/s, as the mean of 12 pairs.
+  # A switch that does not block keeps the rate of one pair. No measurement of this is published.
+  nvswitch: {between: peers, at_once: true, floor: 690 GB/s, required: false}
+  c2c: {between: host, floor: 170 GB/s}  # nvbandwidth reads 193 GB/s in the slower direction, as the mean of 4 GPUs.
+
+collectives:
+  large: {op: all_reduce, size: 8 GiB, scope: node, floor: {busbw: 610 GB/s}}  # nccl-tests reads 681 GB/s.
+  exchange: {op: all_to_all, size: 8 GiB, scope: node, floor: {busbw: 560 GB/s}}  # nccl-tests reads 625 GB/s.

@@ -1,0 +1,22 @@
+# yaml-language-server: $schema=schema.json
+#
+# A node of GH200 superchips. Nodes have 1, 2 or 4, with or without NVLink between them, so this profile has no GPU
+# count and no limit on pairs. It cannot see that a GPU is missing: extend it with `topology: {gpus: {count: N}}`.
+version: 1
+name: gh200
+device: cuda
+
+topology:
+  gpus:
+    model: GH200
+    memory: 94 GiB  # The smaller model reports 97871 MiB, which is 95.6 GiB.
+    ecc: true
+    remapped_rows: healthy
+    throttling: false
+    c2c: 10  # `nvidia-smi c2c -s` lists 10 links on a GH200 480GB (dmlc/xgboost, tests).
+  advisory: [gpus.c2c]  # Virtual machines can hide the links.
+
+bandwidth:
+  # nvbandwidth reads 295 GB/s in the slower direction on a GH200 480GB (microsoft/superbenchmark, tests/data).
+  # This is 20% under, because the rate depends on the kind of host memory.
+  c2c: {between: host, floor: 235 GB/s}

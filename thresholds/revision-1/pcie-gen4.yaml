@@ -1,0 +1,18 @@
+# yaml-language-server: $schema=schema.json
+#
+# Any number of GPUs of any model, each in a PCIe gen4 x16 slot. Consumer cards have neither ECC nor peer access, and
+# one GPU has no pair, so this profile asks for none of those. It cannot see that a GPU is missing: extend it with
+# `topology: {gpus: {count: N, model: NAME}}`.
+version: 1
+name: pcie-gen4
+device: cuda
+
+topology:
+  gpus:
+    pcie: gen4 x16  # The slot that this profile is for.
+    throttling: false
+  advisory: [gpus.pcie]  # Virtual machines can invent the PCIe link.
+
+bandwidth:
+  # The floor for an A100 PCIe in Azure/azurehpc-health-checks, conf/nc24ads_a100_v4.conf.
+  pcie: {between: host, floor: 21 GB/s}

@@ -1,0 +1,18 @@
+# yaml-language-server: $schema=schema.json
+#
+# Any number of GPUs of any model, each in a PCIe gen5 x16 slot. Consumer cards have neither ECC nor peer access, and
+# one GPU has no pair, so this profile asks for none of those. It cannot see that a GPU is missing: extend it with
+# `topology: {gpus: {count: N, model: NAME}}`.
+version: 1
+name: pcie-gen5
+device: cuda
+
+topology:
+  gpus:
+    pcie: gen5 x16  # The slot that this profile is for.
+    throttling: false
+  advisory: [gpus.pcie]  # Virtual machines can invent the PCIe link.
+
+bandwidth:
+  # The floor for an H100 NVL in Azure/azurehpc-health-checks, conf/nc40ads_h100_v5.conf.
+  pcie: {between: host, floor: 48 GB/s}
