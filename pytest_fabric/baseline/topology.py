@@ -8,7 +8,7 @@ from pytest_fabric.baseline.draft import Draft, Keys
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Gpu, Inventory
 from pytest_fabric.judge.gpus import closeness
-from pytest_fabric.judge.nics import fastest_ports
+from pytest_fabric.judge.ports import fastest_ports
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.verdict import judge_check
 from pytest_fabric.spec.expansion import expand_checks
@@ -53,7 +53,8 @@ def add_topology(draft: Draft, evidence: Evidence) -> list[str]:
                 for selector, value in selectors.items():
                     draft.put(("topology", "nics", selector), value)
                 draft.put(keys, choice, fact.comment)
-                advisory += [fact.key] * (fact.key in _HIDDEN_BY_VMS + _COUNTERS)
+                if fact.key in _HIDDEN_BY_VMS + _COUNTERS:
+                    advisory.append(fact.key)
                 break
     if advisory:
         draft.put(("topology", "advisory"), advisory, "Virtual machines can hide or invent these.")
@@ -112,7 +113,7 @@ def _gpu_facts(inventories: Sequence[Inventory], gpus: Sequence[Gpu]) -> Iterato
     yield from _size("gpus.memory", (gpu.memory for gpu in gpus))
     slots = [(gpu.pcie_max_generation, gpu.pcie_max_width) for gpu in gpus]
     yield _Fact("gpus.pcie", [f"gen{generation} x{width}" for generation, width in _least(filter(all, slots))])
-    yield _Fact("gpus.ecc", [True] * any(gpu.ecc for gpu in gpus))
+    yield _Fact("gpus.ecc", [True] if any(gpu.ecc for gpu in gpus) else [])
     yield _Fact("gpus.remapped_rows", ["healthy"])
     yield _Fact("gpus.mig", [False])
     yield _Fact("gpus.virtualization", ["passthrough"], is_optional=True)

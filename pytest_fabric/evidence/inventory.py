@@ -37,6 +37,11 @@ class Gpu(BaseModel):
     """Uncorrected, since the driver was loaded."""
     remap_pending: bool | None = None
     remap_failed: bool | None = None
+    sram_threshold_exceeded: bool | None = None
+    """Whether the uncorrected SRAM errors of the GPU's whole life meet NVIDIA's criterion for its return."""
+    channel_repair_pending: bool | None = None
+    tpc_repair_pending: bool | None = None
+    unrepairable_memory: bool | None = None
     processes: int | None = None
     pcie_max_generation: int | None = None
     pcie_max_width: int | None = None
@@ -56,16 +61,29 @@ class Gpu(BaseModel):
     cpus: list[int] = []
 
 
+class BondMember(BaseModel):
+    name: str
+    is_up: bool | None = None
+    is_standby: bool = False
+    """In an active-backup bond, it carries nothing until the other fails."""
+    rate: float | None = None
+
+
 class Port(BaseModel):
     name: str
     physical: str
     """The same for virtual functions that share one port."""
     bus_id: str | None = None
+    model: str | None = None
+    """The card's board id, or where that is not given, its chip."""
     guid: str | None = None
     """As ibstat prints it: `0x` and 16 digits."""
     state: str | None = None
     rate: float | None = None
+    """For a bond whose members are known, the sum of those that carry traffic."""
     link_layer: str | None = None
+    members: list[BondMember] = []
+    """Empty for a port that is no bond, and where the bond's interfaces cannot be seen."""
     mtu: int | None = None
     can_open: bool | None = None
     """Whether the job can open the device's uverbs file. A pod's sysfs also shows devices that it was not given."""
@@ -125,6 +143,8 @@ class Inventory(BaseModel):
     driver_installed: bool = False
     """A kernel driver is there, even if the PCI bus is hidden, as it is in some sandboxes."""
     pci_gpus: list[str] = []
+    other_accelerators: list[str] = []
+    """A name for each one on the PCI bus that is not NVIDIA's."""
     gpus: list[Gpu] = []
     """Those that the run may use, in PCI order. Rank i runs on the i-th."""
     hidden_gpus: list[str] = []

@@ -9,6 +9,7 @@ from pytest_fabric.importers.contents import Content, Hardware, Unreadable
 FORMAT = "ibstat"
 
 _DEVICE = re.compile(r"\s*CA '([^'\s:]+)'\s*$")
+_SUBNET_MANAGEMENT_DEVICE = re.compile(r"smi[0-9]+")
 _PORT = re.compile(r"Port ([0-9]{1,3})")
 _RATE = re.compile(r"([0-9]{1,5}(?:\.[0-9]{1,3})?)(?: \(\w+\))?")
 _GUID = re.compile(r"0x[0-9a-f]{16}")
@@ -98,6 +99,9 @@ def _hardware(dump: _Dump) -> Hardware:
     cards = {device.card for device in dump.devices.values() if not device.is_virtual} - {None}
     ports = []
     for name, device in dump.devices.items():
+        if _SUBNET_MANAGEMENT_DEVICE.fullmatch(name):
+            notes.append(f"{name} is not counted: it serves the subnet manager, and carries no data")
+            continue
         if not _is_whole(device):
             raise Unreadable(f"ibstat's entry for {name[:40]} is cut off or damaged", device.line)
         if not device.facts.get("CA type"):
@@ -105,16 +109,17 @@ def _hardware(dump: _Dump) -> Hardware:
         elif device.is_virtual and device.card in cards:
             notes.append(f"{name} is not counted: it is a virtual function of a card that is")
         else:
-            ports += [_port(name, number, facts) for number, facts in device.ports.items()]
+            ports += [_port(name, device.facts["CA type"], number, facts) for number, facts in device.ports.items()]
     inventory = Inventory(ports=ports, gpus_observed=False, ports_observed=not dump.panic)
     return Hardware(dump.line, FORMAT, inventory, notes)
 
 
-def _port(device: str, number: str, facts: dict[str, str]) -> Port:
+def _port(device: str, model: str, number: str, facts: dict[str, str]) -> Port:
     gigabits = _RATE.fullmatch(facts["Rate"])
     return Port(
         name=f"{device}:{number}",
         physical=f"{device}/{number}",
+        model=model,
         guid=_guid(facts.get("Port GUID", "")),
         state=_STATES.get(facts["State"]),
         rate=float(gigabits[1]) * 1e9 / 8 if gigabits else None,

@@ -1,13 +1,14 @@
-"""Findings on the tenant's own set-up. They change no outcome, and blame no node."""
+"""Findings on the tenant's own set-up. They blame no node."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.judge.findings import Finding
 from pytest_fabric.judge.observed import gpus_listed
-from pytest_fabric.judge.results import counted
+from pytest_fabric.judge.results import Result, counted
+from pytest_fabric.judge.shortages import ports_for_nccl, shortages, shortages_behind
 from pytest_fabric.spec.units import format_size
 
 _ENOUGH = 2**30
@@ -16,17 +17,28 @@ _BLOCKING = ("CUDA_LAUNCH_BLOCKING", "TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_
 _QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
 
 
-def environment_findings(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.run.device != "cuda" or evidence.run.source != "live":
+def environment_findings(evidence: Evidence, results: Sequence[Result] = ()) -> Iterator[Finding]:
+    """Each lists those of the results that it kept from being judged."""
+    if evidence.run.source != "live":
         return
     seen: dict[str, dict[str, str]] = defaultdict(dict)
-    for node, inventory in evidence.inventories.items():
-        for statement, hint in _hazards(inventory, evidence):
-            seen[hint][node] = statement
+    for node, found in shortages(evidence).items():
+        for shortage in found:
+            seen[shortage.hint][node] = shortage.statement
+    if evidence.run.device == "cuda":
+        for node, inventory in evidence.inventories.items():
+            for statement, hint in _hazards(inventory, evidence):
+                seen[hint][node] = statement
+    explained = defaultdict(list)
+    for result in results:
+        if result.outcome == "error" and result.is_own_setup:
+            for hint in {shortage.hint for shortage in shortages_behind(result, evidence)}:
+                explained[hint].append(result.check.id)
     for hint, statements in seen.items():
         node, statement = next(iter(statements.items()))
         where = f"On {node}" if len(statements) == 1 else f"On {counted(len(statements), 'node')}, such as {node},"
-        yield Finding(kind="environment", nodes=list(statements), message=f"{where} {statement}.", hint=hint)
+        message = f"{where} {statement}."
+        yield Finding(kind="environment", nodes=list(statements), checks=explained[hint], message=message, hint=hint)
 
 
 def _has_copies_side_by_side(evidence: Evidence) -> bool:
@@ -36,12 +48,10 @@ def _has_copies_side_by_side(evidence: Evidence) -> bool:
 
 def _hazards(inventory: Inventory, evidence: Evidence) -> Iterator[tuple[str, str]]:
     variables = inventory.variables | evidence.run.env
-    ports = [port for port in inventory.ports if port.state == "ACTIVE"]
-    if variables.get("NCCL_IB_DISABLE") == "1":
-        ports = [port for port in ports if port.link_layer == "EFA"]
-    if ports and len(evidence.run.nodes) > 1 and inventory.memlock is not None and inventory.memlock < _ENOUGH:
+    is_limited = inventory.memlock is not None and inventory.memlock < _ENOUGH
+    if is_limited and len(evidence.run.nodes) > 1 and ports_for_nccl(inventory, evidence):
         yield (
-            f"locked memory is limited to {format_size(inventory.memlock)}, which can break RDMA",
+            f"locked memory is limited to {format_size(inventory.memlock or 0)}, which can break RDMA",
             "set `ulimit -l unlimited`; for Docker, add --ulimit memlock=-1.",
         )
     if len(inventory.gpus) > 1 and inventory.shm is not None and inventory.shm < _ENOUGH:

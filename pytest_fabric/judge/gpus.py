@@ -11,6 +11,11 @@ from pytest_fabric.spec.checks import Check
 from pytest_fabric.spec.fields import PCI_DISTANCES
 from pytest_fabric.spec.units import Quantity, format_size
 
+_GIVE_GPUS = (
+    "run `unset CUDA_VISIBLE_DEVICES`, and give the job all of the node's GPUs: under Slurm with `--gpus-per-node`, "
+    "on Kubernetes with `nvidia.com/gpu`, and for Docker with `--gpus all`."
+)
+
 
 def closeness(link: str) -> int:
     return int(link[2:]) if link.startswith("NV") else -PCI_DISTANCES.index(link)
@@ -30,6 +35,9 @@ def judge_count(check: Check, expected: int, inventory: Inventory) -> Result:
     statement = f"{counted(found, 'GPU')}{f' ({listing(notes)})' if notes else ''}; required exactly {expected}"
     hint = "compare `nvidia-smi -L` with `lspci -d 10de:`, and check what the job or container was given."
     result = Result(check, "pass" if found == expected else "fail", statement, hint, measured=str(found), value=found)
+    withheld = len(inventory.hidden_gpus) + inventory.denied_gpus
+    if found < expected <= found + withheld and not inventory.lost_gpus:
+        result = replace(result, advice=_GIVE_GPUS, is_own_setup=True)
     return replace(result, lost_node=check.node) if inventory.gpu_problem(1) else result
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pytest_fabric.evidence.inventory import Gpu, Inventory
 from pytest_fabric.evidence.records import Rank
-from pytest_fabric.judge.nics import fastest_ports, why_ports_are_unseen
+from pytest_fabric.judge.ports import fastest_ports, why_ports_are_unseen
 from pytest_fabric.judge.results import counted, listing
 
 _Values = Mapping[str, str | None]
@@ -131,13 +131,17 @@ def _fabric_ports(inventory: Inventory) -> str | None:
     return f"{kind.ports} x {kind.rate * 8 / 1e9:g} Gb/s {kind.link_layer}" if kind else "none"
 
 
-def _settings(inventory: Inventory) -> dict[str, str]:
+def nccl_settings(inventory: Inventory) -> dict[str, str]:
     """As NCCL sees them: the environment overrides the user's file, which overrides the system's."""
     settings: dict[str, str] = {}
     for file in sorted(inventory.nccl_conf, key=lambda file: file != "/etc/nccl.conf"):
         settings.update(re.findall(r"(\w+)=(.*?)(?= [A-Z]\w*=|$)", inventory.nccl_conf[file]))
+    return settings | inventory.variables
+
+
+def _settings(inventory: Inventory) -> dict[str, str]:
     return {
         name: value
-        for name, value in (settings | inventory.variables).items()
+        for name, value in nccl_settings(inventory).items()
         if _SETTING.fullmatch(name) and not _NAMES_SOMETHING_LOCAL.fullmatch(name)
     }

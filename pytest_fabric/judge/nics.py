@@ -1,43 +1,27 @@
 """Topology checks on RDMA ports. Storage and front-end ports, down or slow by design, are passed over."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
-
 import numpy as np
 
 from pytest_fabric.evidence.inventory import Inventory, Port
 from pytest_fabric.judge.gpus import closeness
-from pytest_fabric.judge.observed import all_of, gpu_label, not_observable
+from pytest_fabric.judge.observed import gpu_label, not_observable
+from pytest_fabric.judge.ports import closed_ports, describe, qualifies, why_ports_are_unseen
+from pytest_fabric.judge.rails import Rails, count_physical, find_rails
 from pytest_fabric.judge.results import Result, counted, listing
 from pytest_fabric.spec.checks import Check
 from pytest_fabric.spec.fields import PCI_DISTANCES
 from pytest_fabric.spec.topology import Nics
 
-
-class PortKind(NamedTuple):
-    rate: float
-    ports: int
-    link_layer: str
-
-
-def fastest_ports(ports: Iterable[Port]) -> PortKind | None:
-    """Slower ones serve storage or the front end. So does the rarer of two link layers at the same rate."""
-    kinds: dict[tuple[float, str], set[str]] = defaultdict(set)
-    for port in ports:
-        if port.state == "ACTIVE" and port.rate is not None:
-            kinds[port.rate, port.link_layer or "RDMA"].add(port.physical)
-    return max((PortKind(rate, len(physical), layer) for (rate, layer), physical in kinds.items()), default=None)
+GIVE_RDMA_DEVICES = (
+    "give the job the files in /dev/infiniband. For Docker, add `--device=/dev/infiniband`; on Kubernetes, request "
+    "the RDMA device plugin's resource for every port. `ibv_devinfo -l` lists the devices that can be opened."
+)
 
 
-def _qualifies(port: Port, expected: Nics) -> bool | None:
-    """None where that is not known."""
-    tests = [None if port.state is None else port.state == "ACTIVE"]
-    if expected.rate:
-        tests.append(None if port.rate is None else port.rate >= expected.rate.value)
-    if expected.link_layer:
-        tests.append(None if port.link_layer is None else port.link_layer == expected.link_layer)
-    return all_of(*tests)
+def _is_usable(port: Port, expected: Nics) -> bool | None:
+    """None where that is not known. A port that the job cannot open neither passes a check nor fails one."""
+    is_fit = qualifies(port, expected)
+    return None if is_fit and port.can_open is False else is_fit
 
 
 def _kind(expected: Nics) -> str:
@@ -45,17 +29,34 @@ def _kind(expected: Nics) -> str:
     return f"active {expected.link_layer or 'RDMA'} ports{rate}"
 
 
-def _describe(port: Port) -> str:
-    rate = f"{port.rate * 8 / 1e9:g} Gb/s" if port.rate is not None else "unknown rate"
-    return f"{port.name} ({port.state or 'unknown state'}, {rate}, {port.link_layer or 'unknown link layer'})"
+def rails_of(expected: Nics, inventory: Inventory) -> Rails | None:
+    ports = [port for port in inventory.ports if _is_within_reach(port, expected)]
+    return find_rails(ports, len(inventory.gpus), lambda port: qualifies(port, expected))
 
 
-def why_ports_are_unseen(inventory: Inventory) -> str | None:
-    if not inventory.ports_observed:
-        return "the evidence does not show all the ports"
-    # A sysfs without the GPUs that work is a sandbox's, and its lack of ports means nothing.
-    is_hidden = inventory.gpus and not inventory.pci_gpus and not inventory.ports
-    return "sysfs shows no devices, not even the GPUs" if is_hidden else None
+def ports_promised(expected: Nics, inventory: Inventory) -> int:
+    return max(expected.count or 0, len(inventory.gpus) if expected.distance else 0)
+
+
+def cannot_be_opened(check: Check, ports: list[Port]) -> Result:
+    statement = f"not observable: the job cannot open {listing([port.name for port in ports])}"
+    return Result(check, "error", statement, GIVE_RDMA_DEVICES, is_own_setup=True)
+
+
+def _closed(expected: Nics, inventory: Inventory) -> list[Port]:
+    return [port for port in closed_ports(inventory.ports) if qualifies(port, expected)]
+
+
+def _with_unseen_bonds(check: Check, expected: Nics, inventory: Inventory) -> Result | None:
+    """ibstat, and a pod that cannot see the bond's interfaces, give the rate of only one member."""
+    bonds = [
+        port
+        for port in inventory.ports
+        if "_bond_" in port.name and not port.members and qualifies(port, expected.model_copy(update={"rate": None}))
+    ]
+    if len(bonds) < ports_promised(expected, inventory) or any(qualifies(port, expected) for port in inventory.ports):
+        return None
+    return not_observable(check, f"the members of these bonds are not shown, and the rate is of one: {describe(bonds)}")
 
 
 def _is_within_reach(port: Port, expected: Nics) -> bool:
@@ -66,17 +67,22 @@ def _is_within_reach(port: Port, expected: Nics) -> bool:
 
 
 def ports_that_count(expected: Nics, inventory: Inventory) -> list[Port]:
-    return [port for port in inventory.ports if _qualifies(port, expected) and _is_within_reach(port, expected)]
+    return [port for port in inventory.ports if _is_usable(port, expected) and _is_within_reach(port, expected)]
 
 
 def without_ports(check: Check, expected: Nics, inventory: Inventory) -> Result | None:
     """The error for a limit on every port that counts, where there is none or it is not known which they are."""
-    unsure = [port for port in inventory.ports if _qualifies(port, expected) is None]
+    unsure = [port for port in inventory.ports if qualifies(port, expected) is None]
     if reason := why_ports_are_unseen(inventory):
         return not_observable(check, reason)
     if names := [port.name for port in unsure if _is_within_reach(port, expected)]:
         return not_observable(check, f"the state, rate or link layer of {listing(names)} is not given")
-    return None if ports_that_count(expected, inventory) else not_observable(check, f"there are no {_kind(expected)}")
+    ports = ports_that_count(expected, inventory)
+    closed = [port for port in _closed(expected, inventory) if _is_within_reach(port, expected)]
+    # A pod is often given the rails and not the storage ports, so closed ports matter only if the rest are too few.
+    if closed and not 0 < ports_promised(expected, inventory) <= count_physical(ports):
+        return cannot_be_opened(check, closed)
+    return None if ports else not_observable(check, f"there are no {_kind(expected)}")
 
 
 def judge_port_mtu(check: Check, expected: Nics, inventory: Inventory) -> Result:
@@ -97,17 +103,23 @@ def judge_port_mtu(check: Check, expected: Nics, inventory: Inventory) -> Result
 
 def judge_port_count(check: Check, expected: Nics, inventory: Inventory) -> Result:
     least = expected.count or 0
-    found = len({port.physical for port in inventory.ports if _qualifies(port, expected)})
-    possible = len({port.physical for port in inventory.ports if _qualifies(port, expected) is not False})
+    found = len({port.physical for port in inventory.ports if _is_usable(port, expected)})
+    possible = len({port.physical for port in inventory.ports if _is_usable(port, expected) is not False})
     if found < least and (reason := why_ports_are_unseen(inventory)):
         return not_observable(check, reason)
+    if found < least <= possible and (closed := _closed(expected, inventory)):
+        return cannot_be_opened(check, closed)
+    if found < least and (error := _with_unseen_bonds(check, expected, inventory)):
+        return error
     if found < least <= possible:
         unknown = counted(possible - found, "port")
         return not_observable(check, f"the state, rate or link layer of {unknown} is not given")
     statement = f"{_kind(expected)}: {found}; required at least {least}"
-    others = [_describe(port) for port in inventory.ports if not _qualifies(port, expected)]
+    others = [port for port in inventory.ports if not qualifies(port, expected)]
     if found < least and others:
-        statement += f". Not counted: {listing(others)}"
+        statement += f". Not counted: {describe(others)}"
+    if found < least and (closed := _closed(expected, inventory)):
+        statement += f". With the {count_physical(closed)} that the job cannot open, there are still too few"
     hint = "see `ibstat`; in a container, check that /sys/class/infiniband shows the devices."
     return Result(check, "pass" if found >= least else "fail", statement, hint, measured=str(found), value=found)
 
@@ -121,6 +133,10 @@ def judge_port_distance(check: Check, expected: Nics, inventory: Inventory) -> R
     if reason := why_ports_are_unseen(inventory):
         return not_observable(check, reason)
     surely_left_out = _gpus_left_out(expected, limit, inventory, trust_unknown=True)
+    if not surely_left_out and (closed := _closed(expected, inventory)):
+        return cannot_be_opened(check, closed)
+    if error := _with_unseen_bonds(check, expected, inventory):
+        return error
     if not surely_left_out:
         return not_observable(check, "the PCIe tree, or the ports' state, is not shown")
     left_out = [gpu_label(index, inventory.gpus[index]) for index in surely_left_out]
@@ -128,6 +144,9 @@ def judge_port_distance(check: Check, expected: Nics, inventory: Inventory) -> R
     statement = (
         f"among the {_kind(expected)}, none is left for {listing(left_out)}; required one per GPU, {limit} or nearer"
     )
+    rails = rails_of(expected, inventory)
+    if unfit := rails.dead if rails else inventory.ports:
+        statement += f". Not counted: {describe(unfit)}"
     hint = "see the NIC columns of `nvidia-smi topo -m`. PIX and PXB are equally near to NCCL."
     return Result(check, "fail", statement, hint, measured=reached, value=reached)
 
@@ -142,8 +161,8 @@ def _gpus_left_out(expected: Nics, limit: str, inventory: Inventory, *, trust_un
     match_worth = len(PCI_DISTANCES) * len(inventory.gpus)
     worth = np.zeros((len(inventory.gpus), len(columns)), dtype=int)
     for port in inventory.ports:
-        qualifies = _qualifies(port, expected)
-        if qualifies or (qualifies is None and trust_unknown):
+        is_usable = _is_usable(port, expected)
+        if is_usable or (is_usable is None and trust_unknown):
             for gpu, distance in enumerate(port.distances):
                 # No port is farther than SYS, even in a tree that is hidden.
                 if closeness(distance or (limit if trust_unknown else "SYS")) >= closeness(limit):

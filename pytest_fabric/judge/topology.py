@@ -8,6 +8,7 @@ from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.judge import counters, gpu_health, gpus, host, nics, nvlink, under_load
 from pytest_fabric.judge.identical import differences, unknown_subjects
+from pytest_fabric.judge.missing_rails import held_to_rails, lost_rails
 from pytest_fabric.judge.nodes import ASK_FOR_LOGS, not_reached
 from pytest_fabric.judge.observed import not_observable, without_gpus
 from pytest_fabric.judge.results import Result, counted, listing
@@ -21,6 +22,7 @@ _OF_ONE_SURVEY: dict[Key, Callable[[Check, Any, Inventory], Result]] = {
     ("gpus", "memory"): gpus.judge_memory,
     ("gpus", "ecc"): gpu_health.judge_ecc,
     ("gpus", "remapped_rows"): gpu_health.judge_remapped_rows,
+    ("gpus", "sram"): gpu_health.judge_sram,
     ("gpus", "mig"): gpu_health.judge_mig,
     ("gpus", "virtualization"): gpu_health.judge_virtualization,
     ("gpus", "p2p"): gpu_health.judge_p2p,
@@ -42,7 +44,7 @@ _WATCHED_BY: dict[Key, list[Key]] = {
     ("nics", "errors"): [("nics", "count"), ("nics", "distance")],
 }
 """Those on the right have their own tests before the measurements, too early to see a link die."""
-_RELATIONS = {"model": "", "remapped_rows": "", "distance": "<= ", "virtualization": "<= ", "errors": "<= "}
+_RELATIONS = {"model": "", "remapped_rows": "", "sram": "", "distance": "<= ", "virtualization": "<= ", "errors": "<= "}
 
 
 def judge_expectation(check: Check, topology: Topology, evidence: Evidence) -> Result:
@@ -89,6 +91,8 @@ def _no_longer_met(check: Check, topology: Topology, evidence: Evidence) -> Resu
         if key in topology.expectations() and topology.requires(*key) and (first.gpus or key == ("nics", "count")):
             judge, expected = _OF_ONE_SURVEY[key], _expected(key, topology)
             before, after = (judge(check, expected, each) for each in (first, closing.inventory))
+            if key[0] == "nics" and after.outcome != "fail":
+                after = lost_rails(check, expected, first, closing.inventory) or after
             if before.outcome == "pass" and after.outcome == "fail":
                 statement = f"at the end of the run, {after.statement}"
                 return Result(replace(check, required=True), "fail", statement, after.advice, "lost", gpu=after.gpu)
@@ -120,7 +124,7 @@ def _judge_node(check: Check, expected: Any, evidence: Evidence) -> Result:
     # The GPUs that answer say nothing of one that is lost, misnamed or cut into slices.
     if result.outcome != "fail" and _is_about_each_gpu(check) and inventory.gpu_problem(1):
         return without_gpus(check, inventory)
-    return result
+    return held_to_rails(result, expected, evidence) if check.name == "nics" else result
 
 
 def _judge_over_the_run(check: Check, expected: Any, inventory: Inventory, evidence: Evidence) -> Result:

@@ -15,7 +15,13 @@ Key = tuple[str, str | None]
 IDENTICAL: Key = ("identical_nodes", None)
 CLIQUE: Key = ("nvlink", "clique")
 UNDER_LOAD: set[Key] = {("gpus", "pcie"), ("gpus", "throttling")}
-OVER_THE_RUN: set[Key] = {("gpus", "ecc"), ("gpus", "remapped_rows"), ("nvlink", "errors"), ("nics", "errors")}
+OVER_THE_RUN: set[Key] = {
+    ("gpus", "ecc"),
+    ("gpus", "remapped_rows"),
+    ("gpus", "sram"),
+    ("nvlink", "errors"),
+    ("nics", "errors"),
+}
 """Those that need a second survey, after the last measurement."""
 OF_WORKERS: set[Key] = {IDENTICAL, ("versions", "cuda"), ("versions", "nccl")}
 
@@ -50,9 +56,14 @@ class Gpus(_Limits):
     model: fields.Text | None = Field(None, description="Whole words of every GPU's name, like H100.")
     memory: fields.Size | None = Field(None, description="At least this much on every GPU.")
     pcie: fields.Pcie | None = Field(None, description="At least this generation and width, under load.")
-    ecc: fields.OnlyTrue | None = Field(None, description="ECC is on, and has counted no uncorrected error.")
+    ecc: fields.OnlyTrue | None = Field(
+        None, description="ECC is on, has counted no uncorrected error, and reports no SRAM errors over the threshold."
+    )
     remapped_rows: Annotated[str, one_of("healthy")] | None = Field(
-        None, description="No remapping of a memory row is pending or has failed."
+        None, description="No remapping of a memory row is pending or has failed, and no other repair is reported."
+    )
+    sram: Annotated[str, one_of("healthy")] | None = Field(
+        None, description="The SRAM error threshold is seen not to be exceeded, and no repair is reported."
     )
     mig: fields.OnlyFalse | None = Field(None, description="No GPU is cut into MIG instances.")
     virtualization: Annotated[str, one_of("none", "passthrough")] | None = Field(

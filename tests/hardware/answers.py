@@ -70,6 +70,9 @@ def _health(gpu):
         yield call, (), numbers and " ".join(map(str, numbers))
     for counter in product((0, 1), repeat=2):
         yield "TotalEccErrors", counter, gpu.ecc_errors.get(counter, 0) if gpu.ecc and gpu.ecc[0] else None
+    yield "SramEccErrorStatus", (), gpu.sram_threshold_exceeded
+    yield "RepairStatus", (), gpu.repairs and "{} {}".format(*gpu.repairs)
+    yield "UnrepairableMemoryFlag", (), gpu.unrepairable_memory
     yield "VirtualizationMode", (), gpu.virtualization
     yield "ComputeRunningProcesses", (), gpu.processes
     yield "UtilizationRates", (), gpu.utilization

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.hardware.answers import scenario_text
 from tests.hardware.library import library_folder
-from tests.hardware.parts import Disk, Gpu, Nic, Slot
+from tests.hardware.parts import Disk, Gpu, Nic, PciDevice, Slot
 from tests.hardware.sysfs import write_sysfs
 
 
@@ -24,6 +24,8 @@ class Machine:
     """In a further NUMA node, without CPUs."""
     disks: dict[str, Disk] = field(default_factory=lambda: {f"nvme{number}n1": Disk() for number in range(8)})
     root_port_vendor: str = "0x8086"
+    root_port_device: str = "0x352a"
+    other_devices: list[PciDevice] = field(default_factory=list)
     has_sysfs: bool = True
     """Some sandboxes show no devices."""
     driver: str = "580.105.08"

@@ -178,6 +178,27 @@ int nvmlDeviceGetRemappedRows(Device gpu, unsigned *corrected, unsigned *others,
     return status;
 }
 
+typedef struct { unsigned version; unsigned long long counts[11]; unsigned is_exceeded; } SramStatus;
+typedef struct { unsigned version, channel, tpc; } RepairStatus;
+typedef struct { unsigned version, is_set; } UnrepairableMemory;
+
+int nvmlDeviceGetSramEccErrorStatus(Device gpu, SramStatus *sram) {
+    if (sram->version != (1 << 24 | sizeof *sram)) return VERSION_MISMATCH;
+    return as_number(ask("SramEccErrorStatus %u", gpu->index), &sram->is_exceeded);
+}
+
+int nvmlDeviceGetRepairStatus(Device gpu, RepairStatus *repairs) {
+    if (repairs->version != (1 << 24 | sizeof *repairs)) return VERSION_MISMATCH;
+    int status = ask("RepairStatus %u", gpu->index);
+    if (status == SUCCESS) sscanf(answer, "%u %u", &repairs->channel, &repairs->tpc);
+    return status;
+}
+
+int nvmlDeviceGetUnrepairableMemoryFlag_v1(Device gpu, UnrepairableMemory *memory) {
+    if (memory->version != (1 << 24 | sizeof *memory)) return VERSION_MISMATCH;
+    return as_number(ask("UnrepairableMemoryFlag %u", gpu->index), &memory->is_set);
+}
+
 int nvmlDeviceGetUtilizationRates(Device gpu, Utilization *rates) {
     return as_number(ask("UtilizationRates %u", gpu->index), &rates->gpu);
 }

@@ -64,6 +64,10 @@ class Gpu:
     """By whether they are uncorrected, and whether they are of the GPU's whole life."""
     remapped_rows: tuple[int, int, int, int] | None = (0, 0, 0, 0)
     """Corrected, uncorrected, pending and failed."""
+    sram_threshold_exceeded: int | None = 0
+    repairs: tuple[int, int] | None = (0, 0)
+    """Whether that of a channel is pending, and that of a TPC."""
+    unrepairable_memory: int | None = 0
     virtualization: int = 1
     fabric: Fabric = field(default_factory=lambda: Fabric(state=0))
     c2c: list[int] | None = None
@@ -87,6 +91,24 @@ class Disk(NamedTuple):
     transport: str = "pcie"
 
 
+class PciDevice(NamedTuple):
+    vendor: str
+    device: str
+    kind: str
+    """The PCI class."""
+    bridge: tuple[str, str] | None = None
+    """The vendor and device of the bridge above it, where those matter."""
+
+
+class Member(NamedTuple):
+    """An interface in a bond."""
+
+    is_up: bool = True
+    state: str = "active"
+    megabits: int = 200000
+    rx_crc_errors: int = 0
+
+
 @dataclass
 class Nic:
     name: str
@@ -102,6 +124,13 @@ class Nic:
     subfunction: int | None = None
     """A subfunction has a number, and its card's own bus id."""
     ports: int = 1
+    model: str | None = "MT_0000000838"
+    members: tuple[Member, ...] = ()
+    bond_mode: str = "802.3ad 4"
+    macvlan_gid: int | None = None
+    """In a pod that has a macvlan on the port, the index of its first GID."""
+    files: dict[str, str] = field(default_factory=dict)
+    """Further ones, by their path from the RDMA device's folder."""
     mtu: int | None = 4096
     """None where the device cannot be opened."""
     is_given: bool = True

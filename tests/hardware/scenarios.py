@@ -65,6 +65,7 @@ def dgx1_v100():
         gpu = new_gpu("Tesla V100-SXM2-32GB", 0x06 + 0x20 * index, slot, 32768, 3)
         gpu.has_link_state_field, gpu.error_fields, gpu.remapped_rows = False, (), None
         gpu.compute_capability = (7, 0)
+        gpu.sram_threshold_exceeded = gpu.repairs = gpu.unrepairable_memory = None
         machine.gpus.append(gpu)
         if index % 2:
             slot = slot._replace(ports=(index // 2, 2))

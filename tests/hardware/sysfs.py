@@ -4,6 +4,8 @@ import os
 import re
 import zlib
 
+from tests.hardware.parts import Slot
+
 _NVIDIA, _MELLANOX = "0x10de", "0x15b3"
 _3D_CONTROLLER, _INFINIBAND_CONTROLLER, _PCI_BRIDGE, _OTHER_BRIDGE = "0x030200", "0x020700", "0x060400", "0x068000"
 _PORT_COUNTERS = (
@@ -18,11 +20,16 @@ _PORT_COUNTERS = (
 
 
 def write_sysfs(machine, root):
-    tree = _Tree(root, machine.cpus, machine.root_port_vendor)
+    tree = _Tree(root, machine.cpus, {"vendor": machine.root_port_vendor, "device": machine.root_port_device})
     for gpu in machine.gpus:
         tree.add_device(gpu.bus_id, gpu.slot, _NVIDIA, _3D_CONTROLLER)
     for bus_id, slot in machine.nvswitches.items():
         tree.add_device(bus_id, slot, _NVIDIA, _OTHER_BRIDGE)
+    for number, other in enumerate(machine.other_devices):
+        folder = tree.add_device(f"0001:{number:02x}:00.0", Slot(0, 0xF0, (number, 0)), other.vendor, other.kind)
+        write_files(folder, {"device": other.device})
+        if other.bridge:
+            write_files(folder.parent, dict(zip(("vendor", "device"), other.bridge, strict=True)))
     for number, nic in enumerate(machine.nics):
         tree.add_nic(nic)
         write_files(root / f"class/infiniband_verbs/uverbs{number}", {"ibdev": nic.name, "dev": f"231:{192 + number}"})
@@ -61,8 +68,8 @@ def _link(link, target):
 
 
 class _Tree:
-    def __init__(self, root, cpus, root_port_vendor):
-        self._root, self._cpus, self._root_port_vendor = root, cpus, root_port_vendor
+    def __init__(self, root, cpus, root_port):
+        self._root, self._cpus, self._root_port = root, cpus, root_port
         self._bridges = {}
 
     def add_device(self, bus_id, slot, vendor, kind):
@@ -84,6 +91,7 @@ class _Tree:
             _link(device / "driver", self._root / "bus/pci/drivers" / nic.driver)
             if nic.physical_function:
                 _link(device / "physfn", device.parent / nic.physical_function)
+        write_files(folder, {"board_id": nic.model} | nic.files)
         for port in range(1, nic.ports + 1):
             write_files(folder / f"ports/{port}", {"state": nic.state, "rate": nic.rate, "link_layer": nic.link_layer})
             self._add_counters(nic, folder / f"ports/{port}")
@@ -94,15 +102,34 @@ class _Tree:
             write_files(folder, {name: nic.counters.get(name, 0) for name in names})
 
         serial = zlib.crc32(nic.name.encode()) % 2**16
-        write_files(port / "gids", {"0": f"fe80:0000:0000:0000:a088:c203:000{port.name}:{serial:04x}"})
+        first = nic.macvlan_gid or 0
+        write_files(port / "gids", {str(index): ":".join(["0000"] * 8) for index in range(first + 2)})
+        write_files(port / "gids", {str(first): f"fe80:0000:0000:0000:a088:c203:000{port.name}:{serial:04x}"})
         if nic.driver == "efa":
             write(port / "hw_counters", "rx_drops", "retrans_pkts", "tx_bytes", "rx_bytes")
             return
         write(port / "counters", *_PORT_COUNTERS)
         if nic.link_layer == "Ethernet":
-            write_files(port / "gid_attrs/ndevs", {"0": f"net-{nic.name}"})
-            write(self._root / f"class/net/net-{nic.name}", "carrier_down_count")
-            write(self._root / f"class/net/net-{nic.name}/statistics", "rx_crc_errors")
+            interface = self._root / f"class/net/net-{nic.name}"
+            write_files(port / "gid_attrs/ndevs", {str(first): interface.name})
+            write_files(interface, {"ifindex": 9, "iflink": 9 if nic.macvlan_gid is None else 4})
+            write(interface, "carrier_down_count")
+            write(interface / "statistics", "rx_crc_errors")
+            write(port / "hw_counters", "rx_icrc_encapsulated")
+            if nic.members:
+                self._add_bond(nic, interface)
+
+    def _add_bond(self, nic, bond):
+        names = [f"{bond.name}-p{number}" for number in range(len(nic.members))]
+        write_files(bond / "bonding", {"slaves": " ".join(names), "mode": nic.bond_mode})
+        for function, (name, member) in enumerate(zip(names, nic.members, strict=True)):
+            folder, state = bond.with_name(name), "up" if member.is_up else "down"
+            write_files(folder, {"operstate": state, "speed": member.megabits if member.is_up else -1})
+            write_files(folder, {"carrier_down_count": int(not member.is_up)})
+            write_files(folder / "statistics", {"rx_crc_errors": member.rx_crc_errors})
+            write_files(folder / "bonding_slave", {"mii_status": state, "state": member.state})
+            _link(folder / "master", bond)
+            _link(folder / "device", self._parent(nic.slot) / f"{nic.bus_id[:-1]}{function}")
 
     def _parent(self, slot):
         """A switch takes two levels of the path: its upstream port, then a downstream port."""
@@ -112,7 +139,7 @@ class _Tree:
                 folder /= self._bridge(folder, "upstream")
             folder /= self._bridge(folder, port)
             if not depth:
-                write_files(folder, {"vendor": self._root_port_vendor, "class": _PCI_BRIDGE})
+                write_files(folder, self._root_port | {"class": _PCI_BRIDGE})
                 _link(self._root / "bus/pci/devices" / folder.name, folder)
         return folder
 

@@ -38,6 +38,7 @@ class Node:
     others: tuple = ()
     """Further records."""
     source: str = "live"
+    format: int = records.FORMAT
 
     def under_load_as(self, other):
         return replace(self, readings=other.readings)
@@ -73,7 +74,8 @@ def judge_nodes(topology, *nodes):
     path.write_text(f"version: 1\ntopology: {{{topology}}}\n")
     thresholds = load_thresholds(path)
     names = [f"n{number + 1}" for number in range(len(nodes))]
-    evidence = Evidence(records.Run(version="0", device="cuda", nodes=names, source=nodes[0].source))
+    run = records.Run(version="0", device="cuda", nodes=names, source=nodes[0].source, format=nodes[0].format)
+    evidence = Evidence(run)
     for name, node in zip(names, nodes, strict=True):
         for record in node.records(name):
             evidence.add(record)

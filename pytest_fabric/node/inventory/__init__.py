@@ -8,6 +8,7 @@ from typing import Any
 
 from ..settings import recorded_variables
 from . import cgroups, host, interfaces, nvml, pci, rdma, sysfs
+from .accelerators import other_accelerators
 from .nccl_conf import nccl_conf
 from .visibility import select_visible
 
@@ -44,6 +45,7 @@ def survey() -> dict[str, Any]:
         "nvml_problem": found.problem,
         "driver_installed": Path("/dev/nvidiactl").exists() or sysfs.root().joinpath("module/nvidia").exists(),
         "pci_gpus": pci.nvidia_gpus(),
+        "other_accelerators": other_accelerators(),
         "gpus": gpus,
         "hidden_gpus": [gpu["name"] for index, gpu in enumerate(found.gpus) if index not in visible],
         "lost_gpus": found.lost,

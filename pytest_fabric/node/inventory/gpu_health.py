@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-from .queries import query
+from .queries import query, query_structure
 
 _UNCORRECTED, _SINCE_DRIVER_LOAD = 1, 0
 _VIRTUALIZATION = {0: "none", 1: "passthrough", 2: "vgpu", 3: "vgpu", 4: "vgpu"}
@@ -40,6 +40,23 @@ class _FabricInfo2(ctypes.Structure):
     _fields_ = (("version", ctypes.c_uint), *_FABRIC_FIELDS, ("health", ctypes.c_uint))
 
 
+class _SramStatus(ctypes.Structure):
+    _fields_ = (("version", ctypes.c_uint), ("counts", ctypes.c_ulonglong * 11), ("is_exceeded", ctypes.c_uint))
+
+
+class _RepairStatus(ctypes.Structure):
+    _fields_ = (("version", ctypes.c_uint), ("channel", ctypes.c_uint), ("tpc", ctypes.c_uint))
+
+
+class _UnrepairableMemory(ctypes.Structure):
+    _fields_ = (("version", ctypes.c_uint), ("is_set", ctypes.c_uint))
+
+
+def _version_1(structure: type[ctypes.Structure]) -> ctypes.Structure:
+    """NVML's version word holds the version in its top byte, and the structure's size below."""
+    return structure(version=1 << 24 | ctypes.sizeof(structure))
+
+
 def gpu_health(handle: Any) -> dict[str, Any]:
     rows = query(pynvml.nvmlDeviceGetRemappedRows, handle)
     # Where the driver is too old for it, the name without a version raises something other than an NVMLError.
@@ -53,6 +70,20 @@ def gpu_health(handle: Any) -> dict[str, Any]:
         "remap_failed": None if rows is None else bool(rows[3]),
         "processes": None if processes is None else len(processes),
         "fabric": _fabric(handle),
+        **_sram_and_repairs(handle),
+    }
+
+
+def _sram_and_repairs(handle: Any) -> dict[str, bool | None]:
+    """The SRAM flag is of the GPU's whole life, so a reboot before the hand-over does not clear it."""
+    sram = query_structure("nvmlDeviceGetSramEccErrorStatus", handle, _version_1(_SramStatus))
+    repairs = query_structure("nvmlDeviceGetRepairStatus", handle, _version_1(_RepairStatus))
+    unrepairable = query_structure("nvmlDeviceGetUnrepairableMemoryFlag_v1", handle, _version_1(_UnrepairableMemory))
+    return {
+        "sram_threshold_exceeded": None if sram is None else bool(sram.is_exceeded),
+        "channel_repair_pending": None if repairs is None else bool(repairs.channel),
+        "tpc_repair_pending": None if repairs is None else bool(repairs.tpc),
+        "unrepairable_memory": None if unrepairable is None else bool(unrepairable.is_set),
     }
 
 
@@ -68,8 +99,7 @@ def _fabric(handle: Any) -> dict[str, Any] | None:
         "nvmlDeviceGetGpuFabricInfo": _FabricInfo(),
     }
     for call, info in calls.items():
-        answered = hasattr(pynvml, call) and query(getattr(pynvml, call), handle, ctypes.byref(info)) is not None
-        if answered and info.state in _FABRIC_STATES:
+        if query_structure(call, handle, info) is not None and info.state in _FABRIC_STATES:
             health = getattr(info, "health", 0)
             return {
                 "state": _FABRIC_STATES[info.state],

@@ -9,6 +9,8 @@ _NVIDIA = "0x10de"
 _DISPLAY_CLASS, _NVSWITCH_CLASS = "0x03", "0x0680"
 _HYPERVISORS = ("0x1b36", "0x15ad")
 """The vendors of QEMU's and VMware's root ports."""
+_EMULATED_ROOT_PORT = ("0x8086", "0x3420")
+"""QEMU's `ioh3420` poses as a root port of Intel's X58 chipset."""
 _BUS_ID = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])")
 
 
@@ -21,6 +23,11 @@ def normal_bus_id(text: str | None) -> str | None:
 def function_above(path: Path) -> str | None:
     """The PCI function that a sysfs entry belongs to."""
     return next(filter(None, map(normal_bus_id, reversed(path.resolve().parts))), None)
+
+
+def card_of(bus_id: str | None) -> str | None:
+    """What the functions of one card have in common: the bus id without the function's number."""
+    return bus_id.rpartition(".")[0] if bus_id else None
 
 
 def _folder(bus_id: str) -> Path:
@@ -74,7 +81,12 @@ def _path(bus_id: str) -> list[str]:
 
 def _is_made_up(path: list[str]) -> bool:
     """A hypervisor that hides the tree puts each card on a host bridge, or on a root port of its own making."""
-    return len(path) < 3 or (len(path) == 3 and sysfs.read(_folder(path[1]) / "vendor") in _HYPERVISORS)
+    return len(path) < 3 or (len(path) == 3 and _is_emulated(_folder(path[1])))
+
+
+def _is_emulated(root_port: Path) -> bool:
+    vendor, device = sysfs.read(root_port / "vendor"), sysfs.read(root_port / "device")
+    return vendor in _HYPERVISORS or (vendor, device) == _EMULATED_ROOT_PORT
 
 
 def _distance_between_host_bridges(a: str, b: str) -> str | None:

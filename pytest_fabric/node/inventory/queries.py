@@ -1,5 +1,6 @@
 """Asking NVML, where any call or field may be absent. Numbers are from nvml.h, since older pynvml lacks some names."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,21 @@ def query(function: Callable[..., Any], *arguments: Any, unsupported: Any = None
         if error.value in FAULTS:
             raise
         return unsupported if error.value == pynvml.NVML_ERROR_NOT_SUPPORTED else None
+
+
+def query_structure(name: str, handle: Any, structure: ctypes.Structure) -> Any:
+    """The structure as the driver's call of that name fills it, or None.
+
+    The call is looked up in the driver itself. A pynvml that is older than the driver has no wrapper for it, and a
+    fault that the driver reports must not go unseen for that.
+    """
+
+    def call() -> ctypes.Structure:
+        if status := pynvml._nvmlGetFunctionPointer(name)(handle, ctypes.byref(structure)):
+            raise pynvml.NVMLError(status)
+        return structure
+
+    return query(call)
 
 
 def field_of_links(handle: Any, field: int, links: Sequence[int]) -> list[int | None]:
