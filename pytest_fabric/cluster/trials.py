@@ -24,7 +24,8 @@ def groups_for(
     measurement: Measurement, nodes: Sequence[str], ranks: int, rail: int | None, device: str
 ) -> list[Group]:
     if measurement.probe == "message":
-        # A group for each rail, so that NCCL cannot carry one GPU's traffic over a neighbour's NIC.
+        # A group for each rail, so that NCCL cannot relay a GPU's traffic through a neighbouring GPU to that one's NIC.
+        # NCCL still chooses the NICs: it spreads the GPU over those nearest to it, so a rail need not be one NIC.
         return [tuple((node, each) for node in nodes) for each in range(ranks)]
     if measurement.probe == "command":
         return []
@@ -73,6 +74,8 @@ class LiveTrial:
             ranks = range(begun.ranks) if begun.rail is None else [begun.rail]
             self._names = {(node, rank): {flow: flow for flow in flows} for node in begun.nodes for rank in ranks}
         parameters = _parameters(measurement, list(next(iter(self._names.values()))))
+        if measurement.probe == "message":
+            parameters["at_once"] = measurement.scope == "halves" or RailFlow.parse(flows[0]).together
         return self.job("prepare", 0, probe=measurement.probe, **parameters)
 
     def job(self, method: str, expected_seconds: float, **arguments: Any) -> Job:

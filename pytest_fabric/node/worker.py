@@ -34,6 +34,7 @@ class Worker:
         self._log_file: NcclLogFile | None = None
         self._own_node: set[int] = set()
         """The group's ranks on this node. Empty outside an NCCL group."""
+        self._spans_nodes = False
 
     def handle(self, call: Message) -> object:
         methods: dict[str, Callable[..., object]] = {
@@ -67,10 +68,11 @@ class Worker:
         self._group.join(self._device, address, port, rank, size)
         if self._log_file:
             self._own_node = self._group.ranks_sharing(self._device, self._node)
+            self._spans_nodes = len(self._own_node) < size
 
     def _leave(self) -> None:
         self._drop_probe()
-        self._own_node = set()
+        self._own_node, self._spans_nodes = set(), False
         self._group.leave()
 
     def _prepare(self, probe: str, **parameters: Any) -> Message:
@@ -78,7 +80,7 @@ class Worker:
         probes: dict[str, Callable[..., Probe]] = {
             "copy": CopyProbe,
             "message": partial(CopyProbe, between_nodes=True),
-            "collective": CollectiveProbe,
+            "collective": partial(CollectiveProbe, between_nodes=self._spans_nodes),
             "training": TrainingProbe,
         }
         self._drop_probe()

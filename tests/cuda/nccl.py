@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from tests.cuda.network import Network
-from tests.cuda.node import COLLECTIVE_LAUNCH_SECONDS, KERNEL_SECONDS
+from tests.cuda.node import BATCH_LAUNCH_SECONDS, COLLECTIVE_LAUNCH_SECONDS, KERNEL_SECONDS
 from tests.cuda.runtime import Stream, Work
 from tests.cuda.tensors import corrupt, tensors_in
 from tests.cuda.timeline import Misuse, memory_of
@@ -121,7 +121,7 @@ class Nccl:
             return [SimpleNamespace(wait=lambda: setattr(graph, "unjoined", graph.unjoined - 1))]
         stream = self._own_stream = self._own_stream or Stream(self._cuda)
         stream.follow(self._cuda.current_stream())
-        self._launch(stream, work)
+        self._launch(stream, work, BATCH_LAUNCH_SECONDS)
         end = stream.moment()
         return [SimpleNamespace(wait=lambda: self._cuda.current_stream().follow(end))]
 
@@ -131,7 +131,7 @@ class Nccl:
         if self._cuda.capturing:
             self._cuda.capturing.works.append(work)
         else:
-            self._launch(self._cuda.current_stream(), work)
+            self._launch(self._cuda.current_stream(), work, COLLECTIVE_LAUNCH_SECONDS)
 
     def _work(self, op, move, tensors):
         memories = [memory_of(tensor) for tensor in tensors]
@@ -144,7 +144,7 @@ class Nccl:
                     corrupt(tensors[0])
 
         seconds = self._cuda.node.collective_seconds(max(tensor.nbytes for tensor in tensors))
-        return Work(op, seconds, memories, memories[:1], effect)
+        return Work(op, seconds, memories, memories[:1], effect, uses_network=self._network.spans_nodes())
 
     def _check(self, op, gpus):
         cuda = self._cuda
@@ -159,6 +159,6 @@ class Nccl:
             raise Misuse(f"{op} is launched while a graph is under way")
         self._connected.add(op)
 
-    def _launch(self, stream, work):
-        self._cuda.launch(stream, COLLECTIVE_LAUNCH_SECONDS)
+    def _launch(self, stream, work, host_seconds):
+        self._cuda.launch(stream, host_seconds)
         self._cuda.run(stream, work)

@@ -56,6 +56,9 @@ class Network:
     def is_remote(self, rank):
         return self._members[rank][0].uuids != self._node.uuids
 
+    def spans_nodes(self):
+        return any(map(self.is_remote, range(len(self._members))))
+
     def seconds(self, source, destination, size):
         (sender, out), (receiver, into) = self._members[source], self._members[destination]
         return size / min(sender.rate(f"{out}>net"), receiver.rate(f"net>{into}"))

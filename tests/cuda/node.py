@@ -7,6 +7,10 @@ LAUNCH_SECONDS = 20e-6
 """Host time to queue a kernel, a copy, an event or a graph."""
 COLLECTIVE_LAUNCH_SECONDS = 90e-6
 """Far longer than a small collective runs, so timing the launch by mistake shows."""
+BATCH_LAUNCH_SECONDS = 270e-6
+"""The same for `batch_isend_irecv`, which does more in Python."""
+HOST_CALLBACK_SECONDS = 60e-6
+"""What a graph's kernel waits for if it uses the network: NCCL has the host tell the proxy thread of it."""
 KERNEL_SECONDS = 50e-6
 LINK_WAKE_SECONDS = 30e-6
 """Added to a copy over a link that has been idle."""

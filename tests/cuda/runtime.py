@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import torch
 
-from tests.cuda.node import CYCLES_PER_SECOND, GRAPH_UPLOAD_SECONDS, LAUNCH_SECONDS, version_of
+from tests.cuda.node import CYCLES_PER_SECOND, GRAPH_UPLOAD_SECONDS, HOST_CALLBACK_SECONDS, LAUNCH_SECONDS, version_of
 from tests.cuda.timeline import Clock, Misuse, Record, access
 
 
@@ -34,6 +34,7 @@ class Work:
     writes: tuple = ()
     effect: Callable = lambda: None
     """Moves the data. It happens at once; `access` is what refuses to look at it too early."""
+    uses_network: bool = False
 
 
 class Stream(Clock):
@@ -87,6 +88,8 @@ class Graph:
         stream.advance(0 if self._uploaded else GRAPH_UPLOAD_SECONDS)
         self._uploaded = True
         for work in self.works:
+            if work.uses_network:
+                stream.advance(HOST_CALLBACK_SECONDS)
             self._cuda.run(stream, work, from_graph=True)
         self._cuda.last_replay = stream.moment()
 

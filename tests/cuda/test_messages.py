@@ -1,5 +1,6 @@
 """Messages to a rank on another node, and the path that NCCL's log proves, against the virtual clock."""
 
+import math
 import os
 import uuid
 from contextlib import closing
@@ -8,9 +9,11 @@ import pytest
 
 from pytest_fabric.node.load import LoadWorker
 from pytest_fabric.node.worker import Worker
+from pytest_fabric.spec.entries import OPERATIONS
 from tests import test_gpu
 from tests.cuda.driving import Pair, ProcessDriver
 from tests.cuda.node import Node
+from tests.cuda.runtime import Event
 
 SIZE = 2**12
 RATE = 40e6
@@ -87,6 +90,49 @@ def test_the_clock_starts_between_two_meetings_and_stops_at_the_last_arrival(pai
     last = cuda.records[-5:]
     assert [record.name for record in last] == ["sleep", "all_reduce", "all_reduce", "sendrecv", "sendrecv"]
     assert 2 * sample == pytest.approx(last[-1].end - last[1].end)
+
+
+@pytest.mark.parametrize("flows", [["1>0"], ["0>1", "1>0"]])
+@pytest.mark.parametrize(("size", "repeats"), [(4, 128), (800, 256), (13400, 256), (53600, 80), (428000, 10)])
+def test_flows_at_once_stay_busy_and_launching_is_still_not_timed(pair, join, cuda, flows, size, repeats):
+    """From the second on, these sizes take as long as 1, 16, 64 and 512 MiB do at 400 Gb/s. A launch takes 270 us."""
+    join()
+    replies = pair.call("prepare", probe="message", flows=flows, size=size, at_once=True)
+    assert [reply["faults"] for reply in replies] == [{}, {}]
+    cuda.records.clear()
+    began = cuda.host.time
+    [sample] = pair.call("sample", count=1, repeats=repeats)[0]["1>0"]
+    busy = sum(record.end - record.start for record in cuda.named("sendrecv"))
+    assert busy / (cuda.host.time - began) > 0.95
+    assert sample == pytest.approx(size / RATE + math.ceil(repeats / 64) * LINE_UP / repeats, rel=1e-6)
+    assert [reply["faults"] for reply in pair.call("finish")] == [{}, {}]
+
+
+def test_ranks_whose_timers_disagree_send_the_same_filler(pair, join, monkeypatch):
+    """A sender's clock can stop before its data has arrived. Messages that did not match would hang or be refused."""
+    join()
+    elapsed = Event.elapsed_time
+    monkeypatch.setattr(Event, "elapsed_time", lambda start, end: elapsed(start, end) / 8)
+    pair.call("prepare", probe="message", flows=["0>1"], size=SIZE, at_once=True)
+    assert pair.call("sample", count=1, repeats=64) == [{}, {"0>1": at(RATE, 64)}]
+
+
+@pytest.mark.parametrize(("timing", "count", "repeats"), [("each", 70, 1), ("batch", 2, 20)])
+@pytest.mark.parametrize("op", OPERATIONS)
+def test_a_small_collective_between_nodes_is_timed_without_a_host_callback_or_a_launch(
+    pair, join, node, op, timing, count, repeats
+):
+    join()
+    pair.call("prepare", probe="collective", op=op, size=64, timing=timing)
+    samples = pair.call("sample", count=count, repeats=repeats)[0]["all"]
+    assert samples == pytest.approx([64 / RATE if op == "sendrecv" else node.collective_seconds(64)] * count, rel=1e-6)
+
+
+def test_a_small_collective_on_two_gpus_of_one_node_is_captured(pair, join, node, cuda):
+    node.uuids = FAR_NODE.uuids
+    join()
+    pair.call("prepare", probe="collective", op="all_reduce", size=64, timing="each")
+    assert cuda.records[-1].from_graph
 
 
 def test_wrong_data_is_laid_to_its_flow_by_the_receiver(pair, join, node):

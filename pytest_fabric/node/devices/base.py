@@ -12,6 +12,9 @@ Operation = Callable[[], object]
 
 HOST = "host"
 
+LAUNCHES_PER_BATCH = 3
+"""For `Device.hold`. Python needs longer to queue a batch of messages than a plain call."""
+
 
 @dataclass
 class Lane:
@@ -73,6 +76,9 @@ class Device(Protocol):
 
     def messages(self, flows: list[str], elements: int) -> Transfer:
         """Buffers for flows between the two ranks of a group, which may be on different nodes."""
+
+    def messages_at_once(self, flows: list[str], elements: int) -> Transfer:
+        """The same while other groups are timed too. The flows do not pause, or the groups could take turns."""
 
     def release_memory(self) -> None: ...
 

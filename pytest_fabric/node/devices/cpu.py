@@ -57,6 +57,9 @@ class CpuDevice:
     def messages(self, flows: list[str], elements: int) -> Transfer:
         return GlooMessages(flows, elements)
 
+    def messages_at_once(self, flows: list[str], elements: int) -> Transfer:
+        return self.messages(flows, elements)  # There is no hold, so they never pause.
+
     def release_memory(self) -> None:
         """Freed tensors are not cached."""
 

@@ -13,7 +13,7 @@ from .base import HOST, Operation, Transfer, check_arithmetic, ends_of
 from .cuda_buffers import Buffers, gpus_of
 from .cuda_copies import CudaCopies, CudaCopiesAtOnce, hold_stream
 from .cuda_errors import classified_errors, require_cuda_build
-from .cuda_messages import CudaMessages
+from .cuda_messages import CudaMessages, CudaMessagesAtOnce
 
 
 class CudaDevice:
@@ -121,6 +121,9 @@ class CudaDevice:
 
     def messages(self, flows: list[str], elements: int) -> Transfer:
         return CudaMessages(self, flows, elements)
+
+    def messages_at_once(self, flows: list[str], elements: int) -> Transfer:
+        return CudaMessagesAtOnce(self, flows, elements)
 
     def release_memory(self) -> None:
         torch.cuda.empty_cache()

@@ -1,14 +1,19 @@
 """NCCL messages between the two ranks of a group, one batch for each, as in nccl-tests' sendrecv."""
 
+import math
+
 import torch
 import torch.distributed as dist
 
-from .base import Device, Lane, ends_of
+from .base import LAUNCHES_PER_BATCH, Device, Lane, ends_of
 
 # Messages queued at once. With the events that torch puts around each, they stay inside CUDA's launch queue.
 _BURST = 64
-# Python needs longer for a batch than for a plain call.
-_LAUNCHES_PER_BATCH = 3
+
+_FILLER_SECONDS = 2e-3
+"""How long an untimed message should take: several times longer than it takes to queue."""
+_FIRST_FILLER, _LARGEST_FILLER = 2**22, 2**26
+"""In elements: 16 MiB and 256 MiB."""
 
 
 class CudaMessages:
@@ -22,33 +27,99 @@ class CudaMessages:
     def __init__(self, device: Device, flows: list[str], elements: int) -> None:
         self._device = device
         self._token = torch.zeros(1, device=device.torch_device)
-        self._batch: list[dist.P2POp] = []
-        self.lanes: list[Lane] = []
-        me = str(dist.get_rank())
-        for flow in flows:
-            source, destination = ends_of(flow)
-            buffer = torch.empty(elements, dtype=torch.int32, device=device.torch_device)
-            if me == source:
-                self.lanes.append(Lane(flow, buffer, None))
-                self._batch.append(dist.P2POp(dist.isend, buffer, int(destination)))
-            else:
-                self.lanes.append(Lane(flow, None, buffer))
-                self._batch.append(dist.P2POp(dist.irecv, buffer, int(source)))
+        self.lanes, self._batch = _allocate(flows, elements, device.torch_device)
 
     def time(self, repeats: int) -> dict[str, float]:
-        seconds = sum(self._time_burst(min(_BURST, repeats - done)) for done in range(0, repeats, _BURST))
+        seconds = 0.0
+        for done in range(0, repeats, _BURST):
+            count = min(_BURST, repeats - done)
+            self._hold(_launches_for(count))
+            seconds += self._time_burst(self._batch, count)
         return {lane.flow: seconds / repeats for lane in self.lanes if lane.destination is not None}
 
-    def _time_burst(self, count: int) -> float:
-        self._device.hold(_LAUNCHES_PER_BATCH * (count + 2))
+    def _hold(self, launches: int) -> None:
+        self._device.hold(launches)
+
+    def _time_burst(self, batch: list[dist.P2POp], count: int) -> float:
+        """The stream must be held."""
         # The holds end at different moments. Past this, both ranks have queued everything.
         dist.all_reduce(self._token)
         start = self._device.mark()
         # Again, or the peer could fill NCCL's buffers before this clock started. Its latency is timed, once a burst.
         dist.all_reduce(self._token)
         for _ in range(count):
-            for work in dist.batch_isend_irecv(self._batch):
+            for work in dist.batch_isend_irecv(batch):
                 work.wait()  # Makes the timed stream follow NCCL's own. The host goes on.
         end = self._device.mark()
         self._device.synchronize()
         return self._device.seconds_between(start, end)
+
+
+class CudaMessagesAtOnce(CudaMessages):
+    """Sends untimed messages, the filler, for as long as the stream is held.
+
+    With small messages the holds take longer than the bursts. If the flows were idle in them, groups that share a link
+    would take turns on it, and each would read the full rate.
+    """
+
+    def __init__(self, device: Device, flows: list[str], elements: int) -> None:
+        super().__init__(device, flows, elements)
+        self._time_burst(self._batch, 1)  # NCCL connects on first use, which must not count below.
+        filler_elements = min(elements, _FIRST_FILLER)
+        while True:
+            _, self._filler = _allocate(flows, filler_elements, device.torch_device)
+            seconds = self._mean_of_ranks(min(self._time_filler() for _ in range(2)))
+            if seconds >= _FILLER_SECONDS or filler_elements >= _LARGEST_FILLER:
+                break
+            filler_elements = min(4 * filler_elements, _LARGEST_FILLER)
+        held_launches = max(seconds, _FILLER_SECONDS) / self._mean_of_ranks(self._time_held_launch())
+        # The hold begins only when the filler is queued, so each message must also cover its own launch.
+        self._launches_per_filler = max(1.0, held_launches - LAUNCHES_PER_BATCH)
+
+    def _hold(self, launches: int) -> None:
+        # NCCL's own stream waits only for what is queued before it, so the filler runs beside the spinning kernel.
+        count = math.ceil(launches / self._launches_per_filler)
+        works = [work for _ in range(count) for work in dist.batch_isend_irecv(self._filler)]
+        self._device.hold(launches)
+        for work in works:
+            work.wait()
+
+    def _time_filler(self) -> float:
+        self._device.hold(_launches_for(1))
+        return self._time_burst(self._filler, 1)
+
+    def _time_held_launch(self) -> float:
+        """The seconds that the hold lasts for each launch, which depends on the GPU's clock rate."""
+        launches = _launches_for(1)
+        self._device.hold(launches)  # Or the time to queue the next calls would count.
+        start = self._device.mark()
+        self._device.hold(launches)
+        end = self._device.mark()
+        self._device.synchronize()
+        return self._device.seconds_between(start, end) / launches
+
+    def _mean_of_ranks(self, seconds: float) -> float:
+        """Both ranks get the same figure. They must choose the same filler, or their messages would not match."""
+        total = torch.full((1,), seconds, device=self._device.torch_device)
+        dist.all_reduce(total)
+        return total.item() / dist.get_world_size()
+
+
+def _launches_for(count: int) -> int:
+    """For a burst of that many messages, with the calls around it."""
+    return LAUNCHES_PER_BATCH * (count + 2)
+
+
+def _allocate(flows: list[str], elements: int, device: torch.device) -> tuple[list[Lane], list[dist.P2POp]]:
+    """This rank's buffer for each flow, and the batch that sends or receives them all once."""
+    lanes, batch = [], []
+    for flow in flows:
+        source, destination = ends_of(flow)
+        buffer = torch.empty(elements, dtype=torch.int32, device=device)
+        if source == str(dist.get_rank()):
+            lanes.append(Lane(flow, buffer, None))
+            batch.append(dist.P2POp(dist.isend, buffer, int(destination)))
+        else:
+            lanes.append(Lane(flow, None, buffer))
+            batch.append(dist.P2POp(dist.irecv, buffer, int(source)))
+    return lanes, batch

@@ -3,23 +3,28 @@
 import torch
 import torch.distributed as dist
 
-from ..devices.base import Device, Operation
+from ..devices.base import LAUNCHES_PER_BATCH, Device, Operation
 from .base import WHOLE_GROUP, wrong_data
 from .operations import Contributions, build_collective
 from .patterns import POISON
 
 GRAPH_LIMIT = 2**20
-"""Up to this many bytes an operation can take less time than Python needs to launch it, so it is captured."""
+"""Up to this many bytes an operation can take less time than Python needs to launch it.
 
-# Operations queued at once. With their events they stay well inside CUDA's launch queue.
-_BURST = 100
+Inside a node it is therefore captured in a graph. Between nodes it is not: in a graph, NCCL puts a host callback before
+every kernel that uses the network, and the callback would be timed.
+"""
+
+# Operations queued at once. With their events they stay well inside CUDA's launch queue, where a plain call takes more
+# entries than a graph does.
+_CAPTURED_BURST, _PLAIN_BURST = 100, 32
 
 
 class CollectiveProbe:
-    def __init__(self, device: Device, op: str, size: int, timing: str) -> None:
+    def __init__(self, device: Device, op: str, size: int, timing: str, *, between_nodes: bool = False) -> None:
         self._device, self._timing = device, timing
         self._collective = build_collective(op, size, device.torch_device)
-        self._small = size <= GRAPH_LIMIT
+        self._is_captured = size <= GRAPH_LIMIT and not between_nodes
         self._token = token = torch.zeros(1, device=device.torch_device)  # A captured graph does not keep it alive.
         self._verifications = 0
         self._batches: dict[int, Operation] = {}
@@ -43,14 +48,15 @@ class CollectiveProbe:
 
     def warm_up(self) -> float:
         self._line_up()
-        if self._small:
+        if self._is_captured:
             self._line_up = self._device.capture(self._line_up)
         return self._time_batch(1)
 
     def sample(self, count: int, repeats: int) -> dict[str, list[float]]:
         if self._timing == "batch":
             return {WHOLE_GROUP: [self._time_batch(repeats) for _ in range(count)]}
-        bursts = (self._time_each(min(_BURST, count - done)) for done in range(0, count, _BURST))
+        most = _CAPTURED_BURST if self._is_captured else _PLAIN_BURST
+        bursts = (self._time_each(min(most, count - done)) for done in range(0, count, most))
         return {WHOLE_GROUP: [seconds for burst in bursts for seconds in burst]}
 
     def _batch(self, repeats: int) -> Operation:
@@ -61,7 +67,7 @@ class CollectiveProbe:
                 for _ in range(repeats):
                     run()
 
-            self._batches[repeats] = self._device.capture(batch) if self._small else batch
+            self._batches[repeats] = self._device.capture(batch) if self._is_captured else batch
         return self._batches[repeats]
 
     def _begin(self, launches: int) -> None:
@@ -72,7 +78,7 @@ class CollectiveProbe:
 
     def _time_batch(self, repeats: int) -> float:
         batch = self._batch(repeats)
-        self._begin(1 if self._small else 2 * repeats)
+        self._begin(1 if self._is_captured else LAUNCHES_PER_BATCH * repeats)
         start = self._device.mark()
         batch()
         end = self._device.mark()
@@ -81,7 +87,8 @@ class CollectiveProbe:
 
     def _time_each(self, count: int) -> list[float]:
         run = self._batch(1)
-        self._begin(count if self._small else 2 * count)
+        # Uncaptured, the slowest to queue is sendrecv: a batch of messages, the line-up, and the two marks.
+        self._begin(count if self._is_captured else (LAUNCHES_PER_BATCH + 2) * count)
         marks = []
         for _ in range(count):
             # A root that ran ahead would have its data waiting, and the others would see no latency at all.

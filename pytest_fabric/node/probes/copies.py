@@ -13,7 +13,10 @@ class CopyProbe:
     def __init__(
         self, device: Device, flows: list[str], size: int, *, between_nodes: bool = False, at_once: bool = False
     ) -> None:
-        transfer = device.messages if between_nodes else device.transfer_at_once if at_once else device.transfer
+        if between_nodes:
+            transfer = device.messages_at_once if at_once else device.messages
+        else:
+            transfer = device.transfer_at_once if at_once else device.transfer
         self._transfer = transfer(flows, size // 4)
         self._verifications = 0
 
