@@ -7,6 +7,8 @@ import pytest
 # The suites are parametrized by --fabric, and mean nothing without it.
 collect_ignore = ["suites"]
 
+ON_A_GPU = ("ran_on_a_gpu", True)
+
 
 @functools.cache
 def has_gpu():
@@ -16,5 +18,15 @@ def has_gpu():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not has_gpu():
-        pytest.skip("needs an NVIDIA GPU and a CUDA build of torch")
+    if item.get_closest_marker("gpu"):
+        if not has_gpu():
+            pytest.skip("needs an NVIDIA GPU and a CUDA build of torch")
+        item.user_properties.append(ON_A_GPU)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    reports = (report for reports in terminalreporter.stats.values() for report in reports)
+    if ran := [each for each in reports if isinstance(each, pytest.TestReport) and ON_A_GPU in each.user_properties]:
+        from tests.gpu_records import write_record
+
+        terminalreporter.write_line(f"Attach this record to a bug report: {write_record(ran, config.rootpath)}")

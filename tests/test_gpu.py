@@ -1,4 +1,4 @@
-"""The real CUDA, NCCL and NVML path. Most tests need one GPU, and none assumes a model or a speed class."""
+"""The real CUDA, NCCL and NVML path, worker by worker. No test assumes a model or a speed class."""
 
 import json
 import subprocess
@@ -9,7 +9,7 @@ from statistics import median
 import pytest
 import torch
 
-from pytest_fabric.node.probes.collectives import GRAPH_LIMIT
+from pytest_fabric.node.workloads.transformer import Transformer
 from pytest_fabric.spec.entries import OPERATIONS
 from pytest_fabric.spec.measurements import Measurement
 from pytest_fabric.spec.presets import WORKLOADS
@@ -22,6 +22,10 @@ COPY_SIZE = 256 * 2**20
 # From one lane of an old PCIe slot to beyond any NVLink. A mix-up of ms and s falls outside on any usual link.
 PLAUSIBLE_RATES = 0.2e9, 2e12
 MODEL = {"layers": 2, "hidden": 256, "heads": 4, "sequence": 128, "batch": 4, "vocabulary": 1024}
+BUSY_MODEL = MODEL | {"hidden": 1024, "heads": 16, "sequence": 1024, "batch": 8}
+"""Large enough that the GPU sets the pace, and not the host."""
+BARE_LOOP_FACTOR = 1.5
+"""Two processes' pinned buffers can lie on different NUMA nodes. A count that is off by two still shows."""
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +35,19 @@ def inventory():
 
 
 @pytest.fixture
-def worker(inventory):
+def uuids(request):
+    """From torch, so that trouble with NVML hides no other test. torch 2.4 does not give them."""
+    seen = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    if hasattr(seen[0], "uuid"):
+        return [f"GPU-{each.uuid}" for each in seen]
+    return [gpu["uuid"] for gpu in request.getfixturevalue("inventory")["gpus"]]
+
+
+@pytest.fixture
+def worker(uuids):
     driver = ProcessDriver()
     try:
-        driver.open([gpu["uuid"] for gpu in inventory["gpus"]], cpus=inventory["gpus"][0]["cpus"])
+        driver.open(uuids)
         yield driver
     finally:
         driver.close()
@@ -104,15 +117,61 @@ def test_host_copies_are_plausible_and_agree_with_the_wall_clock(worker, flows):
     check_copies(worker, flows)
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
-def test_a_collective_runs_in_a_group_of_one_with_and_without_a_graph(worker, op):
+def bare_seconds(operation, clock, repeats=16):
+    """For one operation, by the host's clock around a plain loop. The first loop warms up."""
+    laps = []
+    for _ in range(4):
+        torch.cuda.synchronize(0)
+        start = clock()
+        for _ in range(repeats):
+            operation()
+        torch.cuda.synchronize(0)
+        laps.append((clock() - start) / repeats)
+    return median(laps[1:])
+
+
+def assert_near_the_bare_loop(samples, bare):
+    assert bare / BARE_LOOP_FACTOR < median(samples) < bare * BARE_LOOP_FACTOR, "a bare torch loop disagrees"
+
+
+@pytest.mark.parametrize("flow", ["host>0", "0>host"])
+def test_a_host_copy_takes_as_long_as_in_a_bare_torch_loop(worker, flow):
+    samples = worker.measure(3, 16, probe="copy", flows=[flow], size=COPY_SIZE)[flow]
+    ends = {
+        "host": torch.zeros(COPY_SIZE, dtype=torch.uint8, pin_memory=True),
+        "0": torch.zeros(COPY_SIZE, dtype=torch.uint8, device="cuda:0"),
+    }
+    source, destination = (ends[end] for end in flow.split(">"))
+    assert_near_the_bare_loop(samples, bare_seconds(lambda: destination.copy_(source, non_blocking=True), worker.clock))
+
+
+def test_events_time_a_training_step_as_a_bare_torch_loop_does(worker):
     worker.join_alone()
-    for size in (1024, 2 * GRAPH_LIMIT):
+    samples = worker.measure(10, 1, probe="training", model=BUSY_MODEL, warmup=3)["all"]
+    worker.call("leave")
+    model = Transformer.of(BUSY_MODEL).to("cuda:0")
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    tokens = torch.randint(BUSY_MODEL["vocabulary"], (BUSY_MODEL["batch"], BUSY_MODEL["sequence"] + 1)).to("cuda:0")
+
+    def step():
+        model.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(tokens)
+        loss.backward()
+        optimizer.step()
+
+    assert_near_the_bare_loop(samples, bare_seconds(step, worker.clock, repeats=5))
+
+
+def test_each_collective_can_be_captured_in_a_graph(worker):
+    """In a group of one NCCL launches no collective kernel. test_gpu_rehearsal.py runs those."""
+    worker.join_alone()
+    for op in OPERATIONS:
         for timing, repeats in (("each", 1), ("batch", 20)):
-            seconds = worker.measure(5, repeats, probe="collective", op=op, size=size, timing=timing)["all"]
+            seconds = worker.measure(5, repeats, probe="collective", op=op, size=1024, timing=timing)["all"]
             assert len(seconds) == 5
             # Alone, an operation in place has nothing to do, and can take less than the timer resolves.
-            assert 0 <= median(seconds) < 1e-3
+            assert 0 <= median(seconds) < 1e-3, op
     worker.call("leave")
 
 
@@ -157,10 +216,10 @@ def test_a_preset_and_its_profile_run_at_full_size(worker, workload):
 
 @pytest.mark.usefixtures("_two_gpus")
 @pytest.mark.parametrize("workload", WORKLOADS)
-def test_a_workload_trains_on_two_gpus(inventory, workload):
+def test_a_workload_trains_on_two_gpus(uuids, workload):
     with closing(ProcessDriver()) as first, closing(ProcessDriver()) as second:
         for rank, driver in enumerate((first, second)):
-            driver.open([gpu["uuid"] for gpu in inventory["gpus"]], rank=rank)
+            driver.open(uuids, rank=rank)
         pair = Pair(first, second)
         pair.join()
         pair.call("prepare", probe="training", workload=workload, model=small_model(workload), warmup=3)

@@ -6,14 +6,17 @@ import sys
 from contextlib import closing
 
 import pytest
-from defusedxml import ElementTree
 
 from pytest_fabric.cluster.health import STRAIN_SECONDS
 from pytest_fabric.evidence.inventory import Inventory, Reading
+from pytest_fabric.importers.smi_xml import read_smi_xml
 from tests.cuda.driving import ProcessDriver
 from tests.running import DEADLINE
 
 pytestmark = pytest.mark.gpu
+
+# These change from one moment to the next, or are compared in a way of their own.
+NOT_COMPARED = {"pcie_generation", "pcie_width", "memory", "fabric"}
 
 
 @pytest.fixture(scope="module")
@@ -22,19 +25,25 @@ def inventory():
     return Inventory(**json.loads(subprocess.check_output([sys.executable, "-c", script], timeout=DEADLINE)))
 
 
-def test_the_survey_agrees_with_nvidia_smi(inventory):
-    log = ElementTree.fromstring(subprocess.check_output(["nvidia-smi", "-q", "-x"], timeout=DEADLINE))
-    assert (inventory.driver, inventory.cuda) == (log.findtext("driver_version"), log.findtext("cuda_version"))
-    shown = {gpu.findtext("uuid"): gpu for gpu in log.findall("gpu")}
-    assert inventory.gpus
+def disagreements(inventory, xml):
+    """On all that the importer reads from nvidia-smi, as (the survey's answer, nvidia-smi's)."""
+    [imported] = read_smi_xml(xml)
+    shown = {gpu.bus_id: gpu for gpu in imported.inventory.gpus}
+    answers = {name: (getattr(inventory, name), getattr(imported.inventory, name)) for name in ("driver", "cuda")}
     for gpu in inventory.gpus:
-        text = shown[gpu.uuid].findtext
-        assert gpu.ecc == (text(".//current_ecc") == "Enabled")
-        assert gpu.mig == (text(".//current_mig") == "Enabled")
-        assert gpu.remap_pending == {"Yes": True, "No": False}.get(text(".//remapped_row_pending"))
-        modes = {"None": "none", "Pass-Through": "passthrough"}
-        assert gpu.virtualization == modes.get(text(".//virtualization_mode"), "vgpu")
-        assert bool(gpu.fabric and gpu.fabric.state == "completed") == (text("fabric/state") == "Completed")
+        other = shown[gpu.bus_id]
+        own = {name: (getattr(gpu, name), getattr(other, name)) for name in other.model_fields_set - NOT_COMPARED}
+        own["fabric"] = tuple(bool(each.fabric and each.fabric.state == "completed") for each in (gpu, other))
+        # nvidia-smi rounds to whole MiB.
+        if other.memory and abs((gpu.memory or 0) - other.memory) > 2**20:
+            own["memory"] = gpu.memory, other.memory
+        answers |= {f"{gpu.bus_id} {name}": pair for name, pair in own.items()}
+    return {name: (ours, theirs) for name, (ours, theirs) in answers.items() if theirs not in (None, ours)}
+
+
+def test_the_survey_agrees_with_nvidia_smi(inventory):
+    assert inventory.gpus
+    assert disagreements(inventory, subprocess.check_output(["nvidia-smi", "-q", "-x"], timeout=DEADLINE)) == {}
 
 
 def test_every_active_nvlink_has_a_speed_and_error_counters(inventory):

@@ -28,7 +28,6 @@ FEWEST_NODES, MOST_NODES = 2, 8
 OVER_LOOPBACK = {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MNNVL_ENABLE": "0", "GLOO_SOCKET_IFNAME": "lo"}
 _ABOUT_REAL_NODES = ("CUDA_VISIBLE_DEVICES", "NCCL_HOSTID", "NCCL_COMM_ID")
 
-# On cuda it is above the size up to which collectives are captured in a graph, so that both ways of launching run.
 _LARGEST_SIZE = {"cuda": 4 * 2**20, "cpu": 2**20}
 _SAMPLES = 5
 _WARM_UP_STEPS = 2
@@ -38,17 +37,8 @@ _LEAST_DUTY = 0.5
 _PROBE_TIMEOUT = 60
 _JOB_TIMEOUTS = {"training": 120, "command": 300}
 # Any number of nodes up to the limit can share out the heads and the experts, and give each stage a microbatch.
-_SHARED_SIZES = {
-    "layers": 2,
-    "heads": MOST_NODES,
-    "experts": MOST_NODES,
-    "batch": MOST_NODES,
-    "microbatches": MOST_NODES,
-}
-_MODELS = {
-    "cuda": _SHARED_SIZES | {"hidden": 256, "sequence": 64, "vocabulary": 1024},
-    "cpu": _SHARED_SIZES | {"hidden": 32, "sequence": 16, "vocabulary": 64},
-}
+_MODEL = {"layers": 2, "hidden": 64, "sequence": 16, "vocabulary": 128}
+_MODEL |= dict.fromkeys(("heads", "experts", "batch", "microbatches"), MOST_NODES)
 _ANY_SPREAD = 1 - 1e-9
 
 _Change = tuple[dict[str, Any], str]
@@ -146,13 +136,13 @@ def _amounts(measurement: Measurement, device: str) -> Iterator[_Change]:
     if (measurement.steps or 0) > _SAMPLES:
         yield {"steps": _SAMPLES}, f"`steps` cut to {_SAMPLES}"
     if measurement.model:
-        model = _small_model(dict(measurement.model), device)
+        model = _small_model(dict(measurement.model))
         sizes = ", ".join(f"{name} {size}" for name, size in model.items())
         yield {"model": tuple(model.items())}, f"a small model ({sizes})"
 
 
-def _small_model(stated: dict[str, int], device: str) -> dict[str, int]:
-    model = {name: _MODELS[device][name] for name in stated}
+def _small_model(stated: dict[str, int]) -> dict[str, int]:
+    model = {name: _MODEL[name] for name in stated}
     if "microbatches" in stated:
         model["layers"] = MOST_NODES
         if stated["batch"] % stated["microbatches"]:
