@@ -67,14 +67,16 @@ class Controller:
 
     def _start(self) -> None:
         if not self._is_started:
-            self._is_started = True
             self._fleet.start_workers(self._evidence.run.nodes)
             try_connections(self._fleet, self._recorder)
+            # Only now: another plugin's exception, such as pytest-timeout's, can end a test at any point.
+            self._is_started = True
 
     def _strain(self) -> None:
         if self._owes_strain:
-            self._owes_strain = False
             self._start()
+            self._owes_strain = False
+            self._fleet.tidy_up()
             self._waves.close()
             strain_gpus(self._fleet, self._recorder)
 
@@ -82,6 +84,7 @@ class Controller:
         for measurement in measurements:
             if wanting := self._pending.pop(measurement, None):
                 self._start()
+                self._fleet.tidy_up()
                 under_load(self._fleet, self._recorder, measurement, partial(self._measure, measurement, wanting))
 
     def _measure(

@@ -1,7 +1,6 @@
 """The process behind one node's agent, and the channel to it."""
 
 import os
-import re
 import signal
 import subprocess
 import tempfile
@@ -11,6 +10,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
+from pytest_fabric.cluster.launcher_output import Refusal, reason_in, refusal_in
 from pytest_fabric.cluster.launchers import Launch
 from pytest_fabric.node.children import signal_name
 from pytest_fabric.node.protocol import SILENCE_LIMIT, Channel, Failure, Message, last_output
@@ -18,13 +18,6 @@ from pytest_fabric.node.protocol import SILENCE_LIMIT, Channel, Failure, Message
 SEND_SECONDS = 10
 EXIT_SECONDS = 5
 _CANCEL_SECONDS = 1
-
-# What srun, kubectl and ssh through a jump host print after the line that has the cause.
-_EPILOGUE = re.compile(
-    r"srun: error: .*: Exited with exit code|srun: Job step aborted|srun: error: Timed out waiting for job step"
-    r'|Try "srun --help"|command terminated with exit code'
-    r"|Connection closed by UNKNOWN|kex_exchange_identification: Connection closed|stdio forwarding failed"
-)
 
 
 class AgentLink:
@@ -35,7 +28,8 @@ class AgentLink:
         self._cancelled_at: float | None = None
         self._ids = count(1)
         self._awaited = 0
-        self.last_heard = time.monotonic()
+        self.warnings: list[str] = []
+        """NCCL's, from a failure since the latest request was sent. That may be the failure of the request before."""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `end`
         # In a session of its own, so that Ctrl-C reaches only the controller, which ends it in order.
         try:
@@ -58,16 +52,17 @@ class AgentLink:
     def mark_ready(self) -> None:
         """What was printed up to now, such as a login banner, is not the cause of a later loss."""
         self._ready_at = os.fstat(self._errors.fileno()).st_size
-        self.last_heard = time.monotonic()
 
     def post(self, request: Message) -> None:
-        self._awaited = next(self._ids)
+        self._awaited, self.warnings = next(self._ids), []
         self.channel.send({**request, "id": self._awaited}, SEND_SECONDS)
 
     def answers(self) -> list[Any]:
         """The answer to the latest request, if it has come: a result or a Failure."""
-        replies = [reply for reply in self.channel.receive() if reply.get("id") == self._awaited]
-        self.last_heard = time.monotonic()
+        received = self.channel.receive()
+        for failure in (reply["failure"] for reply in received if "failure" in reply):
+            self.warnings = failure["warnings"]
+        replies = [reply for reply in received if reply.get("id") == self._awaited]
         return [Failure(**reply["failure"]) if "failure" in reply else reply["result"] for reply in replies]
 
     def has_exited(self) -> bool:
@@ -87,6 +82,10 @@ class AgentLink:
         subject = f"the agent's {self._carrier}" if self._carrier else "the agent"
         return self._failure(f"{subject} {ending}", ": " if status and status > 0 else None)
 
+    def refusal(self) -> Refusal:
+        """What the launcher's output and exit status say of a start that has failed."""
+        return refusal_in(self.loss(0).detail, self._status(0))
+
     def silence(self, seconds: float) -> Failure:
         return self._failure(f"the agent did not start within {seconds:g} s", ". The last output was: ")
 
@@ -95,7 +94,7 @@ class AgentLink:
         # docker and nologin give their reasons on stdout.
         printed = self.channel.noise() if self._ready_at is None else ""
         if before_last_line and (errors or printed):
-            message += before_last_line + _last_line(errors or printed)
+            message += before_last_line + reason_in(errors or printed)
         return Failure("lost", message, f"{printed}\n{errors}".strip())
 
     def hang_up(self) -> None:
@@ -152,9 +151,3 @@ def end_all(links: Sequence[AgentLink], deadline: float = 0) -> None:
         link.cancel()
     for link in links:
         link.end(0)
-
-
-def _last_line(output: str) -> str:
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
-    line = next((line for line in reversed(lines) if not _EPILOGUE.match(line)), lines[-1])
-    return "".join(filter(str.isprintable, re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", line)))[:300]

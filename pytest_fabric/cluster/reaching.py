@@ -20,7 +20,7 @@ def try_connections(fleet: Fleet, recorder: Recorder) -> None:
     def call_each(rail: int, calls: dict[str, Message]) -> dict[str, Any]:
         answers = fleet.call({node: Job({(node, rail): call}, _CALL_SECONDS) for node, call in calls.items()})
         for node, (value, _) in answers.items():
-            if isinstance(value, Failure) and value.kind != "lost":
+            if isinstance(value, Failure):
                 fleet.record_fault(node, "workers", value)
         return {node: answers[node].value[node, rail] for node in fleet.usable(answers)}
 

@@ -85,7 +85,7 @@ class Waves:
         if measurement.probe == "command":
             CommandRun(self._fleet, self._recorder, trials[0].begun, criteria, task.timeout).run()
             return
-        patience = _JOIN_SECONDS[device] + _JOIN_SECONDS_PER_NODE * len(places[0])
+        patience = max(_JOIN_SECONDS[device] + _JOIN_SECONDS_PER_NODE * len(places[0]), task.timeout)
         for trial, failure in self._groups.join({each: groups[each.begun.nodes] for each in trials}, patience).items():
             trial.abort(failure)
         pacing = Pacing(criteria, coupled, task.soak, is_unbroken)

@@ -11,7 +11,13 @@ from pytest_fabric.spec.profiles import REVISION
 
 FORMAT = 2
 
-FaultKind = Literal["lost", "survey", "gpu", "workers", "software", "surplus", "duplicate", "interface", "isolated"]
+FaultKind = Literal[
+    "lost", "launcher_usage", "launcher_login", "launcher_rights", "launcher_busy", "launcher_ports", "python",
+    "paused", "survey", "gpu", "surplus", "duplicate", "interface", "busy", "workers", "device", "isolated",
+    "torch_import", "torch_without_cuda", "torch_newer_than_driver", "torch_without_kernels",
+    "software",  # Only in format 1, from which it is upgraded.
+]  # fmt: skip
+"""Why a node cannot be used. docs/evidence.md explains each."""
 Purpose = Literal["first", "alone", "again", "partner"]
 """The planned go at a measurement; or one to assign blame: by itself, in company again, or with a chosen partner.
 

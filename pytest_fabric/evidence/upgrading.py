@@ -1,10 +1,19 @@
 """Brings the records of an older format up to the present one as they are read. The file itself is never changed."""
 
+import re
 from typing import TypeVar
 
-from pytest_fabric.evidence.records import Record, Run, Verified
+from pytest_fabric.evidence.records import FaultKind, NodeFault, Record, Run, Verified
 
 R = TypeVar("R", bound=Record)
+
+_WORKER_FAULTS: dict[str, FaultKind] = {
+    "torch cannot be imported": "torch_import",
+    "is not a CUDA build": "torch_without_cuda",
+    "driver on your system is too old": "torch_newer_than_driver",
+    "no kernel image is available": "torch_without_kernels",
+    "CUDA can use|CUDA opened|adds up 1,024 ones wrongly|Error 802|system not yet initialized|uncorrectable": "device",
+}
 
 
 def from_format_1(record: R) -> R:
@@ -13,4 +22,7 @@ def from_format_1(record: R) -> R:
         record.profile_revision = 1
     elif isinstance(record, Verified) and set(record.faults) == {"no peer access"}:
         record.fault_kind = "no_peer_access"
+    elif isinstance(record, NodeFault) and record.kind in ("workers", "software"):
+        kinds = (kind for words, kind in _WORKER_FAULTS.items() if re.search(words, record.message))
+        record.kind = next(kinds, "workers")
     return record

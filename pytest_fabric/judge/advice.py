@@ -9,24 +9,10 @@ AFTER_NO_CONNECTION = "check the firewall and routes between them, or choose the
 # Never more than "consistent with": the setting cannot be read without root, and may be as it should be.
 _ACS = "consistent with PCIe ACS being on, which takes root to confirm, and which a virtual machine needs"
 
-AFTER_NODE_FAULT = {
-    "lost": "check that the node is up and can be reached, and its kernel log for an out-of-memory kill.",
-    "software": "install a torch that suits the device there, or name another interpreter with --fabric-python.",
-    "surplus": "set `ranks_per_node`, so that every node runs as many ranks.",
-    "duplicate": "remove one of the two names from the list of hosts.",
-    "interface": "name an interface that every node has, with --fabric-interface.",
-    "isolated": "check the node's link, its switch port and its firewall.",
-    "survey": "see whether `nvidia-smi` answers there, and look for Xid errors in the kernel log.",
-    "gpu": "run `nvidia-smi` there; in a container, check that it was given the GPUs and the driver.",
-    "workers": (
-        "run `python -c 'import torch; print(torch.ones(1, device=\"{device}\"))'` there. "
-        "CUDA error 802 usually means that Fabric Manager is not running."
-    ),
-}
-
 AFTER_ABORT = {
     "hang": (
-        "raise `timeout` if the operation is only slow; otherwise read NCCL's logs, with NCCL_DEBUG_FILE=nccl.log. "
+        "raise `timeout` if the operation is only slow. The `aborted` record in evidence.jsonl has NCCL's last "
+        "warnings, and NCCL_DEBUG_FILE=nccl.log keeps its whole log. "
         f"Between GPUs without NVLink, a hang is {_ACS}."
     ),
     "crash": "look for an out-of-memory kill or an Xid error in the kernel log.",

@@ -10,26 +10,19 @@ from pytest_fabric.judge.blame import blame_for
 from pytest_fabric.judge.commands import command_for, connection_command
 from pytest_fabric.judge.connectivity import cut_pairs
 from pytest_fabric.judge.environment import environment_findings
-from pytest_fabric.judge.findings import MANY_PAIRS, Finding, Kind
+from pytest_fabric.judge.findings import MANY_PAIRS, Finding
 from pytest_fabric.judge.identical import differences
 from pytest_fabric.judge.jobs import is_held_back
 from pytest_fabric.judge.nvlink import clique_difference
 from pytest_fabric.judge.results import Result, counted
 from pytest_fabric.judge.scan_findings import scan_findings
 from pytest_fabric.judge.timed import nodes_of
+from pytest_fabric.judge.unusable_nodes import unusable_node_findings
 from pytest_fabric.judge.uplink_findings import shared_link, whole_cut_finding
 from pytest_fabric.spec.checks import CONNECTIVITY, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
 from pytest_fabric.spec.measurements import QUIET
 from pytest_fabric.spec.topology import CLIQUE, key_of
 
-_FAULT_KINDS: dict[str, Kind] = {
-    "lost": "unmeasured",
-    "isolated": "unmeasured",
-    "software": "environment",
-    "surplus": "environment",
-    "duplicate": "environment",
-    "interface": "environment",
-}
 _ORDER = ("environment", "node", "unmeasured", "shared_link", "pair")
 
 
@@ -39,7 +32,7 @@ def find_causes(results: Sequence[Result], evidence: Evidence) -> list[Finding]:
     required = [result for result in results if result.check.required and result.check.under in (None, QUIET)]
     unmet = [result for result in required if not result.met]
     findings = [
-        *_of_unusable_nodes(results, evidence),
+        *unusable_node_findings(results, evidence),
         *_of_cut_pairs(unmet, evidence),
         *_of_scans(required, evidence),
         *_of_single_nodes(unmet, evidence),
@@ -60,30 +53,6 @@ def _one_per_cause(findings: Iterable[Finding]) -> list[Finding]:
             key, finding = bad[0], replace(causes[bad[0]], checks=finding.checks, evidence=finding.evidence)
         causes[key] = causes[key].joined_with(finding) if key in causes else finding
     return list(causes.values())
-
-
-def _of_unusable_nodes(results: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
-    following = defaultdict(list)
-    for result in (result for result in results if not result.met):
-        following[result.check.node if result.check.test == "test_node_works" else result.lost_node].append(
-            result.check.id
-        )
-    count_check = [each.check.id for each in results if each.check.test == "test_node_count" and not each.met]
-    others = [other for other in evidence.run.nodes if other not in evidence.node_faults]
-    troubles = {(fault.kind, fault.message) for fault in evidence.node_faults.values()}
-    # Where every node lacks its GPUs in the same way, it is likelier that the job was not given them.
-    is_everywhere = not others and len(evidence.run.nodes) > 1 and len(troubles) == 1
-    for node, fault in evidence.node_faults.items():
-        is_cut_off = fault.kind == "isolated" and others
-        yield Finding(
-            kind="environment" if is_everywhere and fault.kind == "gpu" else _FAULT_KINDS.get(fault.kind, "node"),
-            nodes=[node],
-            rail=fault.rail,
-            checks=count_check * (fault.kind in ("lost", "duplicate")) + following[node],
-            message=f"{node} cannot be used: {fault.message}.",
-            hint=advice.AFTER_NODE_FAULT[fault.kind].format(device=evidence.run.device),
-            command=connection_command(others[0], node, evidence, fault.rail) if is_cut_off else None,
-        )
 
 
 def _of_cut_pairs(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:

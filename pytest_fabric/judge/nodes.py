@@ -3,6 +3,8 @@
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge import advice
 from pytest_fabric.judge.conditions import other_conditions
+from pytest_fabric.judge.contrast import NO_AGENT, excused_nodes
+from pytest_fabric.judge.remedies import remedy_for
 from pytest_fabric.judge.results import Result, counted, listing
 from pytest_fabric.spec.checks import Check
 from pytest_fabric.spec.schema import Thresholds
@@ -16,8 +18,10 @@ def judge_node_count(check: Check, thresholds: Thresholds, evidence: Evidence) -
     is_live = evidence.run.source == "live"
     if is_live and any(node not in evidence.inventories and node not in evidence.node_faults for node in nodes):
         return not_reached(check, evidence)
-    gone = {node for node, fault in evidence.node_faults.items() if fault.kind in ("lost", "duplicate")}
-    answered = len(set(nodes) - gone)
+    gone = {node for node, fault in evidence.node_faults.items() if fault.kind in (*NO_AGENT, "duplicate")}
+    answered, unknown = len(set(nodes) - gone), gone & excused_nodes(evidence)
+    if unknown and answered <= (thresholds.nodes or 0) <= answered + len(unknown):
+        return not_reached(check, evidence, tuple(node for node in nodes if node in unknown))
     seen = "answered" if is_live else "in the logs"
     absent = f", and {listing([node for node in nodes if node in gone])} did not" if gone else ""
     return Result(
@@ -33,17 +37,20 @@ def judge_node_count(check: Check, thresholds: Thresholds, evidence: Evidence) -
 
 
 def judge_node_works(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
-    node, device = check.node or "", evidence.run.device
+    node = check.node or ""
     required = f"working {thresholds.device}"
     if fault := evidence.node_faults.get(node):
-        hint = advice.AFTER_NODE_FAULT[fault.kind].format(device=device)
+        hint, command = remedy_for(fault, evidence)
+        hint += "".join(f"\n  $ {line}" for line in (command or "").splitlines())
+        if node in excused_nodes(evidence):
+            return Result(check, "error", f"not measured: {fault.message}", hint, required=required)
         return Result(check, "fail", fault.message, hint, measured="unusable", required=required)
     if node not in evidence.ranks:
         return not_reached(check, evidence)
     if mismatch := other_conditions(thresholds, evidence, node):
         return Result(check, "error", f"not measured: {mismatch}", MEASURE_AGAIN)
     ranks = len(evidence.ranks[node])
-    text = counted(ranks, f"{device} rank")
+    text = counted(ranks, f"{evidence.run.device} rank")
     return Result(check, "pass", f"{text} started and computed", measured=text, required=required, value=ranks)
 
 

@@ -5,6 +5,7 @@ It never calls CUDA or NVML itself, so a stuck driver cannot stop it from answer
 
 import math
 import os
+import resource
 import signal
 import time
 import traceback
@@ -15,13 +16,16 @@ from importlib import import_module
 from pathlib import Path
 
 from .children import Child, Handler
+from .claims import Claims
 from .importing import long_lived_imports
 from .programs import ProgramWorker
-from .protocol import SILENCE_LIMIT, Channel, ChannelClosed, Failure, Message, describe_exception, readable
+from .protocol import PING, SILENCE_LIMIT, Channel, ChannelClosed, Failure, Message, describe_exception, readable
 
 # When one rank dies its peers raise at once. Waiting this long finds the one that died.
 _SETTLE_SECONDS = 0.3
 _REAP_SECONDS = 5
+_MOST_OPEN_FILES = 2**20
+"""Some containers allow a billion, which slows programs that close every possible descriptor."""
 
 
 def main(silence_limit: int = SILENCE_LIMIT) -> None:
@@ -32,8 +36,15 @@ def main(silence_limit: int = SILENCE_LIMIT) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    _allow_open_files()
     Agent(channel, silence_limit).serve()
     os._exit(0)  # Skips torch's slow teardown.
+
+
+def _allow_open_files() -> None:
+    """The worker that hosts a group's store needs a descriptor for each rank, and the store aborts when it runs out."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_OPEN_FILES)), hard))
 
 
 class Agent:
@@ -41,6 +52,7 @@ class Agent:
         self._controller = controller
         self._silence_limit = silence_limit
         self._requests: deque[Message] = deque()
+        self._claims = Claims()
         self._pools: dict[str, dict[int, Child]] = {}
         """Workers by rank. Load and users' programs have pools of their own, which fail and end separately."""
 
@@ -63,11 +75,15 @@ class Agent:
         signal.alarm(self._silence_limit)
 
     def _reply_to(self, request: Message) -> Message:
-        operations = {"survey": self._survey, "start": self._start, "call": self._call, "stop": self._stop}
+        operations = {"survey": self._survey, "start": self._start, "call": self._call, "stop": self._stop, PING: _wait}
         try:
             return {"id": request["id"], "result": operations[request["op"]](request)}
         except Failure as failure:
             return {"id": request["id"], "failure": failure.to_message()}
+        except (LookupError, OSError) as error:
+            # Such as a fork that is refused. An agent that died of it would look like a lost node.
+            problem = Failure("exception", f"the agent failed: {describe_exception(error)}", traceback.format_exc())
+            return {"id": request["id"], "failure": problem.to_message()}
 
     def _survey(self, request: Message) -> object:
         # Compiled once, for every survey and worker. That does not load NVML, and the child reports any failure.
@@ -81,6 +97,7 @@ class Agent:
 
     def _start(self, request: Message) -> object:
         self._stop(request)
+        self._claims.take(request.get("claims", ()), request.get("run", ""))
         signal.alarm(max(self._silence_limit, math.ceil(request["timeout"])))
         try:
             with long_lived_imports():
@@ -89,7 +106,7 @@ class Agent:
                 _prepare_training()
         except Exception as error:  # noqa: BLE001 - a broken torch raises all sorts
             problem = f"torch cannot be imported: {describe_exception(error)}"
-            raise Failure("exception", problem, traceback.format_exc()) from None
+            raise Failure("torch_import", problem, traceback.format_exc()) from None
         finally:
             signal.alarm(self._silence_limit)
         pool = self._pools[request.get("pool", "main")] = {}
@@ -101,7 +118,8 @@ class Agent:
         pool = self._pools[request.get("pool", "main")]
         try:
             return self._ask({pool[rank]: call for rank, call in request["calls"]}, request["timeout"])
-        except Failure:
+        except Failure as failure:
+            failure.warnings = list(dict.fromkeys(line for child in pool.values() for line in child.nccl_warnings()))
             # The others may be waiting inside a collective that will never finish.
             self._stop(request)
             raise
@@ -136,12 +154,16 @@ class Agent:
                     del waiting[channel]
                     deadline = min(deadline, time.monotonic() + _SETTLE_SECONDS)
         if failures:
-            raise min(failures, key=lambda failure: failure.kind != "crash")
+            raise min(failures, key=lambda failure: failure.kind == "exception")
         if waiting:
             silent = list(waiting.values())
             names = ", ".join(child.name for child in silent)
             raise Failure("hang", f"no answer from {names} within {timeout:.0f} s", silent[0].output())
         return [results[child] for child in calls]
+
+
+def _wait(request: Message) -> None:
+    time.sleep(request["seconds"])
 
 
 def _results_from(child: Child) -> list[object]:

@@ -5,13 +5,14 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 import time
 import traceback
 from collections.abc import Callable
-from typing import IO, NoReturn
+from typing import NoReturn
 
+from .devices import nccl_logging
 from .protocol import (
+    PING,
     SILENCE_LIMIT,
     Channel,
     ChannelClosed,
@@ -21,6 +22,7 @@ from .protocol import (
     last_output,
     readable,
 )
+from .scratch import scratch_file
 
 Handler = Callable[[Message], object]
 
@@ -33,17 +35,21 @@ class Child:
     def __init__(self, name: str, make_handler: Callable[[], Handler]) -> None:
         self.name = name
         self._status: int | None = None
-        self._output = _scratch_file()
+        # The agent holds both files, so that it can read them after the child has hung or died.
+        self._output, self._nccl_log = scratch_file(), scratch_file()
         self._socket, theirs = socket.socketpair()
         parent = os.getpid()
         self.pid = os.fork()
         if self.pid == 0:
-            _run_child(parent, theirs.fileno(), self._output.fileno(), make_handler)
+            _run_child(parent, theirs.fileno(), self._output.fileno(), self._nccl_log.fileno(), make_handler)
         theirs.close()
         self.channel = Channel(self._socket.fileno(), self._socket.fileno())
 
     def output(self) -> str:
         return last_output(self._output.fileno())
+
+    def nccl_warnings(self) -> list[str]:
+        return nccl_logging.last_warnings(self.pid, self._nccl_log.fileno())
 
     def ending(self) -> str:
         """How it ended, once its channel has closed."""
@@ -63,6 +69,7 @@ class Child:
         self._reap(deadline)
         self._socket.close()
         self._output.close()
+        self._nccl_log.close()
 
     def _reap(self, deadline: float) -> None:
         while self._status is None:
@@ -75,21 +82,17 @@ class Child:
                 time.sleep(0.005)
 
 
-def _scratch_file() -> IO[bytes]:
-    try:
-        return tempfile.TemporaryFile()
-    except OSError:  # A read-only container, or a full disk.
-        return os.fdopen(os.memfd_create("output"), "w+b")
-
-
 def signal_name(number: int) -> str:
     return next((known.name for known in signal.Signals if known == number), f"signal {number}")
 
 
-def _run_child(parent: int, socket_fd: int, output_fd: int, make_handler: Callable[[], Handler]) -> NoReturn:
+def _run_child(
+    parent: int, socket_fd: int, output_fd: int, nccl_log_fd: int, make_handler: Callable[[], Handler]
+) -> NoReturn:
     try:
         os.dup2(output_fd, 1)
         os.dup2(output_fd, 2)
+        os.environ[nccl_logging.AGENTS_FILE] = str(nccl_log_fd)
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() == parent:
@@ -108,7 +111,7 @@ def _serve(channel: Channel, handle: Handler) -> NoReturn:
             continue
         for message in channel.receive():
             try:
-                reply = {"result": handle(message)}
+                reply = {"result": None if message.get("method") == PING else handle(message)}
             except Exception as error:  # noqa: BLE001 - reported to the controller, as the check's error
                 failure = error if isinstance(error, Failure) else Failure("exception", describe_exception(error))
                 reply = {"failure": failure.to_message() | {"detail": traceback.format_exc()[-4000:]}}

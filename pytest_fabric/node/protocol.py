@@ -5,14 +5,17 @@ import os
 import select
 import threading
 import time
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, get_args
 
 Message = dict[str, Any]
 
 HEARTBEAT_SECONDS = 5
 SILENCE_LIMIT = 60
 """Seconds without a word from the controller, after which an agent ends itself and its workers."""
+
+PING = "ping"
+"""The method that every worker answers at once, and the request that an agent answers by itself."""
 
 # Lines without the mark are someone else's output, such as a login banner.
 MARK = b"\x1efabric "
@@ -99,13 +102,31 @@ def readable(channels: Iterable[Channel], timeout: float) -> list[Channel]:
     return [by_fd[fd] for fd, _ in poll.poll(max(0.0, timeout) * 1000)]
 
 
-FailureKind = Literal[
-    # The agent is gone, or never started.
+NoAgentKind = Literal[
+    # The agent is gone or never started, and nothing shows why.
     "lost",
+    # The launcher was used wrongly, could not log in, lacked a right, was turned away, or ran out of ports.
+    "launcher_usage", "launcher_login", "launcher_rights", "launcher_busy", "launcher_ports",
+    # The interpreter is missing or too old.
+    "python",
+    # The controller was paused for so long that the agent ended itself.
+    "paused",
+]  # fmt: skip
+NO_AGENT: tuple[NoAgentKind, ...] = get_args(NoAgentKind)
+
+StartKind = Literal[
     # The node's torch cannot be imported, or cannot use its driver or its GPU.
     "torch_import", "torch_without_cuda", "torch_newer_than_driver", "torch_without_kernels",
     # CUDA does not offer a GPU that NVML lists, or the device computes wrongly.
     "gpu",
+    # Another run is using the node.
+    "busy",
+]  # fmt: skip
+"""The known reasons why an agent cannot start its workers."""
+
+FailureKind = Literal[
+    NoAgentKind,
+    StartKind,
     # A worker died, raised an exception or did not answer; or it was stopped because another had failed.
     "crash", "exception", "hang", "stopped",
     # A user's program failed, a check's timeout was spent, or a timer gave no usable number.
@@ -116,13 +137,14 @@ FailureKind = Literal[
 class Failure(Exception):
     """Why a request got no result. Logic reads only `kind`: `message` and `detail` are for people."""
 
-    def __init__(self, kind: FailureKind, message: str, detail: str = "") -> None:
+    def __init__(self, kind: FailureKind, message: str, detail: str = "", warnings: Sequence[str] = ()) -> None:
+        """`warnings` are the last that NCCL logged in the workers."""
         super().__init__(message)
         self.kind: FailureKind = kind
-        self.message, self.detail = message, detail
+        self.message, self.detail, self.warnings = message, detail, list(warnings)
 
     def to_message(self) -> Message:
-        return {"kind": self.kind, "message": self.message, "detail": self.detail}
+        return {"kind": self.kind, "message": self.message, "detail": self.detail, "warnings": self.warnings}
 
 
 def last_output(fd: int, start: int = 0) -> str:

@@ -95,6 +95,8 @@ class Model:
                 self.starts[node] += 1
             if request.message["op"] == "survey":
                 answers[node] = Answer(self._inventory(node), 0.1)
+            elif not members:
+                answers[node] = Answer(None, 0.001)
             elif may_hang and any(map(self._hangs, members)):
                 answers[node] = Answer(Failure("hang", "no answer from rank 0"), request.timeout)
             else:

@@ -1,0 +1,64 @@
+"""What ssh, srun, kubectl and docker print when they fail to start an agent.
+
+They report through text alone, so it is turned into a kind here, once. Nothing later reads their words.
+"""
+
+import re
+from typing import NamedTuple
+
+from pytest_fabric.node.protocol import NoAgentKind
+
+
+class Refusal(NamedTuple):
+    kind: NoAgentKind
+    retries: float
+    """How many more attempts are worth making, within the connect timeout."""
+
+
+_UNTIL_THE_TIMEOUT = float("inf")
+_CANNOT_RUN_THE_COMMAND = (126, 127)
+"""The exit statuses of a shell, of `env` and of `docker exec`."""
+
+# The first that matches counts. A node is blamed only for the kind `lost`, and only if others work.
+_REFUSALS = {
+    r"(?m)Host key verification failed|You must be logged in|Unauthorized\)?\s*$": Refusal("launcher_login", 0),
+    r"Error from server \(Forbidden\)|is forbidden: User": Refusal("launcher_rights", 0),
+    r"srun: .*(Address already in use|all ports in range)": Refusal("launcher_ports", 0),
+    r"executable file not found|execve\(\): |exec of \".*\" failed|exec: \".*\": stat ": Refusal("python", 0),
+    # The host is absent or refuses the key. Repeating a failed login could get the user locked out.
+    r"Permission denied \(|ssh: (connect to host|Could not resolve)|open failed: |\(NotFound\)": Refusal("lost", 0),
+    # The first line is about a jump host. ssh calls the host behind it UNKNOWN.
+    r"Connection (closed|reset) by (?!UNKNOWN)\S+ port[\s\S]*by UNKNOWN": Refusal("launcher_busy", _UNTIL_THE_TIMEOUT),
+    r"_exchange_identification|Connection (closed|reset) by \S+ port": Refusal("lost", _UNTIL_THE_TIMEOUT),
+    (
+        r"\((TooManyRequests|ServiceUnavailable|ServerTimeout|Timeout)\)|(?i:too many requests)|etcdserver: "
+        r"|Unable to connect to the server|The connection to the server .* was refused"
+        r"|Unable to contact slurm controller|Unable to confirm allocation.*Socket timed out"
+    ): Refusal("launcher_busy", _UNTIL_THE_TIMEOUT),
+}
+_UNKNOWN = Refusal("lost", 2)
+
+# What the launchers print after the line that has the cause.
+_EPILOGUE = re.compile(
+    r"srun: error: .*: (Exited with exit code|Terminated|Killed)|srun: (Job step aborted|Terminating |Force Terminated)"
+    r'|srun: error: Timed out waiting for job step|\*\*\* STEP .* CANCELLED|Try "srun --help"'
+    r"|srun: launch/slurm: _step_signal: Terminating |srun: error: Application launch failed"
+    r"|Failed to invoke spank plugin stack|spank: required plugin|pyxis: couldn't start container"
+    r"|pyxis: if the image has an unusual entrypoint"
+    r"|^command terminated with exit code|^See '.*(-h|--help)'"
+    r"|^Connection closed by UNKNOWN|^kex_exchange_identification: Connection closed|^stdio forwarding failed"
+)
+_LONGEST_REASON = 300
+
+
+def refusal_in(output: str, status: int | None) -> Refusal:
+    if status in _CANNOT_RUN_THE_COMMAND:
+        return Refusal("python", 0)
+    return next((refusal for pattern, refusal in _REFUSALS.items() if re.search(pattern, output)), _UNKNOWN)
+
+
+def reason_in(output: str) -> str:
+    """The line that names the cause, as plain text."""
+    lines = [line.strip() for line in re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", output).splitlines() if line.strip()]
+    line = next((line for line in reversed(lines) if not _EPILOGUE.search(line)), "".join(lines[-1:]))
+    return "".join(filter(str.isprintable, line))[:_LONGEST_REASON]

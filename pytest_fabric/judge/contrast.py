@@ -1,0 +1,65 @@
+"""Whether a node that cannot be used is to blame for it.
+
+It is, only if its own hardware reports a fault or other nodes succeed where it fails. A failure that comes from the
+launcher, the controller or the tenant's software says nothing of the node.
+"""
+
+import math
+from collections.abc import Collection
+from datetime import datetime
+from functools import cache
+
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.records import FaultKind, NodeFault
+
+NO_AGENT: set[FaultKind] = {
+    "lost", "launcher_usage", "launcher_login", "launcher_rights", "launcher_busy", "launcher_ports", "python", "paused"
+}  # fmt: skip
+_ALWAYS_COUNT: set[FaultKind] = {"gpu", "device", "surplus", "duplicate", "isolated"}
+"""The machine lacks what was asked for, or a device reports a fault. `isolated` holds its own contrast."""
+_COUNT_BY_CONTRAST: set[FaultKind] = {"lost", "survey", "workers", "interface"}
+
+_AT_ONCE_SECONDS = 120
+"""Nodes that fail this close together failed at once. A silent agent is given up only after a minute."""
+
+
+def excused_nodes(evidence: Evidence) -> set[str]:
+    """The nodes that cannot be used, for a reason that is not shown to be theirs. Their checks are not measured."""
+    return evidence.derive("excused nodes", lambda: _excused(evidence))
+
+
+def _excused(evidence: Evidence) -> set[str]:
+    faults = evidence.node_faults
+    # A node without GPUs has no inventory in a run for which no profile could be chosen.
+    surveyed = evidence.inventories.keys() | {node for node, fault in faults.items() if fault.kind == "gpu"}
+
+    def past_the_stage_of(kind: FaultKind) -> Collection[str]:
+        return surveyed if kind in ("lost", "survey") else evidence.ranks
+
+    @cache
+    def others_succeeded_until(kind: FaultKind, *, is_at_the_start: bool) -> float:
+        moments = (_succeeded_until(faults.get(node), kind, is_at_the_start) for node in past_the_stage_of(kind))
+        return max(moments, default=-math.inf)
+
+    def counts(fault: NodeFault) -> bool:
+        if fault.kind not in _COUNT_BY_CONTRAST:
+            return fault.kind in _ALWAYS_COUNT
+        is_at_the_start = fault.node not in past_the_stage_of(fault.kind)
+        return _moment_of(fault) < others_succeeded_until(fault.kind, is_at_the_start=is_at_the_start)
+
+    return {node for node, fault in faults.items() if not counts(fault)}
+
+
+def _succeeded_until(fault: NodeFault | None, kind: FaultKind, is_at_the_start: bool) -> float:
+    """Up to when a node with this fault, or with none, shows that failures of that kind are not common to all."""
+    if fault is None:
+        return math.inf
+    if fault.kind == kind or fault.kind in NO_AGENT:
+        return _moment_of(fault) - _AT_ONCE_SECONDS
+    # Nothing is asked of a node after its fault, so it cannot show that the launcher still worked later.
+    return math.inf if is_at_the_start else _moment_of(fault)
+
+
+def _moment_of(fault: NodeFault) -> float:
+    """In seconds. All of a run's times come from the controller's clock, in UTC."""
+    return (fault.time.replace(tzinfo=None) - datetime.min).total_seconds()
