@@ -11,7 +11,7 @@ import torch
 from pytest_fabric.cli import main
 from pytest_fabric.cluster.agents import Answer
 from pytest_fabric.judge.recorded import judge_folder
-from pytest_fabric.node.protocol import Failure, describe_exception
+from pytest_fabric.node.protocol import Failure
 from pytest_fabric.report.hosts import bad_nodes
 from pytest_fabric.spec.editor_schema import editor_schema
 from tests.cuda import conftest as cuda_fixtures
@@ -61,9 +61,9 @@ def test_cuda_error_802_rejects_a_node_whose_gpus_are_all_listed(worker, node, s
     def refuse():
         raise RuntimeError("Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized")
 
-    with patch.object(torch.cuda, "init", refuse), pytest.raises(RuntimeError) as raised:
+    with patch.object(torch.cuda, "init", refuse), pytest.raises(Failure) as raised:
         worker.open(node.uuids)
-    model = FailingOnN2([3], rails=2).failing("open_device", Failure("exception", describe_exception(raised.value)))
+    model = FailingOnN2([3], rails=2).failing("open_device", raised.value)
     run = simulate(model, RAILS + "topology: {gpus: {count: 2}}")
     assert (run.verdict, run.unmet) == ("reject", {"nodes-n2": "fail", "rails-quiet-n2": "error"})
     [finding] = run.findings

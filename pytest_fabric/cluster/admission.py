@@ -1,12 +1,14 @@
 """What the survey alone shows: which nodes cannot take part, and through which interfaces the others meet."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.records import NodeFault, Run
 from pytest_fabric.judge.machines import duplicates_among
+from pytest_fabric.judge.results import counted
 from pytest_fabric.spec.schema import Thresholds
 
 
@@ -32,6 +34,24 @@ def interfaces_of(inventory: Inventory, run: Run) -> list[str]:
 
     allowed = [name for name in present if is_allowed(name)]
     return [inventory.main_interface] if inventory.main_interface in allowed else allowed[:1]
+
+
+def refuse_unsupported(inventories: Mapping[str, Inventory]) -> None:
+    """Raises InputError if the nodes have another maker's accelerators and none has an NVIDIA GPU.
+
+    Among nodes with NVIDIA GPUs, such a node is a wrong delivery instead, and is named for the GPUs that it lacks.
+    """
+    nodes = inventories.values()
+    if any(each.gpus or each.pci_gpus or each.hidden_gpus or each.lost_gpus or each.denied_gpus for each in nodes):
+        return
+    for node, inventory in inventories.items():
+        if counts := Counter(inventory.other_accelerators):
+            found = " and ".join(counted(count, name) for name, count in counts.items())
+            raise InputError(
+                f"{node} has {found} and no NVIDIA GPU. That hardware is not supported: pytest-fabric measures "
+                "only NVIDIA GPUs. To test the CPUs and the TCP network alone, name a file with `device: cpu`, "
+                "such as --fabric-thresholds=cpu-smoke."
+            )
 
 
 def unfit_nodes(thresholds: Thresholds, evidence: Evidence) -> Iterator[NodeFault]:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, get_args
 
-from pytest_fabric.cluster.admission import interfaces_of, unfit_nodes
+from pytest_fabric.cluster.admission import interfaces_of, refuse_unsupported, unfit_nodes
 from pytest_fabric.cluster.agents import Agents, Answer, Request
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.inventory import Inventory
@@ -86,8 +86,12 @@ class Fleet:
         """The nodes whose workers are up and idle. Any other's are replaced before their next use."""
 
     def survey(self) -> None:
+        """Raises InputError, and records nothing, if the nodes' accelerators are not supported."""
         known = self._evidence.inventories.keys() | self._evidence.node_faults.keys()
-        for node, answer in survey(self._agents, [n for n in self._evidence.run.nodes if n not in known]).items():
+        answers = survey(self._agents, [node for node in self._evidence.run.nodes if node not in known])
+        if self._evidence.run.device == "cuda":
+            refuse_unsupported({node: found for node, found in answers.items() if isinstance(found, Inventory)})
+        for node, answer in answers.items():
             if isinstance(answer, Failure):
                 self.record_fault(node, "survey", answer)
             else:

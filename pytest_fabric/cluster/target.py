@@ -8,6 +8,7 @@ from pytest_fabric.cluster.agents import Agents
 from pytest_fabric.cluster.launchers import Site
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.cluster.switches import discover_switches
+from pytest_fabric.evidence.records import Switches
 from pytest_fabric.spec.checks import Check
 from pytest_fabric.spec.rehearsal import rehearsed_thresholds, stand_in_for
 from pytest_fabric.spec.schema import Thresholds
@@ -36,8 +37,11 @@ class Target:
             return list(checks)
         return [stand_in_for(check, device, len(self.site.nodes)).check for check in checks]
 
-    def switches(self) -> dict[str, tuple[str, ...]]:
-        return self.given_switches or discover_switches(self.site, os.environ)
+    def switches(self) -> Switches | None:
+        """The map, or why Slurm gave none. None where there was nothing to ask."""
+        problems: list[str] = []
+        paths = self.given_switches or discover_switches(self.site, os.environ, problems.append)
+        return Switches(paths=paths, problem=next(iter(problems), None)) if paths or problems else None
 
     def close(self) -> None:
         if self._agents:

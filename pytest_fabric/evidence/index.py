@@ -102,6 +102,7 @@ class Evidence:
         self.reached: dict[tuple[str, int], records.Reached] = {}
         """By node and rail."""
         self.switches: dict[str, tuple[str, ...]] = {}
+        self.switches_problem: str | None = None
         self.trials: dict[int, Trial] = {}
         self.scans: dict[Measurement, records.Scanned] = {}
         self.channels: dict[tuple[Measurement, str], dict[int, set[records.Channel]]] = {}
@@ -165,7 +166,7 @@ class Evidence:
             case records.Reached():
                 self.reached[record.node, record.rail] = record
             case records.Switches():
-                self.switches = record.paths
+                self.switches, self.switches_problem = record.paths, record.problem
             case records.Begun():
                 self._begin(record)
             case records.Profiled():

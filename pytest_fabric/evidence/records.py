@@ -152,6 +152,8 @@ class Switches(_Record):
     type: Literal["switches"] = "switches"
     paths: dict[str, tuple[str, ...]]
     """By node, from the root to the leaf."""
+    problem: str | None = None
+    """Why Slurm gave no map that could be used."""
 
 
 class Begun(_Record):

@@ -1,7 +1,7 @@
 """Gathers the findings of a run, one for each cause, and says which results each explains."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pytest_fabric.evidence.index import Evidence
@@ -16,6 +16,7 @@ from pytest_fabric.judge.jobs import is_held_back
 from pytest_fabric.judge.nvlink import clique_difference
 from pytest_fabric.judge.results import Result, counted
 from pytest_fabric.judge.scan_findings import scan_findings
+from pytest_fabric.judge.shortages import affected_nodes
 from pytest_fabric.judge.timed import nodes_of
 from pytest_fabric.judge.unusable_nodes import unusable_node_findings
 from pytest_fabric.judge.uplink_findings import shared_link, whole_cut_finding
@@ -38,8 +39,11 @@ def find_causes(results: Sequence[Result], evidence: Evidence) -> list[Finding]:
         *_of_single_nodes(unmet, evidence),
     ]
     merged = [_with_what_follows(finding, unmet, evidence) for finding in _one_per_cause(findings)]
+    of_the_set_up = list(environment_findings(evidence, required))
+    merged += (finding for finding in of_the_set_up if finding.checks)
+    merged.sort(key=lambda finding: _ORDER.index(finding.kind))
     # Those that explain no result come after those that do.
-    return [*sorted(merged, key=lambda finding: _ORDER.index(finding.kind)), *environment_findings(evidence)]
+    return merged + [finding for finding in of_the_set_up if not finding.checks]
 
 
 def _one_per_cause(findings: Iterable[Finding]) -> list[Finding]:
@@ -88,7 +92,7 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
                 scans[check.measurement, limit].append(result)
     # Scans of pairs first: they tell a rail and a direction, and their findings' words are the ones kept.
     for measurement, limit in sorted(scans, key=lambda scan: (scan[0].scope != "pairs", scan[0].probe != "message")):
-        unmet = [result.check for result in scans[measurement, limit] if not result.met]
+        unmet = [result for result in scans[measurement, limit] if not result.met]
         blame = blame_for(measurement, limit, evidence)
         findings = list(scan_findings(measurement, blame, evidence))
         if blame.shows_a_shared_link and measurement.scope == "pairs":
@@ -100,9 +104,21 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
             findings = [whole_cut_finding(failed[0], evidence)]
         for finding in findings:
             # A node at fault has its own test, and the fabric's test leaves it out.
-            has_own_test = finding.is_bad_node and any(check.node in finding.nodes for check in unmet)
-            explained = [check for check in unmet if check.node in finding.nodes or not (check.node or has_own_test)]
-            yield replace(finding, checks=[check.id for check in explained])
+            has_own_test = finding.is_bad_node and any(each.check.node in finding.nodes for each in unmet)
+            explained = [
+                each for each in unmet if each.check.node in finding.nodes or not (each.check.node or has_own_test)
+            ]
+            if not _follows_from_a_shortage(finding, explained, affected_nodes(measurement, evidence)):
+                yield replace(finding, checks=[result.check.id for result in explained])
+
+
+def _follows_from_a_shortage(finding: Finding, explained: Sequence[Result], short: Collection[str]) -> bool:
+    """`short` has the nodes on which the job lacks CPUs or RDMA devices. Their slow pairs blame neither end."""
+    if not short or any(result.has_wrong_data for result in explained):
+        return False
+    if finding.kind in ("node", "pair") and any(node in short for node in finding.nodes):
+        return True
+    return bool(explained) and all(result.is_own_setup for result in explained)
 
 
 def _of_single_nodes(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from pytest_fabric.judge.verdict import Judgement, judge_run
 from pytest_fabric.spec.checks import LOGS, Check
 from pytest_fabric.spec.expansion import expand_checks
 from pytest_fabric.spec.loader import load_thresholds
-from pytest_fabric.spec.profiles import SMOKE, require_profile, shipped_profiles
+from pytest_fabric.spec.profiles import REVISION, SMOKE, require_profile, shipped_profiles
 from pytest_fabric.spec.schema import Thresholds
 
 NO_PROFILE = "the implicit checks"
@@ -29,7 +29,7 @@ class Chosen:
     smoke: bool = False
     is_automatic: bool = False
     reason: str | None = None
-    """Why the hardware led to these."""
+    """Why these were taken, where the user's options do not show it."""
 
     @property
     def sha256(self) -> str:
@@ -65,10 +65,13 @@ def checks_for(chosen: Chosen, evidence: Evidence) -> list[Check]:
     return checks
 
 
-def choose_file(path: Path, label: str) -> Chosen:
-    thresholds = load_thresholds(path)
-    is_smoke = thresholds.name == SMOKE and thresholds == load_thresholds(shipped_profiles()[SMOKE])
-    return Chosen(thresholds, label, thresholds.to_yaml().encode(), is_smoke)
+def choose_file(path: Path, label: str, revision: int = REVISION) -> Chosen:
+    """The profiles that the file extends are taken from that revision."""
+    thresholds = load_thresholds(path, revision=revision)
+    smoke = shipped_profiles(revision)[SMOKE]
+    is_smoke = thresholds.name == SMOKE and thresholds == load_thresholds(smoke, revision=revision)
+    reason = f"with revision {revision} of the shipped profiles, as the run had" if revision < REVISION else None
+    return Chosen(thresholds, label, thresholds.to_yaml().encode(), is_smoke, reason=reason)
 
 
 def choose_profile(profile: str, reason: str) -> Chosen:

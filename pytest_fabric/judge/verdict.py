@@ -25,6 +25,7 @@ from pytest_fabric.judge.rehearsal import (
 )
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.scans import judge_halves, judge_pairs
+from pytest_fabric.judge.shortages import excused
 from pytest_fabric.judge.soak import with_windows
 from pytest_fabric.judge.spread import judge_spread
 from pytest_fabric.judge.timed import judge_timed, nodes_of
@@ -85,7 +86,7 @@ def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Res
     if evidence.run.rehearsal:
         result = judge_rehearsed(check, thresholds, evidence, _judge)
     else:
-        result = _judge(check, thresholds, evidence)
+        result = excused(_judge(check, thresholds, evidence), evidence)
     # A skipped or broken test never counts as met, even if another test had the same thing measured.
     if (test := evidence.tests.get(check.id)) and result.outcome != "fail":
         statement = f"pytest reported the test as {test.outcome}: {test.message}"

@@ -44,6 +44,8 @@ class Run(ABC):
         self._not_selected = {check.id for check in settings.checks} - {check.id for check in selected}
         self._not_selected |= own.not_selected
         self.write_problem: str | None = None
+        self.is_refused = False
+        """Whether the run was stopped because this tool cannot test the nodes' hardware."""
         self._known: dict[Check, Result] = {}
         try:
             self.folder = settings.out or storage.new_folder_under(settings.default_parent)
@@ -177,8 +179,8 @@ class LiveRun(Run):
         self.evidence = self._recorder.evidence
         self._recorder.add(self._selection())
         # With no limits to meet, a driver that came back to life meanwhile must not lead to `accept`.
-        for fault in self._settings.faults:
-            self._recorder.add(fault)
+        for record in self._settings.detected:
+            self._recorder.add(record)
 
     def gather(self, check: Check) -> None:
         [measured] = self._target.to_measure([check], self._conditions.device)
@@ -207,7 +209,7 @@ class LiveRun(Run):
             trains = any(isinstance(each, MeasuredCheck) and each.measurement.workload for each in self._selected)
             agents.start_hints["trains_on_cpu"] = trains and thresholds.device == "cpu"
             if switches := self._target.switches():
-                self._recorder.add(records.Switches(paths=switches))
+                self._recorder.add(switches)
             selected = self._target.to_measure(self._selected, thresholds.device)
             self._controller = Controller(agents, thresholds, selected, self._recorder)
         return self._controller
@@ -218,6 +220,8 @@ class LiveRun(Run):
             yield
         except OSError as error:
             self._stop_for(error)
+        except InputError as error:
+            self._stop.reason, self.is_refused = str(error).rstrip("."), True
         except Stopped:
             pass
         if self._stop.reason:

@@ -179,7 +179,7 @@ class FabricSession:
             return (yield)
         report = self._run.finish(self._interruption(session))
         if self._stop.reason:
-            session.exitstatus = pytest.ExitCode.INTERRUPTED
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR if self._run.is_refused else pytest.ExitCode.INTERRUPTED
         elif session.exitstatus == pytest.ExitCode.OK and (self._run.write_problem or not report.judgement.is_green):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         try:

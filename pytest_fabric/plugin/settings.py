@@ -16,13 +16,14 @@ from pytest_fabric.cluster.switches import read_switches
 from pytest_fabric.cluster.target import Target
 from pytest_fabric.evidence import storage
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.records import NodeFault
+from pytest_fabric.evidence.records import Record
 from pytest_fabric.judge.recorded import NO_PROFILE, Chosen, checks_for, choose_file, choose_profile, own_thresholds
 from pytest_fabric.plugin import options
 from pytest_fabric.plugin.options import Given
 from pytest_fabric.spec.checks import Check
 from pytest_fabric.spec.expansion import expand_checks
 from pytest_fabric.spec.loader import locate
+from pytest_fabric.spec.profiles import REVISION
 from pytest_fabric.spec.schema import Thresholds
 
 _DEFAULT_FILES = ("fabric.yaml", "fabric.yml")
@@ -42,8 +43,8 @@ class Settings:
     out: Path | None
     default_parent: Path
     source: Target | Recorded
-    faults: Sequence[NodeFault]
-    """Where no profile could be chosen, what is wrong with each node."""
+    detected: Sequence[Record]
+    """Where no profile could be chosen: each node's inventory, and what is wrong with it."""
 
 
 def read_settings(config: pytest.Config, stop: StopRequest) -> Settings:
@@ -59,15 +60,17 @@ def read_settings(config: pytest.Config, stop: StopRequest) -> Settings:
         named = named or next((Given(name, here) for name in _DEFAULT_FILES if os.path.lexists(here / name)), None)
     if out and not config.getoption("collectonly"):
         storage.refuse_used_folder(out.path)
-    chosen = choose_file(locate(*named), named.text) if named else None
-    faults: Sequence[NodeFault] = ()
+    # A stored run is held to the profiles of the release that made it.
+    revision = source.evidence.run.profile_revision if isinstance(source, Recorded) else REVISION
+    chosen = choose_file(locate(*named, revision), named.text, revision) if named else None
+    detected: Sequence[Record] = ()
     if isinstance(source, Recorded):
         chosen = chosen or own_thresholds(source.folder, source.evidence)
         checks = checks_for(chosen, source.evidence)
     else:
-        chosen, faults = (chosen, ()) if chosen else _by_hardware(source)
+        chosen, detected = (chosen, ()) if chosen else _by_hardware(source)
         checks = expand_checks(chosen.thresholds, source.site.nodes, automatic=chosen.is_automatic)
-    return Settings(chosen, checks, out.path if out else None, here / "fabric-results", source, faults)
+    return Settings(chosen, checks, out.path if out else None, here / "fabric-results", source, detected)
 
 
 def _target(config: pytest.Config, stop: StopRequest) -> Target:
@@ -83,10 +86,10 @@ def _import_ahead() -> None:
             import_module(name)
 
 
-def _by_hardware(target: Target) -> tuple[Chosen, Sequence[NodeFault]]:
-    # The run goes on with the same agents, which is sound because no shipped profile has an `env`.
-    profile, reason, faults = detect_profile(target.agents({}), target.site.nodes)
+def _by_hardware(target: Target) -> tuple[Chosen, Sequence[Record]]:
+    # The run goes on with the same agents. That is sound because no profile that is chosen by the hardware has an `env`.
+    profile, reason, detected = detect_profile(target.agents({}), target.site.nodes)
     if profile:
         return choose_profile(profile, reason), ()
     thresholds = Thresholds.model_validate({"device": "cuda"})
-    return Chosen(thresholds, NO_PROFILE, thresholds.to_yaml().encode(), reason=reason), faults
+    return Chosen(thresholds, NO_PROFILE, thresholds.to_yaml().encode(), reason=reason), detected

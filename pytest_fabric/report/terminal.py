@@ -81,7 +81,9 @@ def _notes(report: Report) -> Iterator[str]:
 def _findings(report: Report) -> Iterator[str]:
     # On one node, its own misses are told already.
     is_cluster = len(report.evidence.run.nodes) > 1
-    findings = [each for each in report.judgement.findings if is_cluster or not each.checks]
+    findings = [
+        each for each in report.judgement.findings if is_cluster or not each.checks or each.kind == "environment"
+    ]
     for finding in findings[:_MAX_FINDINGS]:
         yield ""
         explains = f" It explains {counted(len(finding.checks), 'result')}." if finding.checks else ""

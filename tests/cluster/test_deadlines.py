@@ -42,13 +42,13 @@ def test_a_failed_worker_costs_one_check_and_the_run_goes_on(project, sent, time
     assert_all_end(started)
 
 
-def test_a_lost_agent_fails_its_node_and_takes_its_workers_along(project):
+def test_the_only_agent_being_lost_blames_nobody_and_takes_its_workers_along(project):
     process, folder = project.start_fabric(thresholds=LONG_THEN_SHORT % "2 min")
     started = wait_for_samples(process, folder)
     worker(folder, 0).parent().kill()
     run = finish(process, folder)
-    assert (run.status, run.verdict) == (1, "reject")
-    assert run.outcomes == {"nodes": "fail", LONG: "error", SHORT: "error"}
+    assert (run.status, run.verdict) == (1, "inconclusive")
+    assert run.outcomes == {"nodes": "error", LONG: "error", SHORT: "error"}
     assert "the agent was killed by SIGKILL" in run.checks["nodes"]["message"]
     assert_all_end(started)
 
@@ -82,12 +82,12 @@ def test_a_killed_controller_leaves_no_process_and_evidence_that_replays(project
     assert (replay.verdict, replay.outcomes["nodes"]) == ("inconclusive", "pass")
 
 
-def test_a_broken_torch_fails_the_node_with_the_cause(project):
+def test_a_broken_torch_is_an_error_with_the_cause(project):
     run = project.fabric(
         thresholds=LONG_THEN_SHORT % "2 min",
         env=planted(project, "print('noise on stdout', flush=True); raise OSError('libcudnn.so.9 is missing')"),
     )
-    assert run.outcomes == {"nodes": "fail", LONG: "error", SHORT: "error"}
+    assert run.outcomes == {"nodes": "error", LONG: "error", SHORT: "error"}
     assert "torch cannot be imported: OSError: libcudnn.so.9 is missing" in run.checks["nodes"]["message"]
 
 

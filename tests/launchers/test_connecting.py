@@ -38,10 +38,10 @@ def no_process_is_left():
     assert set(psutil.Process().children(recursive=True)) - before == set()
 
 
-def only_failure(site):
+def only_failure(site, kind):
     with connected(site) as outcomes:
         [failure] = outcomes.values()
-    assert failure.kind == "lost"
+    assert failure.kind == kind
     return failure.message
 
 
@@ -94,28 +94,32 @@ def test_ssh_in_a_template_gets_one_quoted_command(programs):
 
 def test_too_old_a_python_is_named(behind, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 8, 10)")
-    message = only_failure(behind(f'PYTHONPATH={tmp_path} exec "$@"'))
+    message = only_failure(behind(f'PYTHONPATH={tmp_path} exec "$@"'), "python")
     assert message.startswith(f"{sys.executable} is Python 3.8.10, and 3.10 or newer is needed")
 
 
 @pytest.mark.parametrize(
-    ("script", "ending"),
+    ("script", "kind", "ending"),
     [
-        ("echo banner >&2; echo 'no such pod' >&2; exit 3", "exited with status 3: no such pod"),
-        ("printf 'exec failed'; exit 126", "exited with status 126: exec failed"),
-        ("printf '\\033[31mcause\\033[0m\\ncommand terminated with exit code 1\\n' >&2; exit 1", ": cause"),
-        ("kill -KILL $$", "was killed by SIGKILL"),
-        ('exec "$@" </dev/null', "kubectl exec and docker exec need -i"),
-        (f'exec {sys.executable} -c "import pty, sys; pty.spawn(sys.argv[1:])" "$@"', "Leave out its -t."),
+        ("echo banner >&2; echo 'no such pod' >&2; exit 3", "lost", "exited with status 3: no such pod"),
+        ("printf 'exec failed'; exit 126", "python", "exited with status 126: exec failed"),
+        ("printf '\\033[31mcause\\033[0m\\ncommand terminated with exit code 1\\n' >&2; exit 1", "lost", ": cause"),
+        ("kill -KILL $$", "lost", "was killed by SIGKILL"),
+        ('exec "$@" </dev/null', "lost", "kubectl exec and docker exec need -i"),
+        (
+            f'exec {sys.executable} -c "import pty, sys; pty.spawn(sys.argv[1:])" "$@"',
+            "launcher_usage",
+            "Leave out its -t.",
+        ),
     ],
     ids=["stderr", "stdout", "epilogue", "signal", "no stdin", "terminal"],
 )
-def test_a_launcher_that_fails_has_its_cause_named(behind, script, ending):
-    assert only_failure(behind(script)).endswith(ending)
+def test_a_launcher_that_fails_has_its_cause_named(behind, script, kind, ending):
+    assert only_failure(behind(script), kind).endswith(ending)
 
 
 def test_a_launcher_that_cannot_be_run_fails_its_node():
-    message = only_failure(site_of(hosts="a", exec_template="/absent/{host}"))
+    message = only_failure(site_of(hosts="a", exec_template="/absent/{host}"), "launcher_usage")
     assert message == "/absent/a could not be run: No such file or directory"
 
 

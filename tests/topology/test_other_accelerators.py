@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_fabric.cluster.detection import refuse_unsupported
+from pytest_fabric.cluster.admission import refuse_unsupported, unfit_nodes
 from pytest_fabric.errors import InputError
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.records import Run, Surveyed
+from pytest_fabric.spec.schema import Thresholds
 from tests.hardware import scenarios
 from tests.hardware.parts import PciDevice
 
@@ -30,9 +33,19 @@ def having(*devices):
     ],
     ids=["MI300X", "MI210", "Radeon", "Radeons in a VM", "Gaudi 2", "Trainium", "TPU v5e", "Max 1550"],
 )
-def test_another_maker_s_accelerator_is_refused(h100, survey, devices, found):
+def test_another_maker_s_accelerator_is_refused(survey, devices, found):
+    inventories = {"n1": survey(having()).inventory, "n2": survey(having(*devices)).inventory}
     with pytest.raises(InputError, match=f"^n2 has {found} and no NVIDIA GPU. That hardware is not supported"):
-        refuse_unsupported({"n1": h100.inventory, "n2": survey(having(*devices)).inventory})
+        refuse_unsupported(inventories)
+
+
+def test_such_a_node_among_nvidia_nodes_is_a_wrong_delivery(h100, survey):
+    evidence = Evidence(Run(version="0", device="cuda", nodes=["n1", "n2"]))
+    evidence.add(Surveyed(node="n1", inventory=h100.inventory))
+    evidence.add(Surveyed(node="n2", inventory=survey(having(MI300X)).inventory))
+    refuse_unsupported(evidence.inventories)
+    faults = unfit_nodes(Thresholds(device="cuda"), evidence)
+    assert [fault.node for fault in faults if fault.kind == "gpu"] == ["n2"]
 
 
 def test_displays_npus_and_a_cloud_s_other_devices_are_no_accelerators(survey):
@@ -55,9 +68,12 @@ def test_a_node_that_also_has_nvidia_gpus_is_judged_by_those(survey, build):
     refuse_unsupported({"n1": inventory})
 
 
-def test_a_run_without_thresholds_exits_4_and_a_cpu_file_still_runs(project, tmp_path):
+def test_a_run_exits_4_unless_its_file_is_for_the_cpu(project, tmp_path):
     variables = having(*[MI300X] * 8).install(tmp_path / "node")
     run = project.fabric(env=variables)
     assert (run.status, "not supported" in run.output, run.folder.exists()) == (4, True, False), run.output
+    run = project.fabric("--fabric-thresholds=hgx-h100", env=variables)
+    assert (run.status, run.verdict, run.summary["findings"]) == (4, "inconclusive", []), run.output
+    assert "8 AMD GPUs and no NVIDIA GPU. That hardware is not supported" in run.last_line
     run = project.fabric(thresholds="device: cpu\ntopology: {host: {sockets: 2}}", env=variables)
     assert (run.status, run.verdict) == (0, "accept"), run.output

@@ -32,6 +32,7 @@ _KNOWN_ERRORS = (
     _KnownError(100, "No CUDA GPUs are available", "gpu"),
     _KnownError(214, "uncorrectable ECC error", "gpu"),
     _KnownError(220, "uncorrectable NVLink error", "gpu"),
+    _KnownError(802, "system not yet initialized", "gpu"),
 )
 
 
