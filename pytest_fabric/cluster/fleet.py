@@ -47,8 +47,9 @@ def survey(agents: Agents, nodes: Sequence[str]) -> dict[str, Inventory | Failur
 def fault_of(node: str, stage: records.FaultKind, failure: Failure) -> records.NodeFault:
     """A failure that does not say why the node cannot be used, such as a crash, gets the stage as its kind."""
     kind: str = failure.kind if failure.kind in get_args(records.FaultKind) else stage
-    if kind == "gpu":
-        kind = "device"  # In the evidence, `gpu` is for what the survey shows.
+    # In the evidence, `gpu` is for what the survey shows. The only native code that the survey runs is the driver's.
+    if kind == "gpu" or (stage == "survey" and failure.kind in ("crash", "hang")):
+        kind = "device"
     is_of_workers = stage == "workers" and kind not in (*NO_AGENT, "busy")
     message = f"the workers did not start: {failure.message}" if is_of_workers else failure.message
     return records.NodeFault.model_validate({"node": node, "kind": kind, "message": message, "detail": failure.detail})

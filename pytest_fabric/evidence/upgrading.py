@@ -14,6 +14,7 @@ _WORKER_FAULTS: dict[str, FaultKind] = {
     "no kernel image is available": "torch_without_kernels",
     "CUDA can use|CUDA opened|adds up 1,024 ones wrongly|Error 802|system not yet initialized|uncorrectable": "device",
 }
+_IN_THE_DRIVER = "the hardware survey (was killed|exited)|no answer from the hardware survey"
 
 
 def from_format_1(record: R) -> R:
@@ -25,4 +26,6 @@ def from_format_1(record: R) -> R:
     elif isinstance(record, NodeFault) and record.kind in ("workers", "software"):
         kinds = (kind for words, kind in _WORKER_FAULTS.items() if re.search(words, record.message))
         record.kind = next(kinds, "workers")
+    elif isinstance(record, NodeFault) and record.kind == "survey" and re.search(_IN_THE_DRIVER, record.message):
+        record.kind = "device"
     return record

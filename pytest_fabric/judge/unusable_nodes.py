@@ -80,13 +80,13 @@ def _without_blame(faults: Sequence[NodeFault], evidence: Evidence) -> Finding:
 
 
 def _not_given_their_gpus(evidence: Evidence) -> set[str]:
-    """Those that lack GPUs because of how the job was started. That still rejects, but it singles out no node."""
-    lacking = {
-        node: evidence.inventories.get(node) for node, each in evidence.node_faults.items() if each.kind == "gpu"
-    }
-    if len(lacking) == len(evidence.run.nodes) > 1 and len(set(map(_state_of_gpus, lacking.values()))) == 1:
-        return set(lacking)
-    return {node for node, inventory in lacking.items() if inventory and _has_only_withheld_gpus(inventory)}
+    """The nodes whose GPUs were withheld from the job, or fail on every node alike. That singles out no node."""
+    kinds = {node: fault.kind for node, fault in evidence.node_faults.items() if fault.kind in ("gpu", "device")}
+    inventories = {node: evidence.inventories.get(node) for node in kinds}
+    states = {(kinds[node], _state_of_gpus(inventory)) for node, inventory in inventories.items()}
+    if len(kinds) == len(evidence.run.nodes) > 1 and len(states) == 1:
+        return set(kinds)
+    return {node for node, each in inventories.items() if kinds[node] == "gpu" and each and _has_withheld_gpus(each)}
 
 
 def _state_of_gpus(inventory: Inventory | None) -> Hashable:
@@ -96,6 +96,6 @@ def _state_of_gpus(inventory: Inventory | None) -> Hashable:
     return in_slices, len(inventory.pci_gpus), len(inventory.lost_gpus), inventory.nvml_problem is None
 
 
-def _has_only_withheld_gpus(inventory: Inventory) -> bool:
+def _has_withheld_gpus(inventory: Inventory) -> bool:
     is_broken = inventory.nvml_problem or inventory.lost_gpus or any(gpu.mig for gpu in inventory.gpus)
     return not is_broken and bool(inventory.visibility_problem or inventory.hidden_gpus or inventory.denied_gpus)

@@ -87,7 +87,7 @@ def _import_ahead() -> None:
 
 
 def _by_hardware(target: Target) -> tuple[Chosen, Sequence[Record]]:
-    # The run goes on with the same agents. That is sound because no profile that is chosen by the hardware has an `env`.
+    # The run goes on with the same agents, which is sound because no GPU model's profile has an `env`.
     profile, reason, detected = detect_profile(target.agents({}), target.site.nodes)
     if profile:
         return choose_profile(profile, reason), ()

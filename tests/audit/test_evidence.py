@@ -62,5 +62,5 @@ def test_a_torn_line_loses_nothing_before_it(good):
 
 @pytest.mark.parametrize("arguments", [["gate", "--thresholds=agreed.yaml"], ["sla"], ["sign", "--key=agreed.yaml"]])
 def test_a_newer_format_is_refused_clearly(command, good, arguments):
-    status, output = command(*arguments, edit_records(good, lambda lines: lines[0].update(format=2)))
-    assert (status, "evidence format 2; this version reads 1. Upgrade pytest-fabric" in output) == (2, True)
+    status, output = command(*arguments, edit_records(good, lambda lines: lines[0].update(format=3)))
+    assert (status, "evidence format 3; this version reads 1 to 2. Upgrade pytest-fabric" in output) == (2, True)

@@ -108,7 +108,7 @@ def test_a_killed_agent_takes_the_job_and_its_children_along(project):
     started = psutil.Process(process.pid).children(recursive=True)
     assert [each.name() for each in started].count("python") <= 3  # The agent, and a watcher for each rank.
     psutil.Process(process.pid).children()[0].kill()
-    assert finish(process, folder).verdict == "reject"
+    assert finish(process, folder).verdict == "inconclusive"
     assert_all_end(started)
 
 
