@@ -1,6 +1,6 @@
 """The findings of one scan of pairs or cuts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pytest_fabric.evidence.index import Evidence
@@ -87,12 +87,13 @@ def _slow_node(node: str, streaks: Sequence[Streak], evidence: Evidence) -> Find
     hint = "check its cable, NIC and switch port, and the NIC's PCIe link."
     if lanes[0].together:
         hint = "each rail is fast enough alone: look for rails that share a NIC or a PCIe link."
+    nics = _nics_used(worst.trial.begun.measurement, [node], rails, evidence)
     return Finding(
         kind="node",
         nodes=[node],
         rail=rails[0] if len(rails) == 1 else None,
         direction=direction,
-        message=f"{node} misses the limit{how}, with {partners}; the worst is {shown(worst, evidence)}.",
+        message=f"{node} misses the limit{how}, with {partners}; the worst is {shown(worst, evidence)}.{nics}",
         evidence=ids_of(attempts),
         hint=advice.AFTER_WRONG_DATA if worst.faults else hint,
         command=command_for(worst.trial.begun, evidence, rail_of(worst)),
@@ -121,11 +122,27 @@ def _slow_pair(attempt: Attempt, blame: Blame, evidence: Evidence) -> Finding:
         nodes=list(pair),
         rail=next(iter(rails)) if len(rails) == 1 else None,
         direction=direction,
-        message=message,
+        message=message + _nics_used(attempt.trial.begun.measurement, pair, rails, evidence),
         evidence=ids_of(blame.attempts[pair]),
         hint=advice.AFTER_WRONG_DATA if missed[0].faults else hint,
         command=command_for(attempt.trial.begun, evidence, rail_of(missed[0])),
     )
+
+
+def _nics_used(measurement: Measurement, nodes: Sequence[str], rails: Iterable[int | None], evidence: Evidence) -> str:
+    """A sentence to append for each node, where NCCL's log names NICs. A rail's number alone does not identify one."""
+    numbers = sorted(rail for rail in rails if rail is not None)
+    sentences = ""
+    for node in nodes:
+        by_rail = evidence.channels.get((measurement, node), {})
+        used = [
+            f"{' and '.join(nics)} for rail {rail}"
+            for rail in numbers
+            if (nics := sorted({channel.nic for channel in by_rail.get(rail, ()) if channel.nic}))
+        ]
+        if used:
+            sentences += f" On {node}, NCCL used {', '.join(used)}."
+    return sentences
 
 
 def _unmeasured(nodes: list[str], message: str, attempts: Sequence[Attempt], evidence: Evidence) -> Finding:

@@ -75,3 +75,21 @@ def test_one_slow_flow_is_rejected_and_named_among_the_visible_gpus(run_on):
     for check in missed:
         assert check["value"] == pytest.approx(90e9)
         assert "1 of 6 flows missed: GPU 2 -> GPU 0 at 90" in check["message"]
+
+
+def test_a_files_env_can_choose_one_gpu(project, tmp_path, monkeypatch):
+    """docs/clusters.md advises it, to scan one GPU with one NIC."""
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    machine = scenarios.hgx_h100(gpus=3)
+    node = Node([gpu.uuid for gpu in machine.gpus])
+    run = project.fabric(
+        thresholds="""
+            device: cuda
+            env: {CUDA_VISIBLE_DEVICES: "2"}
+            bandwidth: {pcie: {between: host, size: 64 KiB, floor: 48 GB/s}}
+        """,
+        env=machine.install(tmp_path / "machine") | agent_environment(node, tmp_path / "site"),
+    )
+    assert run.verdict == "accept", run.output
+    [started] = run.records("workers")
+    assert [rank["uuid"] for rank in started["ranks"]] == [machine.gpus[2].uuid]
