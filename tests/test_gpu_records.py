@@ -6,11 +6,11 @@ from tests.gpu_records import FILE, HEADING, NOTHING_YET, what_has_run
 from tests.running import NODE, ROOT
 
 TESTS = """
-    import pytest, torch
+    import pytest, torch, uuid
     from tests.cuda.node import Node
     from tests.cuda.stand_in import installed
 
-    stand_in = installed(Node(["GPU-1"]))
+    stand_in = installed(Node([f"GPU-{uuid.UUID(int=1)}"]))
     stand_in.__enter__()
     torch.cuda.is_available = lambda: HAS_GPU
 

@@ -23,6 +23,9 @@ _SLOW_LINK = {"message_rate": 1e8}
 def one_gpu(project, **options):
     """The variables that put a run on it. The options are fields of the stand-in's Node."""
     machine = scenarios.hgx_h100(gpus=1)
+    if driver := options.get("driver_cuda"):
+        major, minor = map(int, driver.split("."))
+        machine.cuda = 1000 * major + 10 * minor  # NVML must give the version that the runtime does.
     script = _SITECUSTOMIZE.format(root=str(ROOT), uuid=machine.gpus[0].uuid, options=_SLOW_LINK | options)
     site = project.write("site/sitecustomize.py", script).parent
     return machine.install(project.path / "machine") | {"PYTHONPATH": site, "CUDA_VISIBLE_DEVICES": "0"}

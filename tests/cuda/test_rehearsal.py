@@ -77,8 +77,13 @@ def test_a_wheel_that_does_not_suit_the_gpu_fails_a_rehearsal(project):
     env = one_gpu(project, driver_cuda="12.2", torch_cuda="13.0")
     run = project.fabric("--fabric-rehearse=2", env=env)
     assert run.summary["environment"]["thresholds"] == "hgx-h100"
-    assert (run.status, run.summary["bad_nodes"]) == (1, ""), run.output
-    assert run.verdict in ("inconclusive", "reject")
+    assert (run.verdict, run.status, run.summary["bad_nodes"]) == ("inconclusive", 1, ""), run.output
+    [finding] = run.summary["findings"]
+    assert finding["kind"] == "environment"
+    assert (
+        finding["command"] == "pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/cu126"
+    )
+    assert run.outcomes["nodes-pretend1"] == "error"
     assert "too old" in run.checks["nodes-pretend1"]["message"]
 
 
