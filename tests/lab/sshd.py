@@ -19,6 +19,11 @@ UseDNS no
 StrictModes no
 PidFile none
 """
+_SLOW_LOOK_UP = """\
+AuthorizedKeysFile none
+AuthorizedKeysCommand /bin/sh -c "sleep 2; cat {folder}/user_key.pub"
+AuthorizedKeysCommandUser root
+"""
 _CLIENT = """\
 Host *
   IdentityFile {folder}/user_key
@@ -33,7 +38,7 @@ _START = """\
 mount -n -t tmpfs tmpfs /run
 mkdir /run/sshd
 mount -n --bind "$0/passwd" /etc/passwd
-exec "$1" -D -e -f "$0/sshd_config"
+exec "$1" -D -e -f "$0/$2"
 """
 _NOISY_RC = """\
 echo 'Welcome. {"id": 1, "result": null}'
@@ -43,8 +48,11 @@ printf 'Loading \\377 with no line break'
 
 
 @contextmanager
-def serving_ssh(lab, config="", unknown_keys=()):
-    """`config` goes first in the user's ssh config. The user has never seen the keys of `unknown_keys`."""
+def serving_ssh(lab, config="", unknown_keys=(), slow_host=None):
+    """`config` goes first in the user's ssh config. The user has never seen the keys of `unknown_keys`.
+
+    `slow_host` takes two seconds to look up a key, as a jump host does that asks a directory.
+    """
     folder = Path(tempfile.mkdtemp(prefix="ssh-", dir=lab.folder))
     for key in ("host_key", "user_key"):
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key)
@@ -52,6 +60,7 @@ def serving_ssh(lab, config="", unknown_keys=()):
     (folder / "bin").mkdir()
     files = {
         "sshd_config": _SERVER.format(folder=folder),
+        "slow_sshd_config": (_SLOW_LOOK_UP + _SERVER).format(folder=folder),
         "ssh_config": f"{config}\n{_CLIENT.format(folder=folder)}",
         "known_hosts": f"{known} {(folder / 'host_key.pub').read_text()}",
         "banner": "Authorised use only.\n",
@@ -65,7 +74,8 @@ def serving_ssh(lab, config="", unknown_keys=()):
     with ExitStack() as daemons:
         for node in lab.nodes:
             daemons.callback(lab.end_processes, node)
-            daemons.enter_context(lab.daemon(node, "sh", "-ec", _START, folder, shutil.which("sshd")))
+            settings = "slow_sshd_config" if node == slow_host else "sshd_config"
+            daemons.enter_context(lab.daemon(node, "sh", "-ec", _START, folder, shutil.which("sshd"), settings))
         for node in lab.nodes:
             lab.wait_for_port(node, 22)
         path = f"{folder / 'bin'}:{os.environ['PATH']}"

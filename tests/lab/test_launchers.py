@@ -44,7 +44,7 @@ def controller(lab, access, prefix=None, variables=None, **settings):
             command, cwd=ROOT, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
         )
     try:
-        wait_until(lambda: report.exists() or process.poll() is not None, "the controller", 60)
+        wait_until(lambda: report.exists() or process.poll() is not None, "the controller", 120)
         assert report.exists(), log.read_text()
         yield json.loads(report.read_text())
     finally:
@@ -107,6 +107,15 @@ def test_agents_end_when_the_controller_is_cut_off(lab, launcher):
         assert_all_end(agents)
         assert is_alive(psutil.Process(report["pid"]))
         lab.heal()
+
+
+def test_32_hosts_behind_a_jump_host_with_a_slow_key_look_up_all_connect():
+    with (
+        Lab(leaves=[33]) as lab,
+        lab.ssh(config="Host n* !n33\n  ProxyJump n33", slow_host="n33") as access,
+        controller(lab, access, hosts="n[1-32]") as report,
+    ):
+        assert (len(report["surveys"]), report["failures"]) == (32, {})
 
 
 def test_ssh_follows_the_users_config_and_names_each_failure():

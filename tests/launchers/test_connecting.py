@@ -187,3 +187,29 @@ def test_an_agent_that_hears_nothing_ends_itself_and_its_workers():
         [rank] = ask(link, START)
         assert_all_end([psutil.Process(rank["pid"]), psutil.Process(rank["pid"]).parent()])
         assert "without a word from the controller" in link.loss().message
+
+
+BUSY = "echo 'Error from server (TooManyRequests): try later' >&2; exit 1"
+
+
+def test_a_start_that_was_turned_away_is_tried_again(behind, tmp_path):
+    script = f'echo >> {tmp_path}/$host; test $(wc -l < {tmp_path}/$host) = 4 && exec "$@"\n{BUSY}'
+    with connected(behind(script, "a,b")) as outcomes:
+        assert sorted(links_of(outcomes)) == ["a", "b"]
+
+
+def test_retries_back_off_and_end_with_the_connect_timeout_and_the_launchers_reason(behind, tmp_path):
+    message = only_failure(behind(f"echo >> {tmp_path}/tries; {BUSY}", connect_timeout=2), "launcher_busy")
+    assert message.endswith("try later")
+    assert 2 <= len((tmp_path / "tries").read_text()) <= 4
+
+
+def test_a_refused_login_is_not_repeated(behind, tmp_path):
+    only_failure(behind(f"echo >> {tmp_path}/tries; echo 'Permission denied (publickey).' >&2; exit 255"), "lost")
+    assert (tmp_path / "tries").read_text() == "\n"
+
+
+def test_a_worker_may_open_as_many_files_as_the_hard_limit_allows(behind):
+    with connected(behind('ulimit -n 2048; ulimit -Sn 64; exec "$@"')) as outcomes:
+        [rank] = ask(outcomes["a"], START)
+        assert psutil.Process(rank["pid"]).rlimit(psutil.RLIMIT_NOFILE) == (2048, 2048)

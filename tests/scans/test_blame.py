@@ -267,3 +267,35 @@ def test_cuts_with_a_higher_floor_than_the_scans_do_not_blame_the_nodes_behind_a
     model = Model([4, 5], uplink=2, seed=8, noise=0.02).slow_uplink(0, 0.5)
     run = simulate(model, RAILS + HALVES.replace("300", "380"))
     assert (run.verdict, bad_nodes(run.report)) == ("reject", "")
+
+
+ONE_OF_8_CPUS = {"cpu_count": 8, "cpus_allowed": [0]}
+
+
+def test_a_node_that_is_slow_for_want_of_cpus_is_not_blamed(simulate):
+    run = simulate(Model([6], inventories={"n2": ONE_OF_8_CPUS}).slow_node("n2", 0.4), RAILS)
+    assert (run.verdict, run.unmet) == ("inconclusive", {"rails-quiet-n2": "error"})
+    assert (run.causes, run.findings[0].checks) == ([("environment", "n2")], [run.results["rails-quiet-n2"].check.id])
+
+
+def test_a_slow_node_is_still_blamed_beside_one_that_lacks_cpus(simulate):
+    run = simulate(Model([6], inventories={"n2": ONE_OF_8_CPUS}).slow_node("n2", 0.4).slow_node("n5", 0.4), RAILS)
+    assert (run.verdict, run.causes) == ("reject", [("environment", "n2"), ("node", "n5")])
+
+
+def test_the_only_node_with_enough_cpus_is_not_blamed_for_the_others(simulate):
+    model = Model([4], inventories=dict.fromkeys(["n2", "n3", "n4"], ONE_OF_8_CPUS))
+    run = simulate(model.slow_node("n2", 0.4).slow_node("n3", 0.4).slow_node("n4", 0.4), RAILS)
+    assert (run.verdict, run.causes) == ("inconclusive", [("environment", "n2", "n3", "n4")])
+
+
+def test_ranks_that_are_slow_to_meet_get_the_checks_timeout(simulate):
+    waits = []
+
+    class Watched(Model):
+        def ask(self, requests):
+            waits.extend(request.timeout for request in requests.values() if "'join'" in str(request.message))
+            return super().ask(requests)
+
+    simulate(Watched([2]), "device: cuda\nbandwidth: {rails: {between: nodes, floor: 1 GB/s, timeout: 10 min}}")
+    assert min(waits) >= 600
