@@ -40,7 +40,8 @@ def run_tests(project, *, has_gpu):
     shutil.copy(ROOT / "conftest.py", project.path)
     project.write("pytest.ini", "[pytest]\nmarkers = gpu\n")
     project.write("test_it.py", TESTS.replace("HAS_GPU", str(has_gpu)))
-    return project.pytest(env=one_gpu(project) | {"PYTHONPATH": ROOT})
+    # The file is named, or pytest would search the made-up sysfs, whose links form loops.
+    return project.pytest("test_it.py", env=one_gpu(project) | {"PYTHONPATH": ROOT})
 
 
 def test_a_run_leaves_a_record_of_its_gpu_tests_which_gives_the_readmes_row(project):
