@@ -141,7 +141,11 @@ def _of_summary(path: Path, report: Report) -> Iterator[str]:
         else:
             yield f"{check['id']} is missing"
     yield from (f"{name} is not a test of this run" for name in checks)
-    yield from _of_value("", {"findings": []} | stored, derived)
+    for summary in (stored, derived):
+        # A remark on the tenant's set-up that explains no result is advice, which changes between releases.
+        findings = summary.get("findings", [])
+        summary["findings"] = [each for each in findings if each["kind"] != "environment" or each["checks"]]
+    yield from _of_value("", stored, derived)
 
 
 def _of_bad_nodes(path: Path, report: Report) -> Iterator[str]:

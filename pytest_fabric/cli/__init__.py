@@ -2,6 +2,8 @@
 
 import argparse
 import io
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -39,7 +41,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' text must print in any locale.
     try:
         status: int = options.run(options)
+        sys.stdout.flush()
     except InputError as error:
         print(printable(str(error)), file=sys.stderr)
         return 2
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Without this, Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     return status

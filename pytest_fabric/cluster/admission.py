@@ -67,7 +67,7 @@ def unfit_nodes(thresholds: Thresholds, evidence: Evidence) -> Iterator[NodeFaul
         elif run.device == "cuda" and (problem := inventory.gpu_problem(thresholds.ranks_on(gpus, len(run.nodes), 0))):
             yield NodeFault(node=node, kind="gpu", message=problem)
         elif run.device == "cuda" and not thresholds.ranks_per_node and gpus != usual:
-            problem = f"it offers {gpus} GPUs, where others offer {usual}"
+            problem = f"it offers {counted(gpus, 'GPU')}, where others offer {usual}"
             yield NodeFault(node=node, kind="gpu" if gpus < usual else "surplus", message=problem)
         elif not _is_one_machine(run) and (problem := _interface_problem(inventory, run)):
             yield NodeFault(node=node, kind="interface", message=problem)

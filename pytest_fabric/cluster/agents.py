@@ -151,8 +151,8 @@ class Agents:
     def _lose(self, link: AgentLink, loss: Failure) -> Failure:
         # Half the limit is enough: the agent's silence began before the pause, and a sleep can break connections.
         if (pause := self._clock.longest_pause_since(self._alive_at.get(link.node, 0))) > self._silence_limit / 2:
-            problem = f"the controller was paused for {pause:.0f} s, and an agent ends after {self._silence_limit} s"
-            loss = Failure("paused", f"{problem} without a word from it", loss.message)
+            problem = f"the controller was paused for {pause:.0f} s, and afterwards the agent was gone"
+            loss = Failure("paused", problem, loss.message)
         self._losses[link.node] = loss
         link.end(time.monotonic())
         return loss

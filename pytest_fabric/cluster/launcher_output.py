@@ -16,8 +16,8 @@ class Refusal(NamedTuple):
 
 
 _UNTIL_THE_TIMEOUT = float("inf")
-_CANNOT_RUN_THE_COMMAND = (126, 127)
-"""The exit statuses of a shell, of `env` and of `docker exec`."""
+_COMMAND_NOT_FOUND = 127
+"""The exit status of a shell, of `env` and of `docker exec`. With 126, the node or its container may be broken."""
 
 # The first that matches counts. A node is blamed only for the kind `lost`, and only if others work.
 _REFUSALS = {
@@ -27,6 +27,8 @@ _REFUSALS = {
     r"executable file not found|execve\(\): |exec of \".*\" failed|exec: \".*\": stat ": Refusal("python", 0),
     # The host is absent or refuses the key. Repeating a failed login could get the user locked out.
     r"Permission denied \(|ssh: (connect to host|Could not resolve)|open failed: |\(NotFound\)": Refusal("lost", 0),
+    # The API server cannot reach this one node's kubelet.
+    r"error dialing backend|:10250: ": Refusal("lost", 2),
     # The first line is about a jump host. ssh calls the host behind it UNKNOWN.
     r"Connection (closed|reset) by (?!UNKNOWN)\S+ port[\s\S]*by UNKNOWN": Refusal("launcher_busy", _UNTIL_THE_TIMEOUT),
     r"_exchange_identification|Connection (closed|reset) by \S+ port": Refusal("lost", _UNTIL_THE_TIMEOUT),
@@ -52,7 +54,7 @@ _LONGEST_REASON = 300
 
 
 def refusal_in(output: str, status: int | None) -> Refusal:
-    if status in _CANNOT_RUN_THE_COMMAND:
+    if status == _COMMAND_NOT_FOUND:
         return Refusal("python", 0)
     return next((refusal for pattern, refusal in _REFUSALS.items() if re.search(pattern, output)), _UNKNOWN)
 

@@ -119,6 +119,7 @@ class Inventory(BaseModel):
     main_interface: str | None = None
     kernel: str | None = None
     python: str | None = None
+    python_path: str | None = None
     variables: dict[str, str] = {}
     nccl_conf: dict[str, str] = {}
     sockets: int | None = None

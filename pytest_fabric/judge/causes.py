@@ -11,16 +11,16 @@ from pytest_fabric.judge.commands import command_for, connection_command
 from pytest_fabric.judge.connectivity import cut_pairs
 from pytest_fabric.judge.environment import environment_findings
 from pytest_fabric.judge.findings import MANY_PAIRS, Finding
-from pytest_fabric.judge.identical import differences
+from pytest_fabric.judge.identical import GPU_COUNT, differences
 from pytest_fabric.judge.jobs import is_held_back
 from pytest_fabric.judge.nvlink import clique_difference
-from pytest_fabric.judge.results import Result, counted
+from pytest_fabric.judge.results import Outcome, Result, counted
 from pytest_fabric.judge.scan_findings import scan_findings
-from pytest_fabric.judge.shortages import affected_nodes
+from pytest_fabric.judge.shortage_effects import affected_nodes
 from pytest_fabric.judge.timed import nodes_of
-from pytest_fabric.judge.unusable_nodes import unusable_node_findings
+from pytest_fabric.judge.unusable_nodes import has_withheld_gpus, unusable_node_findings
 from pytest_fabric.judge.uplink_findings import shared_link, whole_cut_finding
-from pytest_fabric.spec.checks import CONNECTIVITY, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
+from pytest_fabric.spec.checks import CONNECTIVITY, Check, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
 from pytest_fabric.spec.measurements import QUIET
 from pytest_fabric.spec.topology import CLIQUE, key_of
 
@@ -36,10 +36,11 @@ def find_causes(results: Sequence[Result], evidence: Evidence) -> list[Finding]:
         *unusable_node_findings(results, evidence),
         *_of_cut_pairs(unmet, evidence),
         *_of_scans(required, evidence),
-        *_of_single_nodes(unmet, evidence),
+        *_of_single_nodes(required, evidence),
     ]
     merged = [_with_what_follows(finding, unmet, evidence) for finding in _one_per_cause(findings)]
-    of_the_set_up = list(environment_findings(evidence, required))
+    told = {finding.hint for finding in merged if finding.kind == "environment"}
+    of_the_set_up = [each for each in environment_findings(evidence, required) if each.checks or each.hint not in told]
     merged += (finding for finding in of_the_set_up if finding.checks)
     merged.sort(key=lambda finding: _ORDER.index(finding.kind))
     # Those that explain no result come after those that do.
@@ -108,7 +109,7 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
             explained = [
                 each for each in unmet if each.check.node in finding.nodes or not (each.check.node or has_own_test)
             ]
-            if not _follows_from_a_shortage(finding, explained, affected_nodes(measurement, evidence)):
+            if not _follows_from_a_shortage(finding, explained, affected_nodes(measurement, evidence, limit)):
                 yield replace(finding, checks=[result.check.id for result in explained])
 
 
@@ -121,19 +122,22 @@ def _follows_from_a_shortage(finding: Finding, explained: Sequence[Result], shor
     return bool(explained) and all(result.is_own_setup for result in explained)
 
 
-def _of_single_nodes(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
+def _of_single_nodes(required: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
     """Misses that need no comparing of pairs, since they happened inside one node or show in its own log."""
-    failed = [result for result in unmet if result.outcome == "fail"]
-    failures = Counter(replace(result.check, node=None).id for result in failed if result.check.node)
-    for result in failed:
+    outcomes: dict[str, Counter[Outcome]] = defaultdict(Counter)
+    for result in (result for result in required if result.check.node):
+        outcomes[replace(result.check, node=None).id][result.outcome] += 1
+    for result in (result for result in required if result.outcome == "fail"):
         check = result.check
-        # What every node misses singles out none, and is likelier the container's doing or the limit's.
-        is_everywhere = failures[replace(check, node=None).id] == len(evidence.run.nodes) > 1
+        is_everywhere = _lacks_a_contrast(check, outcomes[replace(check, node=None).id])
+        tenants_own: set[str] = set()
         scope = check.measurement.scope if isinstance(check, MeasuredCheck) else None
         statements = {}
         if check.name == "identical_nodes" and check.family == "topology":
             found = differences(evidence.inventories, evidence.ranks)
             statements = {node: difference.message for difference in found for node in difference.odd_nodes}
+            tenants_own = {node for node in statements if has_withheld_gpus(evidence.inventories[node])}
+            tenants_own -= {node for each in found if each.subject != GPU_COUNT for node in each.odd_nodes}
         elif key_of(check) == CLIQUE:
             odd = clique_difference(evidence)
             statements = dict.fromkeys(odd.odd_nodes, odd.message) if odd else {}
@@ -149,15 +153,25 @@ def _of_single_nodes(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Fi
         for node, statement in statements.items():
             trials = [trial.begun for number in result.trials if node in (trial := evidence.trials[number]).begun.nodes]
             yield Finding(
-                kind="environment" if is_everywhere or result.is_own_setup else "node",
+                kind="environment" if is_everywhere or result.is_own_setup or node in tenants_own else "node",
                 nodes=[node],
                 gpu=result.gpu,
                 checks=[check.id],
-                message=f"{'Every node misses, as here on ' * is_everywhere}{node}: {statement}.",
+                message=f"{'No node meets this limit. On ' if is_everywhere else ''}{node}: {statement}.",
                 evidence=[begun.id for begun in trials],
                 hint=result.advice or "",
                 command=command_for(trials[0], evidence) if trials else None,
             )
+
+
+def _lacks_a_contrast(check: Check, outcomes: Counter[Outcome]) -> bool:
+    """A limit that no node meets singles out none: the container or the limit itself is the likelier cause.
+
+    A node that could not be measured shows nothing. Where only one could, its own hardware's report still counts.
+    """
+    if outcomes.total() < 2 or outcomes["pass"] or outcomes["inconclusive"]:
+        return False
+    return outcomes["fail"] > 1 or isinstance(check, MeasuredCheck)
 
 
 def _with_what_follows(finding: Finding, unmet: Sequence[Result], evidence: Evidence) -> Finding:

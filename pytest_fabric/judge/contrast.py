@@ -5,12 +5,14 @@ launcher, the controller or the tenant's software says nothing of the node.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime
 from functools import cache
 
 from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.records import FaultKind, NodeFault
+from pytest_fabric.judge.shortages import closed_rdma_devices
 
 NO_AGENT: set[FaultKind] = {
     "lost", "launcher_usage", "launcher_login", "launcher_rights", "launcher_busy", "launcher_ports", "python", "paused"
@@ -18,6 +20,11 @@ NO_AGENT: set[FaultKind] = {
 _ALWAYS_COUNT: set[FaultKind] = {"gpu", "device", "surplus", "duplicate", "isolated"}
 """The machine lacks what was asked for, or a device reports a fault. `isolated` holds its own contrast."""
 _COUNT_BY_CONTRAST: set[FaultKind] = {"lost", "survey", "workers", "interface"}
+_UNSUITED_TO: dict[FaultKind, Callable[[Inventory], object]] = {
+    "torch_newer_than_driver": lambda inventory: inventory.driver,
+    "torch_without_kernels": lambda inventory: {gpu.name for gpu in inventory.gpus},
+}
+"""For each fault of the tenant's torch, the part of a node that the wheel does not suit."""
 
 _AT_ONCE_SECONDS = 120
 """Nodes that fail this close together failed at once. A silent agent is given up only after a minute."""
@@ -42,12 +49,23 @@ def _excused(evidence: Evidence) -> set[str]:
         return max(moments, default=-math.inf)
 
     def counts(fault: NodeFault) -> bool:
+        if fault.kind == "isolated" and closed_rdma_devices(fault.node, evidence):
+            return False
+        if fault.kind in _UNSUITED_TO:
+            return _differs_from_the_working_nodes(fault, evidence)
         if fault.kind not in _COUNT_BY_CONTRAST:
             return fault.kind in _ALWAYS_COUNT
         is_at_the_start = fault.node not in past_the_stage_of(fault.kind)
         return _moment_of(fault) < others_succeeded_until(fault.kind, is_at_the_start=is_at_the_start)
 
     return {node for node, fault in faults.items() if not counts(fault)}
+
+
+def _differs_from_the_working_nodes(fault: NodeFault, evidence: Evidence) -> bool:
+    """Whether torch works on other nodes, and none of those has this node's driver or GPUs."""
+    part = _UNSUITED_TO[fault.kind]
+    working = [part(evidence.inventories[node]) for node in evidence.ranks if node != fault.node]
+    return bool(working) and part(evidence.inventories[fault.node]) not in working
 
 
 def _succeeded_until(fault: NodeFault | None, kind: FaultKind, is_at_the_start: bool) -> float:

@@ -8,7 +8,8 @@ from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.judge.findings import Finding
 from pytest_fabric.judge.observed import gpus_listed
 from pytest_fabric.judge.results import Result, counted
-from pytest_fabric.judge.shortages import ports_for_nccl, shortages, shortages_behind
+from pytest_fabric.judge.shortage_effects import shortages_behind
+from pytest_fabric.judge.shortages import ports_for_nccl, shortages
 from pytest_fabric.spec.units import format_size
 
 _ENOUGH = 2**30

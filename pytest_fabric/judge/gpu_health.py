@@ -78,6 +78,7 @@ def judge_remapped_rows(check: Check, expected: str, inventory: Inventory) -> Re
 
 def judge_sram(check: Check, expected: str, inventory: Inventory) -> Result:
     """Unlike `ecc`, this does not pass where the threshold flag cannot be read."""
+    unread = [index for index, gpu in enumerate(inventory.gpus) if gpu.sram_threshold_exceeded is None]
     result = every_gpu(
         check,
         inventory.gpus,
@@ -86,6 +87,8 @@ def judge_sram(check: Check, expected: str, inventory: Inventory) -> Result:
         f"{_SRAM_REQUIRED}, and no repair reported",
         f"{_AFTER_SRAM} A pending repair needs a reset or a reboot.",
     )
+    if result.outcome == "error" and unread:
+        return not_observable(check, f"the driver does not give the SRAM threshold flag of {gpus_listed(unread)}")
     return _noting_unseen(result, inventory.gpus, _REPAIRS)
 
 

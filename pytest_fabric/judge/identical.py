@@ -13,6 +13,8 @@ from pytest_fabric.judge.results import counted, listing
 _Values = Mapping[str, str | None]
 """By node."""
 
+GPU_COUNT = "GPU count"
+
 # What the driver reserves varies by less. Turning ECC on, or another model, changes more.
 _MEMORY_TOLERANCE = 0.01
 _SETTING = re.compile(r"(NCCL|TORCH_NCCL|FI)_\w+")
@@ -23,6 +25,7 @@ _NAMES_SOMETHING_LOCAL = re.compile(
 
 @dataclass(frozen=True)
 class Difference:
+    subject: str
     message: str
     odd_nodes: tuple[str, ...]
     """Those outside a strict majority. Empty where there is none."""
@@ -49,7 +52,7 @@ def _subjects(inventories: Mapping[str, Inventory], ranks: Mapping[str, list[Ran
 
 def _hardware(inventories: Mapping[str, Inventory]) -> Iterator[tuple[str, _Values]]:
     nodes = [(node, each) for node, each in inventories.items() if each.gpus_observed]
-    yield "GPU count", {node: str(len(each.gpus)) for node, each in nodes}
+    yield GPU_COUNT, {node: str(len(each.gpus)) for node, each in nodes}
     yield "GPU model", {node: kinds_of(gpu.name for gpu in each.gpus) for node, each in nodes}
     sizes = _memory_labels(gpu.memory for each in inventories.values() for gpu in each.gpus)
     yield "GPU memory", {node: kinds_of(sizes.get(gpu.memory) for gpu in each.gpus) for node, each in nodes}
@@ -84,9 +87,9 @@ def difference_in(subject: str, values: _Values) -> Difference | None:
     (commonest, most), others = groups[0], [node for _, nodes in groups[1:] for node in nodes]
     parts = [f"{_have(nodes)} {value}" for value, nodes in groups]
     if len(most) <= len(others):
-        return Difference(f"{subject}: {listing(parts)}", ())
+        return Difference(subject, f"{subject}: {listing(parts)}", ())
     parts[0] = f"{counted(len(most), 'node')} have {commonest}"
-    return Difference(f"{subject}: {listing(parts)}", tuple(others))
+    return Difference(subject, f"{subject}: {listing(parts)}", tuple(others))
 
 
 def _have(nodes: list[str]) -> str:

@@ -19,20 +19,19 @@ from pytest_fabric.spec.topology import Nics
 _IF_DEAD = "see `ibstat`, and ask the provider to check the cable and the switch port."
 _IF_IN_DOUBT = (
     "compare `ibstat` with what was ordered, and state that number of rails as `topology.nics.count`. "
-    "Ports beyond it may then be down."
+    "Ports beyond it may then be down. If the rails are of another kind than those ports, state `link_layer` too."
 )
 
 
 def held_to_rails(result: Result, expected: Nics, evidence: Evidence) -> Result:
     """A pass of a `nics` key stands only if the ports that earned it are the GPUs' rails, and none is missing."""
     check, inventory = result.check, evidence.inventories[result.check.node or ""]
-    rails = rails_of(expected, inventory)
+    # Format 1 did not record the cards' models, without which a storage port can be taken for a rail.
+    rails = rails_of(expected, inventory) if evidence.run.format > 1 else None
     if not result.met or rails is None or _are_enough(rails, check, expected, inventory):
         return result
-    missing = _surely_dead(check, rails)
-    # Format 1 did not record the cards' models, without which a storage port can be taken for a rail.
-    if missing is None and evidence.run.format > 1:
-        missing = _probably_missing(check, rails, _usual_number(expected, evidence)[rails.gpus])
+    usual = _usual_number(expected, evidence)[rails.gpus]
+    missing = _surely_dead(check, rails) or _probably_missing(check, rails, usual)
     if missing is None:
         return result
     if check.statistic in ("count", "distance"):
@@ -68,7 +67,9 @@ def _usual_number(expected: Nics, evidence: Evidence) -> dict[int, int]:
         numbers = defaultdict(list)
         for inventory in evidence.inventories.values():
             if rails := rails_of(expected, inventory):
-                numbers[rails.gpus].append(rails.serving(rails.working + rails.closed))
+                served = rails.serving(rails.working + rails.closed)
+                # Rounded down to as many for each GPU, since one further port that is cabled may serve storage.
+                numbers[rails.gpus].append(served // rails.gpus * rails.gpus or served)
         return {gpus: median_high(each) for gpus, each in numbers.items()}
 
     return evidence.derive(("usual rails", expected.rate, expected.link_layer), find)
@@ -104,7 +105,7 @@ def _probably_missing(check: Check, rails: Rails, usual: int) -> Result | None:
         )
     elif served < usual:
         doubt = f"{found}, where other nodes have {usual}"
-    elif rails.gpus / 2 < served and served + count_physical(rails.farther) < rails.gpus:
+    elif rails.gpus / 2 < served < rails.gpus and served + count_physical(rails.farther) != rails.gpus:
         doubt = f"{found}. The other ports are of another kind or farther away, and may serve storage"
     else:
         return None

@@ -31,7 +31,7 @@ def _kind(expected: Nics) -> str:
 
 def rails_of(expected: Nics, inventory: Inventory) -> Rails | None:
     ports = [port for port in inventory.ports if _is_within_reach(port, expected)]
-    return find_rails(ports, len(inventory.gpus), lambda port: qualifies(port, expected))
+    return find_rails(ports, len(inventory.gpus), lambda port: qualifies(port, expected), expected.link_layer)
 
 
 def ports_promised(expected: Nics, inventory: Inventory) -> int:

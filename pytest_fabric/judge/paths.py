@@ -38,6 +38,22 @@ def requirement(check: PathCheck) -> str:
 def judge_path(check: PathCheck, evidence: Evidence) -> Result:
     node = check.node or ""
     by_rank = evidence.channels.get((check.measurement, node), {})
+    states = evidence.channel_states.get((check.measurement, node), {}).values() if check.nic_per_rail else ()
+    shared = list(dict.fromkeys(problem for state in states for problem in _shared_nics(state)))
+    problems = _wrong_paths(check, by_rank) + shared
+
+    seen = ", ".join(sorted({channel.transport for channels in by_rank.values() for channel in channels}))
+    statement = f"{listing(problems, '; ') or f'NCCL used {seen}'}; required {requirement(check)}"
+    result = Result(check, "fail" if problems else "pass", statement, _ADVICE, seen or "-", value=seen or None)
+    gap = _gap(check, by_rank, evidence)
+    on_nics = {rank: {each for each in channels if each.transport != MNNVL} for rank, channels in by_rank.items()}
+    if problems and not shared and not _wrong_paths(check, on_nics):
+        # NVLink is NCCL's default inside a rack, and says nothing against the node.
+        return replace(result, advice=_TURN_MNNVL_OFF, is_own_setup=True)
+    return with_gaps(result, [gap]) if gap and not problems else result
+
+
+def _wrong_paths(check: PathCheck, by_rank: Mapping[int, set[Channel]]) -> list[str]:
     problems = []
     for rank, channels in sorted(by_rank.items()):
         used = sorted({channel.transport for channel in channels})
@@ -46,18 +62,7 @@ def judge_path(check: PathCheck, evidence: Evidence) -> Result:
             problems.append(f"GPU {rank} used {', '.join(others)}")
         elif check.gpudirect and not all(channel.gpudirect for channel in channels):
             problems.append(f"GPU {rank} went through host memory, without GPUDirect RDMA")
-    if check.nic_per_rail:
-        states = evidence.channel_states.get((check.measurement, node), {}).values()
-        problems += dict.fromkeys(problem for state in states for problem in _shared_nics(state))
-
-    seen = ", ".join(sorted({channel.transport for channels in by_rank.values() for channel in channels}))
-    statement = f"{listing(problems, '; ') or f'NCCL used {seen}'}; required {requirement(check)}"
-    result = Result(check, "fail" if problems else "pass", statement, _ADVICE, seen or "-", value=seen or None)
-    gap = _gap(check, by_rank, evidence)
-    if problems and seen == MNNVL:
-        # It is NCCL's default inside a rack, and says nothing against the node.
-        return replace(result, advice=_TURN_MNNVL_OFF, is_own_setup=True)
-    return with_gaps(result, [gap]) if gap and not problems else result
+    return problems
 
 
 def unless_over_nvlink(result: Result, evidence: Evidence) -> Result:

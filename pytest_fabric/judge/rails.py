@@ -77,8 +77,10 @@ class Rails:
         return bool(self.closed) and self.serving(self.working + self.closed) > self.serving(self.working)
 
 
-def find_rails(ports: Sequence[Port], gpus: int, is_fit: Callable[[Port], bool | None]) -> Rails | None:
-    """None where there is no GPU, or no port that is fit to be a rail."""
+def find_rails(
+    ports: Sequence[Port], gpus: int, is_fit: Callable[[Port], bool | None], link_layer: str | None = None
+) -> Rails | None:
+    """None where there is no GPU, or no port that could be a rail. `link_layer` is the rails', if that is known."""
     if not gpus:
         return None
     kinds: dict[_Kind, list[Port]] = defaultdict(list)
@@ -90,13 +92,18 @@ def find_rails(ports: Sequence[Port], gpus: int, is_fit: Callable[[Port], bool |
         size, rate = count_physical(kinds[kind]), sum(port.rate or 0 for port in fit[kind])
         return min(size, gpus), kind.nearness, kind.link_layer == "InfiniBand", rate, size
 
-    best = max((kind for kind in kinds if fit[kind]), key=likelihood, default=None)
+    def could_all_be_down(kind: _Kind) -> bool:
+        return count_physical(kinds[kind]) >= gpus and link_layer in (None, kind.link_layer)
+
+    best = max((kind for kind in kinds if fit[kind] or could_all_be_down(kind)), key=likelihood, default=None)
     if best is None:
         return None
-    alive = fit[best]
-    if count_physical(kinds[best]) < gpus:
-        # A card that was replaced can be of another model.
+    alive, members = fit[best], kinds[best]
+    if count_physical(members) < gpus:
+        # A card that was replaced can be of another model, and a port that is down can show another link layer.
         alive = [port for kind in kinds if kind._replace(model=best.model) == best for port in fit[kind]]
+        if best.nearness == _SAME_SWITCH:
+            members = [port for kind in kinds if kind.nearness == best.nearness for port in kinds[kind]]
     closed, living = closed_ports(alive), {port.physical for port in alive}
     same_model = [kind for kind in kinds if best.model and kind._replace(nearness=best.nearness) == best]
     return Rails(
@@ -104,6 +111,6 @@ def find_rails(ports: Sequence[Port], gpus: int, is_fit: Callable[[Port], bool |
         best.nearness,
         working=[port for port in alive if port.can_open is not False],
         closed=closed,
-        dead=[port for port in kinds[best] if is_fit(port) is False and port.physical not in living],
+        dead=[port for port in members if is_fit(port) is False and port.physical not in living],
         farther=[port for kind in same_model if kind != best for port in fit[kind]],
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import FaultKind, NodeFault
 from pytest_fabric.judge.contrast import excused_nodes
+from pytest_fabric.judge.shortages import closed_rdma_devices
 from pytest_fabric.judge.wheels import wheel_advice
 
 
@@ -80,8 +81,12 @@ _FOR_A_LOGIN = {
 
 def remedy_for(fault: NodeFault, evidence: Evidence) -> Remedy:
     run = evidence.run
+    if fault.kind in _OF_WHEELS and fault.node not in excused_nodes(evidence):
+        return Remedy("torch works on the other nodes, so ask for this one to be given the same driver and GPUs.")
     if fault.kind in _OF_WHEELS:
         return Remedy(*wheel_advice(fault.kind, evidence.inventories.get(fault.node)))
+    if fault.kind == "isolated" and (shortage := closed_rdma_devices(fault.node, evidence)):
+        return Remedy(shortage.hint)
     if fault.kind == "launcher_login":
         hint, command = _FOR_A_LOGIN.get(run.launcher, _FOR_A_LOGIN["exec"])
     elif fault.kind == "lost" and fault.node in excused_nodes(evidence):

@@ -11,7 +11,7 @@ from pytest_fabric.judge.commands import connection_command
 from pytest_fabric.judge.contrast import NO_AGENT, excused_nodes
 from pytest_fabric.judge.findings import Finding, Kind
 from pytest_fabric.judge.remedies import remedy_for
-from pytest_fabric.judge.results import Result, counted
+from pytest_fabric.judge.results import Result
 
 _FINDING_KINDS: dict[FaultKind, Kind] = {
     "lost": "unmeasured",
@@ -71,9 +71,9 @@ def _without_blame(faults: Sequence[NodeFault], evidence: Evidence) -> Finding:
     if len(faults) == 1:
         message = f"{example.node} could not be used, and nothing shows that it is at fault: {example.message}"
     else:
-        every = "All " if len(faults) == len(evidence.run.nodes) else ""
-        subject = f"{every}{counted(len(faults), 'node')} could not be used, and nothing shows that they are at fault"
-        message = f"{subject}. On {example.node}, {example.message}"
+        is_all = len(faults) == len(evidence.run.nodes)
+        subject = f"None of the {len(faults):,} nodes could" if is_all else f"{len(faults):,} nodes could not"
+        message = f"{subject} be used, and nothing shows that they are at fault. On {example.node}, {example.message}"
     hint, command = remedy_for(example, evidence)
     nodes = [fault.node for fault in faults]
     return Finding(kind="environment", nodes=nodes, message=f"{message.rstrip('.')}.", hint=hint, command=command)
@@ -84,9 +84,9 @@ def _not_given_their_gpus(evidence: Evidence) -> set[str]:
     kinds = {node: fault.kind for node, fault in evidence.node_faults.items() if fault.kind in ("gpu", "device")}
     inventories = {node: evidence.inventories.get(node) for node in kinds}
     states = {(kinds[node], _state_of_gpus(inventory)) for node, inventory in inventories.items()}
-    if len(kinds) == len(evidence.run.nodes) > 1 and len(states) == 1:
+    if len(kinds) > 1 and len(states) == 1 and not evidence.ranks:
         return set(kinds)
-    return {node for node, each in inventories.items() if kinds[node] == "gpu" and each and _has_withheld_gpus(each)}
+    return {node for node, each in inventories.items() if kinds[node] == "gpu" and each and has_withheld_gpus(each)}
 
 
 def _state_of_gpus(inventory: Inventory | None) -> Hashable:
@@ -96,6 +96,6 @@ def _state_of_gpus(inventory: Inventory | None) -> Hashable:
     return in_slices, len(inventory.pci_gpus), len(inventory.lost_gpus), inventory.nvml_problem is None
 
 
-def _has_withheld_gpus(inventory: Inventory) -> bool:
+def has_withheld_gpus(inventory: Inventory) -> bool:
     is_broken = inventory.nvml_problem or inventory.lost_gpus or any(gpu.mig for gpu in inventory.gpus)
     return not is_broken and bool(inventory.visibility_problem or inventory.hidden_gpus or inventory.denied_gpus)

@@ -25,7 +25,7 @@ from pytest_fabric.judge.rehearsal import (
 )
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.scans import judge_halves, judge_pairs
-from pytest_fabric.judge.shortages import excused
+from pytest_fabric.judge.shortage_effects import excused
 from pytest_fabric.judge.soak import with_windows
 from pytest_fabric.judge.spread import judge_spread
 from pytest_fabric.judge.timed import judge_timed, nodes_of

@@ -1,6 +1,7 @@
 """Which of PyTorch's wheels suits a node's driver and GPUs."""
 
 import re
+import shlex
 from typing import NamedTuple
 
 from pytest_fabric.evidence.inventory import Inventory
@@ -39,7 +40,7 @@ _OTHER_INTERPRETER = "or name an interpreter that has one with --fabric-python"
 def wheel_advice(kind: str, inventory: Inventory | None) -> tuple[str, str | None]:
     """A hint for a failure of one of the `torch_*` kinds, and the command that installs a fitting wheel, if any."""
     if kind == "torch_import" and inventory and not (inventory.gpus or inventory.pci_gpus or inventory.cuda):
-        return f"install torch on the nodes, {_OTHER_INTERPRETER}.", _install_command("cpu")
+        return f"install torch on the nodes, {_OTHER_INTERPRETER}.", _install_command("cpu", inventory)
     driver = _version(inventory.cuda) if inventory else None
     gpus = inventory.gpus if inventory else []
     capabilities = {capability for gpu in gpus if (capability := _version(gpu.compute_capability))}
@@ -54,7 +55,7 @@ def wheel_advice(kind: str, inventory: Inventory | None) -> tuple[str, str | Non
     if not capabilities:
         oldest, newest = index.architectures[0], index.architectures[-1]
         hint += f" The GPUs' compute capability is unknown: that wheel covers {_text(oldest)} to {newest[0]}.x."
-    return hint, _install_command(f"cu{index.cuda[0]}{index.cuda[1]}")
+    return hint, _install_command(f"cu{index.cuda[0]}{index.cuda[1]}", inventory)
 
 
 def _first_fit(driver: Version | None, capabilities: set[Version]) -> _Index | None:
@@ -75,9 +76,10 @@ def _without_a_wheel(driver: Version | None, capabilities: set[Version]) -> str:
     )
 
 
-def _install_command(index: str) -> str:
+def _install_command(index: str, inventory: Inventory | None) -> str:
+    pip = f"{shlex.quote(inventory.python_path)} -m pip" if inventory and inventory.python_path else "pip"
     # Without --force-reinstall, pip would keep the torch that is there.
-    return f"pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/{index}"
+    return f"{pip} install --force-reinstall torch --index-url https://download.pytorch.org/whl/{index}"
 
 
 def _version(text: str | None) -> Version | None:

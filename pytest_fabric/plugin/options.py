@@ -97,7 +97,10 @@ def interfaces(config: pytest.Config) -> list[str]:
 def refuse_conflicts(config: pytest.Config) -> None:
     for name, reason in _NOT_IN_A_REHEARSAL.items():
         if given(config, "rehearse") and given(config, name):
-            raise InputError(f"--fabric-rehearse cannot go with --fabric-{name}: {reason}. Remove one of them.")
+            raise InputError(
+                f"--fabric-rehearse cannot go with --fabric-{name}: {reason}. Remove one of them, "
+                "from the command line or from pytest's ini file."
+            )
     if config.getoption("dist", "no") != "no" and config.getoption("tx", None):
         raise InputError(
             "--fabric cannot run with xdist workers, which would compete for the devices they measure. Add -n0."

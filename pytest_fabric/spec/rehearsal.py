@@ -119,7 +119,7 @@ def _places(check: MeasuredCheck) -> Iterator[_Change]:
     elif measurement.op and measurement.scope == "node":
         yield {"scope": "cluster"}, "one group of all pretend nodes in place of each node's own"
     elif measurement.scope == "rail":
-        yield {}, "one rail in place of each"
+        yield {}, "one rail measured, not every rail"
     elif measurement.at_once:
         yield {}, "one device in place of all at once"
     if check.first == 1:
@@ -163,7 +163,7 @@ def _loads(measurement: Measurement, device: str) -> Iterator[_Change]:
         yield {"load": load}, f"the load's size cut to {format_size(size)}"
     if load.duty < _LEAST_DUTY:
         load = load.model_copy(update={"duty": _LEAST_DUTY})
-        yield {"load": load}, f"the load's rests cut to a duty of {_LEAST_DUTY:.0%}"
+        yield {"load": load}, f"the load's duty raised to {_LEAST_DUTY:.0%}"
     if (load.warmup or 0) > _LOAD_WARM_UP_SECONDS:
         load = load.model_copy(update={"warmup": _LOAD_WARM_UP_SECONDS})
         yield {"load": load}, f"the load's warm-up cut to {format_duration(_LOAD_WARM_UP_SECONDS)}"
@@ -176,7 +176,7 @@ def _sampling(check: MeasuredCheck) -> Iterator[_Change]:
     if check.timeout > (timeout := _JOB_TIMEOUTS.get(check.measurement.probe, _PROBE_TIMEOUT)):
         yield {"timeout": timeout}, f"the timeout cut to {format_duration(timeout)}"
     if isinstance(check, TimedCheck) and (check.measurement.soak or 0) > _SOAK_SECONDS:
-        yield {"window": _SOAK_SECONDS / 2}, "the soak's windows cut to two"
+        yield {"window": _SOAK_SECONDS / 2}, "the soak judged in two windows"
 
 
 def _limit_of(check: MeasuredCheck) -> Limit | None:

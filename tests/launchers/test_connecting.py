@@ -102,7 +102,7 @@ def test_too_old_a_python_is_named(behind, tmp_path):
     ("script", "kind", "ending"),
     [
         ("echo banner >&2; echo 'no such pod' >&2; exit 3", "lost", "exited with status 3: no such pod"),
-        ("printf 'exec failed'; exit 126", "python", "exited with status 126: exec failed"),
+        ("printf 'exec failed'; exit 126", "lost", "exited with status 126: exec failed"),
         ("printf '\\033[31mcause\\033[0m\\ncommand terminated with exit code 1\\n' >&2; exit 1", "lost", ": cause"),
         ("kill -KILL $$", "lost", "was killed by SIGKILL"),
         ('exec "$@" </dev/null', "lost", "kubectl exec and docker exec need -i"),

@@ -38,6 +38,7 @@ def test_the_line_with_the_cause_is_shown(output, reason):
         ("Host key verification failed.", "launcher_login", False),
         ("Error from server (TooManyRequests): please try again later", "launcher_busy", True),
         ("The connection to the server 127.0.0.1:6443 was refused", "launcher_busy", True),
+        ("Error from server (ServiceUnavailable): dial tcp 10.0.0.2:10250: no route to host", "lost", True),
         ("me@n1: Permission denied (publickey).", "lost", False),
         ("ssh: connect to host n1 port 22: No route to host", "lost", False),
         ("kex_exchange_identification: read: Connection reset by peer", "lost", True),

@@ -130,6 +130,29 @@ def test_a_storage_port_does_not_stand_in_for_a_dead_rail(survey, storage, fault
     assert (finding.kind, "mlx5_5:1 (" in finding.message) == ("node", True)
 
 
+def test_front_end_ports_do_not_stand_in_when_every_rail_is_down(survey):
+    machine = two_ports_a_gpu()
+    for index, nic in enumerate(machine.nics):
+        if index % 2:
+            nic.model, nic.slot = STORAGE_MODEL, nic.slot._replace(ports=(1,))
+        else:
+            nic.state, nic.link_layer = DOWN["state"], "InfiniBand"
+    node = survey(machine)
+    assert node.judgement(LAYER).verdict == "reject"
+    assert node.judgement(LAYER.replace("{", "{link_layer: RoCE, ")).verdict == "accept"
+
+
+@pytest.mark.parametrize("change", [{"model": "MT_0000000970"}, {"link_layer": "Ethernet"}], ids=str)
+def test_a_dead_rail_need_not_look_like_the_others(survey, change):
+    machine = with_fast_storage()
+    machine.nics[3] = replace(machine.nics[3], **DOWN, **change)
+    assert survey(machine).judgement(LAYER).verdict == "reject"
+
+
+def test_one_more_cable_on_one_of_two_nodes_does_not_fail_the_other(halved, survey):
+    assert judge_nodes(LAYER, survey(two_ports_a_gpu(down=(3, 5, 7))), halved).verdict == "inconclusive"
+
+
 def test_nor_does_it_where_the_tree_is_hidden(survey):
     machine = hidden_tree(with_fast_storage())
     healthy = survey(machine)

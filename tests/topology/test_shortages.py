@@ -10,7 +10,7 @@ from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Gpu, Inventory, Port
 from pytest_fabric.judge.environment import environment_findings
 from pytest_fabric.judge.results import Result
-from pytest_fabric.judge.shortages import affected_nodes, excused
+from pytest_fabric.judge.shortage_effects import affected_nodes, excused
 from pytest_fabric.spec.checks import NO_LIMIT, PathCheck, TimedCheck
 from pytest_fabric.spec.measurements import Measurement
 from tests.hardware import scenarios
@@ -76,7 +76,7 @@ def path_miss(node):
     ("device", "fields", "message", "command"),
     [
         ("cuda", ONE_CPU, "the job's CPU affinity gives it 1 of 8 CPUs, and it needs 4 for 2 ranks", "--exclusive"),
-        ("cuda", {"cpu_quota": 3.5}, "the job's cgroup's quota gives it 3.5 of 8 CPUs", "resources.limits.cpu"),
+        ("cuda", {"cpu_quota": 3.5}, "the job's CPU quota gives it 3.5 of 8 CPUs", "resources.limits.cpu"),
         ("cuda", {"cpus_allowed": [0, 1, 2, 3]}, "the job's CPU affinity gives it no CPU near GPU 1", "--exclusive"),
         ("cpu", ONE_CPU, "the job's CPU affinity gives it 1 of 8 CPUs, and it needs 2", "--exclusive"),
         ("cuda", {"ports": ports(1, 2)}, "the job cannot open mlx5_1:1, so", "--device=/dev/infiniband"),

@@ -3,6 +3,7 @@
 import os
 import platform
 import socket
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def survey() -> dict[str, Any]:
         "main_interface": interfaces.main_interface(addresses),
         "kernel": platform.release(),
         "python": platform.python_version(),
+        "python_path": sys.executable,
         "variables": recorded_variables(os.environ),
         "nccl_conf": nccl_conf(),
         "sockets": host.sockets(),

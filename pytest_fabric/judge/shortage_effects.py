@@ -1,0 +1,82 @@
+"""Which misses a shortage of CPUs or RDMA devices could have caused. Those are errors, and blame no node."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge.readings import read_trial
+from pytest_fabric.judge.results import Result
+from pytest_fabric.judge.shortages import Shortage, shortages
+from pytest_fabric.judge.spread import floor_of
+from pytest_fabric.spec.checks import Limit, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
+from pytest_fabric.spec.measurements import HOST, Measurement
+
+_LATENCY_BOUND = 2**20
+"""Up to this size, a collective's time is mostly that of launching it."""
+
+
+def affected_nodes(measurement: Measurement, evidence: Evidence, limit: Limit | None = None) -> dict[str, Shortage]:
+    """The nodes on which a shortage can make that measurement miss that limit, each with the shortage."""
+
+    def find() -> dict[str, Shortage]:
+        nodes = measurement.nodes_among(evidence.run.nodes)
+        leaves_the_node = measurement.scope != "node" and len(nodes) > 1
+        slows = {"rdma": leaves_the_node, "cpus": leaves_the_node or _needs_cpus(measurement, evidence.run.device)}
+        found = shortages(evidence)
+        short = [each for node in nodes for each in found.get(node, ()) if slows[each.kind]]
+        harmless = _harmless(short, measurement, limit, evidence) if short and limit else set()
+        return {each.node: each for each in short if each.statement not in harmless}
+
+    return evidence.derive(("affected nodes", measurement, limit), find)
+
+
+def _harmless(short: list[Shortage], measurement: Measurement, limit: Limit, evidence: Evidence) -> set[str]:
+    """The shortages with which most nodes met the limit. A node that misses it with the same shortage stands out."""
+    trials = evidence.trials_of(measurement)
+    passed = (trial for trial in trials if all(each.outcome == "pass" for each in read_trial(trial, limit)))
+    met = {node for trial in passed for node in trial.begun.nodes}
+    outcomes = defaultdict(list)
+    for shortage in short:
+        outcomes[shortage.statement].append(shortage.node in met)
+    return {statement for statement, each in outcomes.items() if sum(each) > max(1, len(each) / 2)}
+
+
+def shortages_behind(result: Result, evidence: Evidence) -> list[Shortage]:
+    """Those that could have caused the result's misses. Empty if even one miss happened on nodes that lack nothing."""
+    check = result.check
+    own = [each for each in shortages(evidence).get(check.node or "", ()) if each.kind == "rdma"]
+    # The choice of a path depends on the node's own devices, and not on its speed.
+    if isinstance(check, PathCheck) or (check.family, check.name) == ("topology", "nics"):
+        return own
+    if not isinstance(check, MeasuredCheck) or not shortages(evidence):
+        return []
+    limit = check.limit if isinstance(check, TimedCheck) else None
+    if isinstance(check, SpreadCheck):
+        limit = floor_of(check, evidence)
+    if not (affected := affected_nodes(check.measurement, evidence, limit)):
+        return []
+    places = [evidence.trials[number].begun.nodes for number in result.trials]
+    places = places or [(check.node,) if check.node else tuple(affected)]
+    if not all(any(node in affected for node in place) for place in places):
+        return []
+    return list(dict.fromkeys(affected[node] for place in places for node in place if node in affected))
+
+
+def excused(result: Result, evidence: Evidence) -> Result:
+    """Turns a miss that a shortage could have caused into an error that names the shortage."""
+    if result.outcome != "fail" or result.has_wrong_data or not isinstance(result.check, MeasuredCheck):
+        return result
+    if not (causes := shortages_behind(result, evidence)):
+        return result
+    first = causes[0]
+    statement = f"not judged, because on {first.node} {first.statement}. With that set-up, {result.statement}"
+    return replace(result, outcome="error", statement=statement, advice=first.hint, gpu=None, is_own_setup=True)
+
+
+def _needs_cpus(measurement: Measurement, device: str) -> bool:
+    """Inside a node. Peer copies and large collectives are queued ahead, and run on the GPUs alone."""
+    if device == "cpu" or measurement.probe in ("training", "command"):
+        return True
+    if measurement.probe == "copy":
+        return measurement.between == HOST
+    return measurement.timing == "each" or (measurement.size or 0) <= _LATENCY_BOUND
