@@ -1,7 +1,7 @@
 """Gathers the findings of a run, one for each cause, and says which results each explains."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pytest_fabric.evidence.index import Evidence
@@ -17,6 +17,7 @@ from pytest_fabric.judge.nvlink import clique_difference
 from pytest_fabric.judge.results import Outcome, Result, counted
 from pytest_fabric.judge.scan_findings import scan_findings
 from pytest_fabric.judge.shortage_effects import affected_nodes
+from pytest_fabric.judge.shortages import Shortage
 from pytest_fabric.judge.timed import nodes_of
 from pytest_fabric.judge.unusable_nodes import has_withheld_gpus, unusable_node_findings
 from pytest_fabric.judge.uplink_findings import shared_link, whole_cut_finding
@@ -113,11 +114,13 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
                 yield replace(finding, checks=[result.check.id for result in explained])
 
 
-def _follows_from_a_shortage(finding: Finding, explained: Sequence[Result], short: Collection[str]) -> bool:
+def _follows_from_a_shortage(finding: Finding, explained: Sequence[Result], short: Mapping[str, Shortage]) -> bool:
     """`short` has the nodes on which the job lacks CPUs or RDMA devices. Their slow pairs blame neither end."""
     if not short or any(result.has_wrong_data for result in explained):
         return False
-    if finding.kind in ("node", "pair") and any(node in short for node in finding.nodes):
+    kinds = {short[node].kind for node in finding.nodes if node in short}
+    # Too few CPUs slow a node down, but only closed RDMA devices can keep it from giving a figure.
+    if (finding.kind in ("node", "pair") and kinds) or (finding.kind == "unmeasured" and "rdma" in kinds):
         return True
     return bool(explained) and all(result.is_own_setup for result in explained)
 

@@ -1,5 +1,6 @@
 """The bodies of the tests that need a GPU, run on the stand-in, so that they do not rot where there is none."""
 
+import sys
 from contextlib import nullcontext
 
 import pytest
@@ -81,7 +82,8 @@ def test_a_wheel_that_does_not_suit_the_gpu_fails_a_rehearsal(project):
     [finding] = run.summary["findings"]
     assert finding["kind"] == "environment"
     assert (
-        finding["command"] == "pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/cu126"
+        finding["command"]
+        == f"{sys.executable} -m pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/cu126"
     )
     assert run.outcomes["nodes-pretend1"] == "error"
     assert "too old" in run.checks["nodes-pretend1"]["message"]

@@ -76,7 +76,7 @@ def test_one_fault_is_one_difference(odd, subject, value):
 @pytest.mark.parametrize("subject", ["torch", "CUDA", "NCCL"])
 def test_versions_come_from_the_ranks(subject):
     expected = f"{subject}: 2 nodes have {RANK[subject.lower()]}, n3 has 1.0"
-    assert with_odd(node(), **{subject.lower(): "1.0"}) == [Difference(expected, ("n3",))]
+    assert with_odd(node(), **{subject.lower(): "1.0"}) == [Difference(subject, expected, ("n3",))]
 
 
 @pytest.mark.parametrize(
@@ -101,20 +101,20 @@ def test_what_differs_by_design_or_is_unknown_is_passed_over(sound):
 
 def test_the_majority_is_counted_and_the_rest_named():
     versions = ["570.2" if index == 41 else "580.1" for index in range(64)]
-    assert drivers(*versions) == [Difference("driver: 63 nodes have 580.1, n41 has 570.2", ("n41",))]
+    assert drivers(*versions) == [Difference("driver", "driver: 63 nodes have 580.1, n41 has 570.2", ("n41",))]
     assert drivers(*"BAACAAB") == [
-        Difference("driver: 4 nodes have A, 2 nodes (n0, n6) have B, n3 has C", ("n0", "n6", "n3"))
+        Difference("driver", "driver: 4 nodes have A, 2 nodes (n0, n6) have B, n3 has C", ("n0", "n6", "n3"))
     ]
 
 
 def test_without_a_strict_majority_no_node_is_odd():
-    assert drivers(*"AB") == [Difference("driver: n0 has A, n1 has B", ())]
-    assert drivers(*"AABC") == [Difference("driver: 2 nodes (n0, n1) have A, n2 has B, n3 has C", ())]
+    assert drivers(*"AB") == [Difference("driver", "driver: n0 has A, n1 has B", ())]
+    assert drivers(*"AABC") == [Difference("driver", "driver: 2 nodes (n0, n1) have A, n2 has B, n3 has C", ())]
 
 
 def test_a_node_without_ranks_is_left_out_of_their_versions_only():
     found = differences({"n1": node(), "n2": node(kernel="5.15")}, {"n1": [Rank(**RANK)]})
-    assert found == [Difference("kernel: n1 has 6.8, n2 has 5.15", ())]
+    assert found == [Difference("kernel", "kernel: n1 has 6.8, n2 has 5.15", ())]
 
 
 def test_no_node_and_one_node_have_no_differences():

@@ -77,7 +77,7 @@ def test_gpus_that_the_tenant_hid_do_not_make_a_node_the_odd_one(simulate):
 
 
 def test_trays_that_reach_their_own_rack_over_nvlink_are_not_blamed_for_it(simulate):
-    both = [{"transport": "MNNVL"}, {"transport": "IB", "nic": "mlx5_0:1", "gpudirect": True}]
+    both = [{"transport": "MNNVL", "gpudirect": False}, {"transport": "IB", "nic": "mlx5_0:1", "gpudirect": True}]
     model = Model([4], channels={(node, 0): both for node in ("n1", "n2", "n3")})
     run = simulate(model, RAILS.replace("Gb/s", "Gb/s, transport: IB"))
     assert (run.verdict, run.causes) == ("reject", [("environment", "n1", "n2", "n3")])

@@ -15,6 +15,7 @@ topology:
     pcie: gen5 x16
     ecc: true
     remapped_rows: healthy
+    sram: healthy
     mig: false
     virtualization: passthrough
     throttling: false

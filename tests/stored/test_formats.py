@@ -1,6 +1,7 @@
 """What users have stored must open in every later version. Never edit the files here: add a folder for a new format.
 
-`live` is from a lab with one slow node, and `import` from made-up logs.
+`live` is from a lab with one slow node, and `import` from made-up logs. In format 2, the launcher also lacked the
+right to reach one node.
 """
 
 import json
