@@ -27,6 +27,6 @@ def pytest_runtest_setup(item):
 def pytest_terminal_summary(terminalreporter, config):
     reports = (report for reports in terminalreporter.stats.values() for report in reports)
     if ran := [each for each in reports if isinstance(each, pytest.TestReport) and ON_A_GPU in each.user_properties]:
-        from tests.gpu_records import write_record
+        from tests.support.gpu_records import write_record
 
         terminalreporter.write_line(f"Attach this record to a bug report: {write_record(ran, config.rootpath)}")

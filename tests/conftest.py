@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.running import CAPTURES, Project
+from tests.support.running import CAPTURES, Project
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -3,13 +3,13 @@ import shlex
 
 import pytest
 
+from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.cli import main
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import Run
 from pytest_fabric.judge.verdict import judge_run
-from pytest_fabric.spec.expansion import expand_checks
-from pytest_fabric.spec.loader import load_thresholds
-from tests.running import ROOT
+from tests.support.running import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [

@@ -8,17 +8,17 @@ from unittest.mock import patch
 import pytest
 import torch
 
+from pytest_fabric.checks.editor_schema import editor_schema
 from pytest_fabric.cli import main
-from pytest_fabric.cluster.agents import Answer
-from pytest_fabric.judge.recorded import judge_folder
+from pytest_fabric.cluster.transport.agents import Answer
 from pytest_fabric.node.protocol import Failure
 from pytest_fabric.report.hosts import bad_nodes
-from pytest_fabric.spec.editor_schema import editor_schema
-from tests.cuda import conftest as cuda_fixtures
-from tests.cuda.tensors import GpuTensors
-from tests.running import ROOT
-from tests.scans import conftest as scan_fixtures
-from tests.scans.model import Model
+from pytest_fabric.run.stored import judge_folder
+from tests.cluster.scan import conftest as scan_fixtures
+from tests.node.cuda import conftest as cuda_fixtures
+from tests.support.cuda.tensors import GpuTensors
+from tests.support.running import ROOT
+from tests.support.simulator.model import Model
 
 node, stand_in, cuda, worker = cuda_fixtures.node, cuda_fixtures.stand_in, cuda_fixtures.cuda, cuda_fixtures.worker
 simulate = scan_fixtures.simulate

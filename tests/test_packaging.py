@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from tests.running import DEADLINE, ROOT
+from tests.support.running import DEADLINE, ROOT
 
 
 def run(*command):

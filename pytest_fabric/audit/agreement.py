@@ -6,15 +6,16 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from pytest_fabric.checks.document import read_document
+from pytest_fabric.checks.loader import load_thresholds, locate
+from pytest_fabric.checks.profiles import REVISION, SMOKE, require_known_revision, shipped_profiles
+from pytest_fabric.checks.schema import Thresholds
+from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import THRESHOLDS
-from pytest_fabric.judge.recorded import Chosen, keeps_its_thresholds, own_thresholds
-from pytest_fabric.spec.document import read_document
-from pytest_fabric.spec.loader import load_thresholds, locate
-from pytest_fabric.spec.profiles import REVISION, SMOKE, require_known_revision, shipped_profiles
-from pytest_fabric.spec.schema import Thresholds
-from pytest_fabric.spec.units import Quantity
+from pytest_fabric.judge.judged_run import Chosen
+from pytest_fabric.run.stored import keeps_its_thresholds, own_thresholds
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from pathlib import Path
 from pytest_fabric.audit import provenance
 from pytest_fabric.audit.agreement import Agreement, differing_keys, stored_thresholds, substitution, unstated_nodes
 from pytest_fabric.audit.stored import disagreements
+from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.storage import JUNIT, THRESHOLDS, read_evidence
-from pytest_fabric.judge.recorded import Judged, judge_evidence
-from pytest_fabric.judge.results import counted, listing
+from pytest_fabric.judge.judged_run import Judged, judge_evidence
 from pytest_fabric.report.context import Report
-from pytest_fabric.spec.units import Quantity
+from pytest_fabric.text import counted, listing
 
 _NOT_ACCEPTED = {
     "reject": "a required check failed",

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from pytest_fabric.analysis.outcomes import WORST_FIRST
 from pytest_fabric.audit.gate import Decision
-from pytest_fabric.judge.results import WORST_FIRST, Result, counted
-from pytest_fabric.report.alike import alike, worst_of
+from pytest_fabric.judge.results import Result
 from pytest_fabric.report.cases import Case, cases_of, unique
 from pytest_fabric.report.context import Report
+from pytest_fabric.report.grouping import alike, worst_of
 from pytest_fabric.report.junit import Suite, suites_xml
-from pytest_fabric.report.text import one_line, shortened
+from pytest_fabric.text import counted, one_line, shortened
 
 MOST_MARKDOWN_BYTES = 2**20
 """GitHub shows nothing of a step's summary that is larger."""

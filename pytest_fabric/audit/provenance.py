@@ -5,13 +5,13 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from datetime import MAXYEAR, MINYEAR, datetime, timedelta, timezone
 
+from pytest_fabric.checks.profiles import REVISION
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import Begun, Run, Verified
 from pytest_fabric.evidence.storage import EVIDENCE
-from pytest_fabric.judge.results import listing
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.terminal import verdict_line
-from pytest_fabric.spec.profiles import REVISION
+from pytest_fabric.text import listing
 
 CLOCK_SKEW = timedelta(minutes=1)
 """How far the controller's clock may be ahead of this machine's."""

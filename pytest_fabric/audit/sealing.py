@@ -13,7 +13,7 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import signing
 from pytest_fabric.evidence.signing import MANIFEST, SIGNATURES
 from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence
-from pytest_fabric.judge.recorded import Judged, judge_evidence
+from pytest_fabric.judge.judged_run import Judged, judge_evidence
 
 
 @dataclass(frozen=True)

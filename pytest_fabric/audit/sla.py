@@ -24,12 +24,12 @@ from pytest_fabric.audit.windows import (
     standing_of,
     window_for_each,
 )
+from pytest_fabric.checks.profiles import REVISION, require_known_revision
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import read_evidence
-from pytest_fabric.judge.recorded import Chosen, checks_for, judge_evidence
-from pytest_fabric.judge.results import counted, listing
-from pytest_fabric.spec.profiles import REVISION, require_known_revision
+from pytest_fabric.judge.judged_run import Chosen, checks_for, judge_evidence
+from pytest_fabric.text import counted, listing
 
 _NAME_THEM = "Name the agreed file with --thresholds=FILE."
 

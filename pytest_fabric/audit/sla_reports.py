@@ -9,8 +9,7 @@ from typing import Any
 from pytest_fabric.audit.provenance import stamp
 from pytest_fabric.audit.sla import Record
 from pytest_fabric.audit.windows import WORST_FIRST, Standing, Window
-from pytest_fabric.judge.results import counted, listing
-from pytest_fabric.report.text import one_line
+from pytest_fabric.text import counted, listing, one_line
 
 FORMAT = 1
 _MOST_MET_SHOWN = 40

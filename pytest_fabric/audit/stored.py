@@ -14,13 +14,13 @@ from junitparser import Properties, TestCase, TestSuite
 
 from pytest_fabric import __version__
 from pytest_fabric.evidence.storage import BAD_NODES, JUNIT, SUMMARY
-from pytest_fabric.judge.recorded import Judged, judge_evidence
+from pytest_fabric.judge.judged_run import Judged, judge_evidence
 from pytest_fabric.report.cases import ALWAYS, Case, Key, cases_of
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.hosts import bad_nodes
 from pytest_fabric.report.junit import FOLDINGS, LONGEST_TEXTS
 from pytest_fabric.report.summary import summary_json
-from pytest_fabric.report.text import printable, shortened
+from pytest_fabric.text import printable, shortened
 
 REPORTS = (JUNIT, SUMMARY, BAD_NODES)
 

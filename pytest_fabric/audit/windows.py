@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 from pytest_fabric.audit import provenance
+from pytest_fabric.checks.checks import NODES, Check
 from pytest_fabric.errors import InputError
+from pytest_fabric.judge.judged_run import Judged, checks_for
 from pytest_fabric.judge.own_tests import own_checks
-from pytest_fabric.judge.recorded import Judged, checks_for
-from pytest_fabric.spec.checks import NODES, Check
 
 Standing = Literal["missed", "not_measured", "met"]
 

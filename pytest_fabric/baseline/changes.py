@@ -8,15 +8,18 @@ from typing import Any
 
 import yaml
 
+from pytest_fabric.analysis.outcomes import WORST_FIRST
 from pytest_fabric.baseline.figure_changes import changed_figures, figures_of, lacking_figures
 from pytest_fabric.baseline.node_changes import UNSET, changed_hardware, changed_software, on_nodes
 from pytest_fabric.baseline.soundness import read_real_run
+from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import THRESHOLDS
-from pytest_fabric.judge.recorded import Judged, judge_evidence, own_thresholds
-from pytest_fabric.judge.results import WORST_FIRST, Result, listing
-from pytest_fabric.spec.units import Quantity
+from pytest_fabric.judge.judged_run import Judged, judge_evidence
+from pytest_fabric.judge.results import Result
+from pytest_fabric.run.stored import own_thresholds
+from pytest_fabric.text import listing
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 
+from pytest_fabric.checks.loader import load_thresholds
+from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.errors import InputError
-from pytest_fabric.spec.loader import load_thresholds
-from pytest_fabric.spec.schema import Thresholds
 
 Keys = tuple[str, ...]
 

@@ -7,12 +7,12 @@ from itertools import count, product
 from typing import Any
 
 from pytest_fabric.baseline.draft import Draft
+from pytest_fabric.checks.entries import OPERATIONS
+from pytest_fabric.checks.measurements import QUIET, WHOLE_GROUP
+from pytest_fabric.checks.schema import Thresholds
+from pytest_fabric.checks.units import SIZE, size_label
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import Begun
-from pytest_fabric.spec.entries import OPERATIONS
-from pytest_fabric.spec.measurements import QUIET, WHOLE_GROUP
-from pytest_fabric.spec.schema import Thresholds
-from pytest_fabric.spec.units import SIZE, size_label
 
 _ANY_RATE, _ANY_TIME = "1 B/s", "1 h"
 _LONGEST_NAME = 60

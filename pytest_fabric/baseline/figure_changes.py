@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
+from pytest_fabric.analysis.readings import read_trial
+from pytest_fabric.analysis.spread import own_trials
 from pytest_fabric.baseline.amounts import shown
+from pytest_fabric.checks.checks import FigureCheck, Limit, TimedCheck
+from pytest_fabric.checks.measurements import QUIET
+from pytest_fabric.checks.units import Quantity, format_size
 from pytest_fabric.evidence.index import Evidence, Trial
-from pytest_fabric.judge.readings import place_of, read_trial
-from pytest_fabric.judge.results import Result, counted, listing
-from pytest_fabric.judge.spread import own_trials
-from pytest_fabric.spec.checks import FigureCheck, Limit, TimedCheck
-from pytest_fabric.spec.measurements import QUIET
-from pytest_fabric.spec.units import Quantity, format_size
+from pytest_fabric.judge.measured.summaries import place_of
+from pytest_fabric.judge.results import Result
+from pytest_fabric.text import counted, listing
 
 _RATE = Limit("busbw", Quantity(1, "B/s"), is_floor=True, confidence=None)
 _TIME = Limit("p50", Quantity(1, "s"), is_floor=False, confidence=None)

@@ -4,24 +4,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_fabric.analysis.readings import read_trial
+from pytest_fabric.analysis.spread import own_trials
 from pytest_fabric.baseline.amounts import rounded_outward, shown
 from pytest_fabric.baseline.draft import Draft, Keys, loaded
 from pytest_fabric.baseline.entries import add_logged_entries, add_own_entries
 from pytest_fabric.baseline.soundness import faults_of, read_real_run, standing_out
 from pytest_fabric.baseline.topology import add_topology
+from pytest_fabric.checks.checks import Check, FigureCheck, MeasuredCheck, SlowdownCheck, SpreadCheck, TimedCheck
+from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.schema import FAMILIES
+from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence, Trial
-from pytest_fabric.judge.jobs import is_held_back
-from pytest_fabric.judge.readings import place_of, read_trial
-from pytest_fabric.judge.recorded import judge_evidence, own_thresholds
-from pytest_fabric.judge.results import Result, counted, listing
-from pytest_fabric.judge.spread import own_trials
-from pytest_fabric.judge.timed import planned_trials
+from pytest_fabric.judge.judged_run import judge_evidence
+from pytest_fabric.judge.measured.jobs import is_held_back
+from pytest_fabric.judge.measured.summaries import place_of
+from pytest_fabric.judge.measured.timed import planned_trials
+from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.verdict import judge_check
-from pytest_fabric.spec.checks import Check, FigureCheck, MeasuredCheck, SlowdownCheck, SpreadCheck, TimedCheck
-from pytest_fabric.spec.expansion import expand_checks
-from pytest_fabric.spec.schema import FAMILIES
-from pytest_fabric.spec.units import Quantity
+from pytest_fabric.run.stored import own_thresholds
+from pytest_fabric.text import counted, listing
 
 _MOST_PASSES = 4
 _MOST_FAULTS_SHOWN = 10

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pytest_fabric.baseline.amounts import shown
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Gpu, Inventory, Port
-from pytest_fabric.judge.identical import kinds_of
-from pytest_fabric.judge.results import counted, listing
+from pytest_fabric.judge.hardware.identical import kinds_of
+from pytest_fabric.text import counted, listing
 
 UNSET = "unset"
 # They differ from job to job, and change no figure.

@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_fabric.analysis.connectivity import cut_pairs
+from pytest_fabric.analysis.readings import Reading, read_trial
+from pytest_fabric.checks.checks import Limit
+from pytest_fabric.checks.measurements import HOST, RailFlow
+from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.evidence.inventory import Gpu, Inventory
 from pytest_fabric.evidence.storage import read_evidence
-from pytest_fabric.judge.connectivity import cut_pairs
-from pytest_fabric.judge.identical import differences
-from pytest_fabric.judge.readings import Reading, place_of, read_trial
-from pytest_fabric.judge.results import listing
-from pytest_fabric.spec.checks import Limit
-from pytest_fabric.spec.measurements import HOST, RailFlow
-from pytest_fabric.spec.units import Quantity
+from pytest_fabric.judge.hardware.identical import differences
+from pytest_fabric.judge.measured.summaries import place_of
+from pytest_fabric.text import listing
 
 # How many times as long as its like a flow may take. Latency differs more between sound paths than bandwidth does.
 _BANDWIDTH_FACTOR, _LATENCY_FACTOR = 1.25, 2.0

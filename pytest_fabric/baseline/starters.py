@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from pytest_fabric.baseline.draft import Draft, comment_of, loaded
+from pytest_fabric.checks.profiles import shipped_profiles
 from pytest_fabric.errors import InputError, suggest
-from pytest_fabric.spec.profiles import shipped_profiles
 
 _STARTER = """\
 # A start for hardware that has no profile. Every limit is a PLACEHOLDER that nothing can meet, so a run measures each

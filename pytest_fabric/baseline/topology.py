@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 from pytest_fabric.baseline.amounts import rounded_outward, shown
 from pytest_fabric.baseline.draft import Draft, Keys
+from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.fields import PCI_DISTANCES
+from pytest_fabric.checks.profiles import model_of
+from pytest_fabric.checks.topology import closeness
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Gpu, Inventory
-from pytest_fabric.judge.gpus import closeness
-from pytest_fabric.judge.ports import fastest_ports
+from pytest_fabric.judge.hardware.ports import fastest_ports
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.verdict import judge_check
-from pytest_fabric.spec.expansion import expand_checks
-from pytest_fabric.spec.fields import PCI_DISTANCES
-from pytest_fabric.spec.profiles import model_of
 
 _HIDDEN_BY_VMS = ("gpus.pcie", "nvlink.speed", "nvlink.switches", "nics.distance", "host.sockets")
 _COUNTERS = ("nvlink.errors", "nics.errors")

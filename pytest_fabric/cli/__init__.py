@@ -10,7 +10,7 @@ from importlib import import_module
 
 from pytest_fabric import __version__
 from pytest_fabric.errors import InputError
-from pytest_fabric.report.text import printable
+from pytest_fabric.text import printable
 
 _COMMANDS_BY_MODULE = {
     "thresholds": ("validate", "profiles", "schema"),

@@ -8,16 +8,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from pytest_fabric.checks.entries import NCCL_TESTS_NAMES, OPERATIONS
 from pytest_fabric.cli.commands import Commands, add_command
 from pytest_fabric.cli.values import read_path
 from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.evidence import storage
 from pytest_fabric.evidence.records import Source
 from pytest_fabric.importers.assembly import Import
-from pytest_fabric.judge.results import counted
 from pytest_fabric.report.hosts import fold
-from pytest_fabric.report.text import printable
-from pytest_fabric.spec.entries import NCCL_TESTS_NAMES, OPERATIONS
+from pytest_fabric.text import counted, printable
 
 _MAX_NOTES_SHOWN = 30
 

@@ -10,7 +10,7 @@ from pytest_fabric.baseline.starters import from_profiles, starter
 from pytest_fabric.cli.commands import Commands, add_command
 from pytest_fabric.cli.values import read_path, read_share
 from pytest_fabric.errors import InputError
-from pytest_fabric.report.text import printable
+from pytest_fabric.text import printable
 
 _MARGIN = "10%"
 

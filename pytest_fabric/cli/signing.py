@@ -13,10 +13,9 @@ from pytest_fabric.cli.values import read_path
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.signing import MANIFEST, signed_part
 from pytest_fabric.evidence.storage import EVIDENCE
-from pytest_fabric.judge.recorded import Judged
-from pytest_fabric.judge.results import counted, listing
+from pytest_fabric.judge.judged_run import Judged
 from pytest_fabric.report.context import Report
-from pytest_fabric.report.text import one_line
+from pytest_fabric.text import counted, listing, one_line
 
 
 def add_commands(commands: Commands) -> None:

@@ -12,7 +12,7 @@ from pytest_fabric.audit.windows import Schedule
 from pytest_fabric.cli.commands import Commands, add_command
 from pytest_fabric.cli.values import read_folders, read_period, read_share, read_time
 from pytest_fabric.errors import InputError
-from pytest_fabric.report.text import one_line
+from pytest_fabric.text import one_line
 
 
 def add_commands(commands: Commands) -> None:

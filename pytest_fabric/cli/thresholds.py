@@ -5,14 +5,14 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
+from pytest_fabric.checks.editor_schema import editor_schema
+from pytest_fabric.checks.expansion import NEEDS_NODES, expand_checks
+from pytest_fabric.checks.loader import load_thresholds, locate
+from pytest_fabric.checks.profiles import shipped_profiles
+from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.cli.commands import Commands, add_command
 from pytest_fabric.errors import InputError
-from pytest_fabric.judge.results import counted
-from pytest_fabric.spec.editor_schema import editor_schema
-from pytest_fabric.spec.expansion import NEEDS_NODES, expand_checks
-from pytest_fabric.spec.loader import load_thresholds, locate
-from pytest_fabric.spec.profiles import shipped_profiles
-from pytest_fabric.spec.schema import Thresholds
+from pytest_fabric.text import counted
 
 _MOST_NODES = 1024
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
+from pytest_fabric.checks.units import DURATION, PERCENTAGE, Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.storage import EVIDENCE
-from pytest_fabric.spec.units import DURATION, PERCENTAGE, Quantity
 
 _PERIOD = replace(DURATION, example="24h", advice="Write `{0}min`, `{0}h` or `{0}d`.")
 _LONGEST = 100 * 366 * 86_400

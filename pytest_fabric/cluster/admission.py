@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from pytest_fabric.analysis.connectivity import duplicates_among
+from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.records import NodeFault, Run
-from pytest_fabric.judge.machines import duplicates_among
-from pytest_fabric.judge.results import counted
-from pytest_fabric.spec.schema import Thresholds
+from pytest_fabric.text import counted
 
 
 def _is_one_machine(run: Run) -> bool:

@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from pytest_fabric.cluster.agents import Agents
-from pytest_fabric.cluster.contention import under_load
+from pytest_fabric.analysis.connectivity import cut_pairs
+from pytest_fabric.analysis.readings import nodes_of
+from pytest_fabric.analysis.spread import floor_of
+from pytest_fabric.checks.checks import CONNECTIVITY, NO_LIMIT, Check, Limit, MeasuredCheck, SpreadCheck, TimedCheck
+from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.checks.schema import Thresholds
+from pytest_fabric.checks.topology import OF_WORKERS, OVER_THE_RUN, UNDER_LOAD, key_of
 from pytest_fabric.cluster.fleet import Fleet
-from pytest_fabric.cluster.health import strain_gpus, survey_again
-from pytest_fabric.cluster.reaching import try_connections
-from pytest_fabric.cluster.rounds import Soak
-from pytest_fabric.cluster.scanning import Scan
+from pytest_fabric.cluster.measure.connectivity import try_connections
+from pytest_fabric.cluster.measure.contention import under_load
+from pytest_fabric.cluster.measure.health import strain_gpus, survey_again
+from pytest_fabric.cluster.measure.rounds import Soak
+from pytest_fabric.cluster.measure.waves import Task, Waves
+from pytest_fabric.cluster.scan.scan import Scan
 from pytest_fabric.cluster.stopping import Stopped
-from pytest_fabric.cluster.waves import Task, Waves
+from pytest_fabric.cluster.transport.agents import Agents
 from pytest_fabric.evidence.storage import Recorder
-from pytest_fabric.judge.connectivity import cut_pairs
-from pytest_fabric.judge.spread import floor_of
-from pytest_fabric.judge.timed import nodes_of
-from pytest_fabric.spec.checks import CONNECTIVITY, NO_LIMIT, Check, Limit, MeasuredCheck, SpreadCheck, TimedCheck
-from pytest_fabric.spec.measurements import Measurement
-from pytest_fabric.spec.schema import Thresholds
-from pytest_fabric.spec.topology import OF_WORKERS, OVER_THE_RUN, UNDER_LOAD, key_of
 
 
 class Controller:

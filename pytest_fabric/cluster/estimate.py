@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from pytest_fabric.cluster.health import STRAIN_SECONDS
-from pytest_fabric.cluster.rounds import COUPLED_LIMITS, PROFILED_STEPS, SAMPLE_LIMITS
-from pytest_fabric.cluster.schedules import cuts, scan_rounds
-from pytest_fabric.judge.limits import Criterion
-from pytest_fabric.spec.checks import Check, Limit, MeasuredCheck
-from pytest_fabric.spec.measurements import Measurement
-from pytest_fabric.spec.schema import Thresholds
-from pytest_fabric.spec.topology import UNDER_LOAD, key_of
+from pytest_fabric.analysis.criteria import Criterion
+from pytest_fabric.checks.checks import Check, Limit, MeasuredCheck
+from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.checks.schema import Thresholds
+from pytest_fabric.checks.topology import UNDER_LOAD, key_of
+from pytest_fabric.cluster.measure.health import STRAIN_SECONDS
+from pytest_fabric.cluster.measure.rounds import COUPLED_LIMITS, PROFILED_STEPS, SAMPLE_LIMITS
+from pytest_fabric.cluster.scan.schedules import cuts, scan_rounds
 
 _USUAL_GPUS = 8
 _UNTIMED_OPERATIONS = 5

@@ -5,15 +5,15 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, get_args
 
+from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.cluster.admission import interfaces_of, refuse_unsupported, unfit_nodes
-from pytest_fabric.cluster.agents import Agents, Answer, Request
+from pytest_fabric.cluster.transport.agents import Agents, Answer, Request
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.steps import Member
 from pytest_fabric.evidence.storage import Recorder
-from pytest_fabric.judge.results import listing
 from pytest_fabric.node.protocol import NO_AGENT, PING, Failure, Message
-from pytest_fabric.spec.schema import Thresholds
+from pytest_fabric.text import listing
 
 SURVEY_SECONDS = 60
 _STOP_SECONDS = _PING_SECONDS = 10

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pytest_fabric.judge.statistics import Values
+from pytest_fabric.analysis.statistics import Values
 
 TRIALS = 20_000
 FEWEST_STEPS = 10

@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_fabric.cost.job import JobFile, Terms
 from pytest_fabric.cost.runs import Measured
 from pytest_fabric.errors import InputError, suggest
-from pytest_fabric.judge.results import counted
+from pytest_fabric.text import counted
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_fabric.judge.statistics import Values
+from pytest_fabric.analysis.statistics import Values
 
 _DRAWN_SINGLY = 16
 _LARGEST_EXPONENT = 300

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pytest_fabric.analysis.statistics import Values
 from pytest_fabric.cost.bootstrap import TRIALS, Bootstrap
 from pytest_fabric.cost.failures import FailureModel
 from pytest_fabric.cost.job import Job, Terms
 from pytest_fabric.cost.quantities import YEAR
 from pytest_fabric.cost.tariff import Tariff, value_of
-from pytest_fabric.judge.statistics import Values
 
 _LONGEST_YEARS = 100
 _Z = 1.96

@@ -7,13 +7,13 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, model_validator
 
+from pytest_fabric.checks import fields
+from pytest_fabric.checks.document import Tree, read_document
+from pytest_fabric.checks.fields import KeyProblem, Section
+from pytest_fabric.checks.loader import validated
+from pytest_fabric.checks.measurements import QUIET
 from pytest_fabric.cost.quantities import Amount, Money, Price, Span, SpanFromZero, Volume
 from pytest_fabric.errors import InputError
-from pytest_fabric.spec import fields
-from pytest_fabric.spec.document import Tree, read_document
-from pytest_fabric.spec.fields import KeyProblem, Section
-from pytest_fabric.spec.loader import validated
-from pytest_fabric.spec.measurements import QUIET
 
 VERSION = 1
 

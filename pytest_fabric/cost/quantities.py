@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Annotated, Literal
 
-from pytest_fabric.spec.fields import Scalar
-from pytest_fabric.spec.units import DURATION, NUMBER, SIZE, Dimension, Quantity, comma_advice
+from pytest_fabric.checks.fields import Scalar
+from pytest_fabric.checks.units import DURATION, NUMBER, SIZE, Dimension, Quantity, comma_advice
 
 HOUR = 3600
 YEAR = 365 * 24 * HOUR

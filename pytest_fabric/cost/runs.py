@@ -3,18 +3,21 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.analysis.readings import read_trial
+from pytest_fabric.checks.checks import NO_LIMIT, MeasuredCheck
+from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.cost.bootstrap import FEWEST_STEPS
 from pytest_fabric.cost.job import JobFile
 from pytest_fabric.errors import suggest
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence
-from pytest_fabric.judge.readings import read_trial
-from pytest_fabric.judge.recorded import judge_evidence, keeps_its_thresholds, own_thresholds
-from pytest_fabric.judge.results import WORST_FIRST, JobFigures, Result, counted, listing
-from pytest_fabric.judge.timed import planned_trials
+from pytest_fabric.judge.judged_run import judge_evidence
+from pytest_fabric.judge.measured.timed import planned_trials
+from pytest_fabric.judge.results import JobFigures, Result
 from pytest_fabric.judge.verdict import Judgement
-from pytest_fabric.spec.checks import NO_LIMIT, MeasuredCheck
-from pytest_fabric.spec.measurements import Measurement
+from pytest_fabric.run.stored import keeps_its_thresholds, own_thresholds
+from pytest_fabric.text import counted, listing
 
 
 @dataclass(frozen=True)

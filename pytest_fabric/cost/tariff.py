@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pytest_fabric.analysis.statistics import Values
+from pytest_fabric.checks.units import Quantity
 from pytest_fabric.cost.job import Terms
 from pytest_fabric.cost.quantities import HOUR, Money
-from pytest_fabric.judge.statistics import Values
-from pytest_fabric.spec.units import Quantity
 
 _HOURS_IN_MONTH = 730
 

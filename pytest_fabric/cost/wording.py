@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from pytest_fabric.checks.units import format_duration
 from pytest_fabric.cost.comparison import Comparison, Ranked
 from pytest_fabric.cost.job import Terms, stated
 from pytest_fabric.cost.quantities import HOUR
-from pytest_fabric.judge.results import counted, listing
-from pytest_fabric.spec.units import format_duration
+from pytest_fabric.text import counted, listing
 
 _COLUMNS = 118
 _PHASES = {

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pytest_fabric.checks.measurements import QUIET, WHOLE_GROUP, Measurement
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.index import Evidence, Series, Trial
 from pytest_fabric.evidence.steps import StepTable, stride_of
-from pytest_fabric.spec.measurements import QUIET, WHOLE_GROUP, Measurement
 
 
 class ImportedEvidence(Evidence):

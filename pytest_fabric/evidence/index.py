@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
+from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.inventory import Inventory
-from pytest_fabric.spec.measurements import Measurement
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, PositiveInt, model_validator
 
-from pytest_fabric.spec.fields import PCI_DISTANCES
+from pytest_fabric.checks.fields import PCI_DISTANCES
 
 _Link = Annotated[str, Field(pattern=rf"^(NV[1-9][0-9]?|{'|'.join(PCI_DISTANCES)})$")]
 _Distance = Annotated[str, Field(pattern=rf"^({'|'.join(PCI_DISTANCES)})$")]

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter
 
+from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.checks.profiles import REVISION
 from pytest_fabric.evidence.inventory import Inventory, Reading
-from pytest_fabric.spec.measurements import Measurement
-from pytest_fabric.spec.profiles import REVISION
 
 FORMAT = 2
 

@@ -17,7 +17,7 @@ from pytest_fabric.importers.logged import Figures, step_figures
 from pytest_fabric.importers.merging import merge
 from pytest_fabric.importers.naming import Naming, forget_localhost, hosts_in
 from pytest_fabric.importers.reading import ReadFile, read_file
-from pytest_fabric.judge.results import listing
+from pytest_fabric.text import listing
 
 _MAX_PROBLEMS_SHOWN = 20
 _Run = list[tuple[str, Figures]]

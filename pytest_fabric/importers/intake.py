@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_fabric.checks.entries import OPERATIONS
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.inventory import Gpu, Inventory
 from pytest_fabric.importers.contents import (
@@ -23,8 +24,7 @@ from pytest_fabric.importers.logged_copies import NVBANDWIDTH, copy_figures, is_
 from pytest_fabric.importers.logged_messages import PERFTEST, direction_of, perftest_figures
 from pytest_fabric.importers.naming import Naming
 from pytest_fabric.importers.reading import ReadFile
-from pytest_fabric.judge.results import counted, listing
-from pytest_fabric.spec.entries import OPERATIONS
+from pytest_fabric.text import counted, listing
 
 
 class Intake:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from pytest_fabric.checks.measurements import QUIET, WHOLE_GROUP, Measurement, Scope
 from pytest_fabric.evidence import records
 from pytest_fabric.importers.contents import StepLog
-from pytest_fabric.spec.measurements import QUIET, WHOLE_GROUP, Measurement, Scope
 
 
 @dataclass

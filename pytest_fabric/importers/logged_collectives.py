@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from pytest_fabric.checks.entries import OPERATIONS
+from pytest_fabric.checks.measurements import QUIET, WHOLE_GROUP, Measurement, bus_factor
 from pytest_fabric.importers.contents import CollectiveRun, Unreadable
 from pytest_fabric.importers.logged import Figures, caveat_of, scope_of
-from pytest_fabric.spec.entries import OPERATIONS
-from pytest_fabric.spec.measurements import QUIET, WHOLE_GROUP, Measurement, bus_factor
 
 NCCL_TESTS = "nccl-tests"
 _PRINTED_PRECISION = 0.0051e9

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pytest_fabric.checks.measurements import HOST, QUIET, WHOLE_GROUP, Measurement
+from pytest_fabric.checks.tools import NVBANDWIDTH_SIZE
 from pytest_fabric.importers.contents import WAIVED, CopyRun, Matrix, Unreadable
 from pytest_fabric.importers.logged import Figures, caveat_of
-from pytest_fabric.judge.results import listing
-from pytest_fabric.spec.measurements import HOST, QUIET, WHOLE_GROUP, Measurement
-from pytest_fabric.spec.tools import NVBANDWIDTH_SIZE
+from pytest_fabric.text import listing
 
 NVBANDWIDTH = "nvbandwidth"
 # Copy-engine tests only, which is how the probe copies.

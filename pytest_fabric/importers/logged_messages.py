@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from pytest_fabric.checks.measurements import QUIET, Measurement, RailFlow
 from pytest_fabric.importers.contents import PerftestRun
 from pytest_fabric.importers.logged import Figures, scope_of
-from pytest_fabric.spec.measurements import QUIET, Measurement, RailFlow
 
 PERFTEST = "perftest"
 _CAVEAT = "perftest reads one port, and checks no data"

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
+from pytest_fabric.checks.fields import PCI_DISTANCES
+from pytest_fabric.checks.topology import closeness
 from pytest_fabric.evidence.inventory import Gpu, Inventory, Port
 from pytest_fabric.importers.contents import Content, Hardware, Unreadable
-from pytest_fabric.judge.gpus import closeness
-from pytest_fabric.spec.fields import PCI_DISTANCES
 
 FORMAT = "nvidia-smi-topo"
 

@@ -1,10 +1,10 @@
 """Whether recorded evidence was taken under the conditions that the thresholds ask for."""
 
+from pytest_fabric.checks.entries import Bandwidth
+from pytest_fabric.checks.network import MNNVL_VARIABLE, entries_that_may_need_mnnvl
+from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.results import counted
-from pytest_fabric.spec.entries import Bandwidth
-from pytest_fabric.spec.network import MNNVL_VARIABLE, entries_that_may_need_mnnvl
-from pytest_fabric.spec.schema import Thresholds
+from pytest_fabric.text import counted
 
 
 def other_conditions(thresholds: Thresholds, evidence: Evidence, node: str) -> str | None:

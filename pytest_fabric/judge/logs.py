@@ -1,13 +1,14 @@
 """What is judged only of imported logs: what they lack, and unsound runs anywhere in them."""
 
+from pytest_fabric.checks.checks import Check, MeasuredCheck
+from pytest_fabric.checks.measurements import QUIET
+from pytest_fabric.checks.units import format_size
 from pytest_fabric.evidence.imported import ImportedEvidence
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.nodes import ASK_FOR_LOGS
-from pytest_fabric.judge.results import Result, counted, listing
+from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.wrong_data import judge_data, wrong_data_of
-from pytest_fabric.spec.checks import Check, MeasuredCheck
-from pytest_fabric.spec.measurements import QUIET
-from pytest_fabric.spec.units import format_size
+from pytest_fabric.text import counted, listing
 
 
 def why_not_logged(check: MeasuredCheck, evidence: Evidence) -> Result | None:

@@ -1,13 +1,15 @@
-"""The implicit checks: every node is there, and has the devices that the thresholds call for."""
+"""The implicit checks: every node is there, has the devices that the thresholds call for, and can reach the others."""
 
+from pytest_fabric.analysis.connectivity import cut_pairs, duplicates_among
+from pytest_fabric.checks.checks import Check
+from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge import advice
 from pytest_fabric.judge.conditions import other_conditions
 from pytest_fabric.judge.contrast import NO_AGENT, excused_nodes
-from pytest_fabric.judge.remedies import remedy_for
-from pytest_fabric.judge.results import Result, counted, listing
-from pytest_fabric.spec.checks import Check
-from pytest_fabric.spec.schema import Thresholds
+from pytest_fabric.judge.findings import advice
+from pytest_fabric.judge.findings.remedies import remedy_for
+from pytest_fabric.judge.results import Result
+from pytest_fabric.text import counted, listing
 
 MEASURE_AGAIN = "run these thresholds on the hardware."
 ASK_FOR_LOGS = "ask for a log that has it, or run these thresholds on the hardware."
@@ -70,3 +72,36 @@ def not_reached(check: Check, evidence: Evidence, nodes: tuple[str, ...] = ()) -
             return Result(check, "error", statement, advice.SEE_NODES, lost_node=node)
     reason, hint = why_absent(evidence)
     return Result(check, "error", f"not measured: {reason}", hint)
+
+
+def judge_connectivity(check: Check, evidence: Evidence) -> Result:
+    nodes = evidence.run.nodes
+    working = [node for node in nodes if node not in evidence.node_faults]
+    if len(working) < 2:
+        return not_reached(check, evidence, tuple(nodes))
+    if any((node, 0) not in evidence.reached for node in working):
+        return not_reached(check, evidence)
+    pairs, cut = len(working) * (len(working) - 1) // 2, cut_pairs(evidence)
+    statement = f"{pairs - len(cut):,} of {counted(pairs, 'pair')} of working nodes can connect"
+    if cut:
+        statement += f". No connection {listing([problem for _, problem in cut.values()], '; ')}"
+    return Result(
+        check,
+        "fail" if cut else "pass",
+        statement,
+        advice.AFTER_NO_CONNECTION,
+        measured=counted(pairs - len(cut), "pair"),
+        required=f"= {pairs}",
+        value=pairs - len(cut),
+        limit=pairs,
+        coverage=pairs / (len(nodes) * (len(nodes) - 1) // 2),
+    )
+
+
+def judge_separate_machines(check: Check, evidence: Evidence) -> Result | None:
+    """None unless duplicates ran workers. Only a rehearsal lets them, so the run's first line must have been edited."""
+    started = {node: inventory for node, inventory in evidence.inventories.items() if node in evidence.ranks}
+    if evidence.run.rehearsal or not (found := duplicates_among(started, evidence.run.device)):
+        return None
+    twins = listing([f"{node} is the same machine as {first}" for node, first in found.items()])
+    return Result(check, "error", f"not measured: {twins}, as in a rehearsal", "run these thresholds on the cluster.")

@@ -1,12 +1,13 @@
 """A team's own tests that are marked to count in the verdict."""
 
+from pytest_fabric.checks.checks import OwnCheck
+from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import PytestOutcome
 from pytest_fabric.judge.nodes import why_absent
-from pytest_fabric.judge.results import Result, listing
+from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.wrong_data import as_wrong_data, wrong_data_of
-from pytest_fabric.spec.checks import OwnCheck
-from pytest_fabric.spec.measurements import Measurement
+from pytest_fabric.text import listing
 
 WRONG_DATA = "wrong_data"
 """The outcome of a test that asked for a measurement which moved wrong data."""

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from pytest_fabric.analysis.readings import read_trial
+from pytest_fabric.checks.checks import NO_LIMIT, Check, MeasuredCheck, PathCheck
+from pytest_fabric.checks.rehearsal import rehearsed_thresholds, stand_in_for
+from pytest_fabric.checks.schema import Thresholds
+from pytest_fabric.checks.topology import UNDER_LOAD, key_of
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.findings import Finding
-from pytest_fabric.judge.readings import gap_of, read_trial, with_gaps
-from pytest_fabric.judge.results import Result, counted
-from pytest_fabric.spec.checks import NO_LIMIT, Check, MeasuredCheck, PathCheck
-from pytest_fabric.spec.rehearsal import rehearsed_thresholds, stand_in_for
-from pytest_fabric.spec.schema import Thresholds
-from pytest_fabric.spec.topology import UNDER_LOAD, key_of
+from pytest_fabric.judge.findings.finding import Finding
+from pytest_fabric.judge.measured.summaries import gap_of, with_gaps
+from pytest_fabric.judge.results import Result
+from pytest_fabric.text import counted
 
 NOT_JUDGED = "not_judged"
 _ALWAYS_JUDGED = ("test_node_works", "test_connectivity")

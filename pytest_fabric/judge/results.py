@@ -2,14 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
-from pytest_fabric.spec.checks import Check
-
-Outcome = Literal["pass", "fail", "inconclusive", "error"]
-
-WORST_FIRST: tuple[Outcome, ...] = ("fail", "error", "inconclusive", "pass")
-_MAX_LISTED = 8
+from pytest_fabric.analysis.outcomes import Outcome
+from pytest_fabric.checks.checks import Check
 
 
 @dataclass(frozen=True)
@@ -91,12 +86,3 @@ class Result:
         aspect = f".{check.statistic}" if check.family == "topology" and check.statistic else ""
         headline = f"{check.family}.{check.name}{aspect}{where}{clause}: {self.statement}."
         return f"{headline}\nTry: {self.advice}" if self.advice and not self.met else headline
-
-
-def listing(items: Sequence[str], separator: str = ", ") -> str:
-    more = f" and {len(items) - _MAX_LISTED} more" if len(items) > _MAX_LISTED else ""
-    return separator.join(items[:_MAX_LISTED]) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

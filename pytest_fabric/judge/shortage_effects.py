@@ -3,13 +3,13 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from pytest_fabric.analysis.readings import read_trial
+from pytest_fabric.analysis.spread import floor_of
+from pytest_fabric.checks.checks import Limit, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
+from pytest_fabric.checks.measurements import HOST, Measurement
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.readings import read_trial
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.shortages import Shortage, shortages
-from pytest_fabric.judge.spread import floor_of
-from pytest_fabric.spec.checks import Limit, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
-from pytest_fabric.spec.measurements import HOST, Measurement
 
 _LATENCY_BOUND = 2**20
 """Up to this size, a collective's time is mostly that of launching it."""

@@ -6,12 +6,12 @@ from typing import Literal
 
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory, Port
-from pytest_fabric.judge.identical import nccl_settings
-from pytest_fabric.judge.nics import GIVE_RDMA_DEVICES
-from pytest_fabric.judge.observed import gpus_listed
-from pytest_fabric.judge.ports import is_working
-from pytest_fabric.judge.rails import find_rails
-from pytest_fabric.judge.results import counted, listing
+from pytest_fabric.judge.hardware.identical import nccl_settings
+from pytest_fabric.judge.hardware.nics import GIVE_RDMA_DEVICES
+from pytest_fabric.judge.hardware.observed import gpus_listed
+from pytest_fabric.judge.hardware.ports import is_working
+from pytest_fabric.judge.hardware.rails import find_rails
+from pytest_fabric.text import counted, listing
 
 _CPUS_PER_RANK = {"cuda": 2, "cpu": 1}
 """On `cuda`, the rank spins on one while it waits for its GPU, and NCCL's proxy thread needs another."""

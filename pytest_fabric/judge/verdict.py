@@ -4,34 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.causes import find_causes
-from pytest_fabric.judge.conditions import other_conditions
-from pytest_fabric.judge.connectivity import judge_connectivity
-from pytest_fabric.judge.contention import baseline_fault, describe_load, judge_slowdown, load_problem, slowdown_of
-from pytest_fabric.judge.findings import Finding
-from pytest_fabric.judge.jobs import describe, job_figures, judge_figure
-from pytest_fabric.judge.logs import judge_logs, why_not_logged
-from pytest_fabric.judge.machines import judge_separate_machines
-from pytest_fabric.judge.nodes import MEASURE_AGAIN, judge_node_count, judge_node_works
-from pytest_fabric.judge.own_tests import judge_own_test, own_checks
-from pytest_fabric.judge.paths import judge_path, requirement
-from pytest_fabric.judge.rehearsal import (
-    NotJudged,
-    as_rehearsed_own_test,
-    judge_rehearsed,
-    load_only_paused,
-    rehearsal_findings,
-)
-from pytest_fabric.judge.results import Result
-from pytest_fabric.judge.scans import judge_halves, judge_pairs
-from pytest_fabric.judge.shortage_effects import excused
-from pytest_fabric.judge.soak import with_windows
-from pytest_fabric.judge.spread import judge_spread
-from pytest_fabric.judge.timed import judge_timed, nodes_of
-from pytest_fabric.judge.topology import judge_expectation, judge_identical
-from pytest_fabric.judge.wrong_data import DATA, unreported_wrong_data
-from pytest_fabric.spec.checks import (
+from pytest_fabric.analysis.readings import nodes_of
+from pytest_fabric.checks.checks import (
     CONNECTIVITY,
     CROSS_NODE,
     LOGS,
@@ -45,8 +19,45 @@ from pytest_fabric.spec.checks import (
     SpreadCheck,
     TimedCheck,
 )
-from pytest_fabric.spec.schema import FAMILIES, Thresholds
-from pytest_fabric.spec.units import Quantity
+from pytest_fabric.checks.schema import FAMILIES, Thresholds
+from pytest_fabric.checks.units import Quantity
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge.conditions import other_conditions
+from pytest_fabric.judge.findings.causes import find_causes
+from pytest_fabric.judge.findings.finding import Finding
+from pytest_fabric.judge.hardware.topology import judge_expectation, judge_identical
+from pytest_fabric.judge.logs import judge_logs, why_not_logged
+from pytest_fabric.judge.measured.contention import (
+    baseline_fault,
+    describe_load,
+    judge_slowdown,
+    load_problem,
+    slowdown_of,
+)
+from pytest_fabric.judge.measured.jobs import describe, job_figures, judge_figure
+from pytest_fabric.judge.measured.paths import judge_path, requirement
+from pytest_fabric.judge.measured.scans import judge_halves, judge_pairs
+from pytest_fabric.judge.measured.soak import with_windows
+from pytest_fabric.judge.measured.spread import judge_spread
+from pytest_fabric.judge.measured.timed import judge_timed
+from pytest_fabric.judge.nodes import (
+    MEASURE_AGAIN,
+    judge_connectivity,
+    judge_node_count,
+    judge_node_works,
+    judge_separate_machines,
+)
+from pytest_fabric.judge.own_tests import judge_own_test, own_checks
+from pytest_fabric.judge.rehearsal import (
+    NotJudged,
+    as_rehearsed_own_test,
+    judge_rehearsed,
+    load_only_paused,
+    rehearsal_findings,
+)
+from pytest_fabric.judge.results import Result
+from pytest_fabric.judge.shortage_effects import excused
+from pytest_fabric.judge.wrong_data import DATA, unreported_wrong_data
 
 Verdict = Literal["reject", "inconclusive", "partial", "smoke", "accept"]
 _IMPLICIT_TESTS = {

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from pytest_fabric.checks.checks import Check
 from pytest_fabric.evidence.index import Evidence, Trial
-from pytest_fabric.judge.advice import AFTER_WRONG_DATA
-from pytest_fabric.judge.results import Result, listing
-from pytest_fabric.spec.checks import Check
+from pytest_fabric.judge.findings.advice import AFTER_WRONG_DATA
+from pytest_fabric.judge.results import Result
+from pytest_fabric.text import listing
 
 DATA = Check(family="collectives", test="test_data_is_intact", name="data")
 """For wrong data that no other result shows. That is known only at the end, so pytest never runs it."""

@@ -7,11 +7,11 @@ from types import ModuleType
 
 import pytest
 
+from pytest_fabric.checks.checks import Check
+from pytest_fabric.checks.schema import FAMILIES
+from pytest_fabric.checks.topology import OVER_THE_RUN, UNDER_LOAD, key_of
 from pytest_fabric.errors import InputError
 from pytest_fabric.shipped import SUITES
-from pytest_fabric.spec.checks import Check
-from pytest_fabric.spec.schema import FAMILIES
-from pytest_fabric.spec.topology import OVER_THE_RUN, UNDER_LOAD, key_of
 
 RESULT_FIXTURE = "fabric_result"
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import pytest
 
+from pytest_fabric.checks.rehearsal import FEWEST_NODES, MOST_NODES
+from pytest_fabric.checks.units import DURATION
 from pytest_fabric.cluster.launchers import SiteOptions
 from pytest_fabric.errors import InputError
-from pytest_fabric.spec.rehearsal import FEWEST_NODES, MOST_NODES
-from pytest_fabric.spec.units import DURATION
 
 _NOT_IN_A_REHEARSAL = {
     "hosts": "a rehearsal's nodes are pretend ones, on this machine",

@@ -8,26 +8,27 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_fabric.checks.checks import Check
 from pytest_fabric.cluster.estimate import Plan, plan_for
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
 from pytest_fabric.judge.rehearsal import NotJudged
 from pytest_fabric.judge.results import Result
-from pytest_fabric.plugin import fixture
 from pytest_fabric.plugin.benchmarks import play_samples, wants_benchmarks
 from pytest_fabric.plugin.collection import CHECKS, SuiteCollection, check_of
-from pytest_fabric.plugin.display import Display, estimate_line, is_worth_saying
-from pytest_fabric.plugin.outcomes import OwnOutcomes, outcome_of, reason_of
-from pytest_fabric.plugin.own_tests import OwnTests
-from pytest_fabric.plugin.progress import Progress
-from pytest_fabric.plugin.run import LiveRun, Replay, Run
-from pytest_fabric.plugin.settings import Recorded, Settings, read_settings
+from pytest_fabric.plugin.own import fixture
+from pytest_fabric.plugin.own.collection import OwnTests
+from pytest_fabric.plugin.own.outcomes import OwnOutcomes, outcome_of, reason_of
+from pytest_fabric.plugin.progress.display import Display, estimate_line, is_worth_saying
+from pytest_fabric.plugin.progress.status import Progress
+from pytest_fabric.plugin.settings import read_settings
 from pytest_fabric.plugin.signals import Signals
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.hosts import fold
 from pytest_fabric.report.junit import advisory_message, amended_junit_xml, case_properties, printable
 from pytest_fabric.report.terminal import terminal_lines
-from pytest_fabric.spec.checks import Check
+from pytest_fabric.run.lifecycle import LiveRun, Replay, Run
+from pytest_fabric.run.settings import Recorded, Settings
 
 if TYPE_CHECKING:
     from pytest import TerminalReporter  # noqa: PT013 - public only since pytest 8.4

@@ -3,48 +3,28 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 
-from pytest_fabric.cluster.detection import detect_profile
+from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.loader import locate
+from pytest_fabric.checks.profiles import REVISION
+from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.cluster.launchers import find_site
+from pytest_fabric.cluster.launchers.switches import read_switches
 from pytest_fabric.cluster.stopping import StopRequest
-from pytest_fabric.cluster.switches import read_switches
-from pytest_fabric.cluster.target import Target
 from pytest_fabric.evidence import storage
-from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import Record
-from pytest_fabric.judge.recorded import NO_PROFILE, Chosen, checks_for, choose_file, choose_profile, own_thresholds
+from pytest_fabric.judge.judged_run import NO_PROFILE, Chosen, checks_for
 from pytest_fabric.plugin import options
 from pytest_fabric.plugin.options import Given
-from pytest_fabric.spec.checks import Check
-from pytest_fabric.spec.expansion import expand_checks
-from pytest_fabric.spec.loader import locate
-from pytest_fabric.spec.profiles import REVISION
-from pytest_fabric.spec.schema import Thresholds
+from pytest_fabric.run.settings import Recorded, Settings
+from pytest_fabric.run.stored import choose_file, choose_profile, own_thresholds
+from pytest_fabric.run.target import Target, detect_profile
 
 _DEFAULT_FILES = ("fabric.yaml", "fabric.yml")
 _NEEDED_LATER = ("scipy.special", "pytest_fabric.report.html.run_page")
-
-
-@dataclass(frozen=True)
-class Recorded:
-    folder: Path
-    evidence: Evidence
-
-
-@dataclass(frozen=True)
-class Settings:
-    chosen: Chosen
-    checks: list[Check]
-    out: Path | None
-    default_parent: Path
-    source: Target | Recorded
-    detected: Sequence[Record]
-    """Where no profile could be chosen: each node's inventory, and what is wrong with it."""
 
 
 def read_settings(config: pytest.Config, stop: StopRequest) -> Settings:

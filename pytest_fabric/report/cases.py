@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from pytest_fabric.checks.checks import OwnCheck
 from pytest_fabric.judge.rehearsal import NotJudged, shown_outcome
-from pytest_fabric.judge.results import Result, counted
+from pytest_fabric.judge.results import Result
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.summary import check_fields
-from pytest_fabric.report.text import printable, shortened
-from pytest_fabric.spec.checks import OwnCheck
+from pytest_fabric.text import counted, printable, shortened
 
 Kind = Literal["passed", "failure", "error", "skipped"]
 Key = tuple[str, str]

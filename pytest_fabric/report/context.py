@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_fabric.checks.rehearsal import changes_to
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.recorded import Judged
+from pytest_fabric.judge.judged_run import Judged
 from pytest_fabric.judge.verdict import Judgement
-from pytest_fabric.spec.rehearsal import changes_to
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pytest_fabric.report.context import Report
 from pytest_fabric.report.hosts import bad_nodes_file
 from pytest_fabric.report.junit import junit_xml
 from pytest_fabric.report.summary import summary_json
-from pytest_fabric.report.text import printable
+from pytest_fabric.text import printable
 
 
 def write_reports(report: Report) -> str | None:

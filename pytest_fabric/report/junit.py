@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from junitparser import Error, Failure, JUnitXml, Properties, Property, Skipped, TestCase, TestSuite
 
+from pytest_fabric.checks.checks import OwnCheck
+from pytest_fabric.checks.schema import FAMILIES
 from pytest_fabric.evidence.storage import JUNIT
 from pytest_fabric.report.cases import (
     Case,
@@ -24,9 +26,7 @@ from pytest_fabric.report.cases import (
     pytests_key,
 )
 from pytest_fabric.report.context import Report
-from pytest_fabric.report.text import printable, shortened
-from pytest_fabric.spec.checks import OwnCheck
-from pytest_fabric.spec.schema import FAMILIES
+from pytest_fabric.text import printable, shortened
 
 __all__ = ["advisory_message", "amended_junit_xml", "case_properties", "junit_xml", "printable"]
 

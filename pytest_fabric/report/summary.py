@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from pytest_fabric.judge.paths import rails_used
+from pytest_fabric.judge.measured.paths import rails_used
 from pytest_fabric.judge.rehearsal import shown_outcome
 from pytest_fabric.judge.results import Result
 from pytest_fabric.report.context import Report

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pytest_fabric.judge.rehearsal import NOT_JUDGED, NotJudged, shown_outcome
-from pytest_fabric.judge.results import Result, counted
+from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.wrong_data import DATA
-from pytest_fabric.report.alike import alike, worst_of
 from pytest_fabric.report.context import Report
+from pytest_fabric.report.grouping import alike, worst_of
 from pytest_fabric.report.hosts import bad_nodes
-from pytest_fabric.report.text import printable
+from pytest_fabric.text import counted, printable
 
 Line = tuple[str, str | None]
 """Text, and its colour."""

@@ -9,11 +9,12 @@ from pytest_fabric import __version__
 from pytest_fabric.cluster.controller import Controller
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
-from pytest_fabric.judge.recorded import checks_for, choose_file, judge_folder
+from pytest_fabric.judge.judged_run import checks_for
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.junit import junit_xml
 from pytest_fabric.report.summary import summary_json
-from tests.scans.model import Model
+from pytest_fabric.run.stored import choose_file, judge_folder
+from tests.support.simulator.model import Model
 
 AGREED = """\
 nodes: 3

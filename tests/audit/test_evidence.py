@@ -8,9 +8,9 @@ from pydantic import BaseModel
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder, read_evidence
 from tests.audit.runs import edit_records
-from tests.hardware import scenarios
-from tests.running import ROOT, read_records
-from tests.topology.surveying import survey_with
+from tests.support.hardware import scenarios
+from tests.support.hardware.surveying import survey_with
+from tests.support.running import ROOT, read_records
 
 
 def field_names(annotation):

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from pytest_fabric.plugin import pytest_addoption
-from tests.running import ROOT
+from tests.support.running import ROOT
 
 EXAMPLES = ROOT / "examples" / "ci"
 GITHUB, GITLAB, JENKINS = (EXAMPLES / name for name in ("github-actions.yml", "gitlab-ci.yml", "Jenkinsfile"))

@@ -8,10 +8,10 @@ from collections import Counter
 import pytest
 
 from pytest_fabric.audit.agreement import stored_thresholds
+from pytest_fabric.checks.profiles import shipped_profiles
 from pytest_fabric.evidence.storage import read_evidence
-from pytest_fabric.spec.profiles import shipped_profiles
 from tests.audit.runs import edit_records
-from tests.running import Project, read_records
+from tests.support.running import Project, read_records
 
 JOB = """
     from pathlib import Path

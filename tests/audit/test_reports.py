@@ -11,11 +11,11 @@ from pytest_fabric.audit.gate import Decision
 from pytest_fabric.audit.gate_reports import markdown, merged_junit
 from pytest_fabric.audit.stored import disagreements
 from pytest_fabric.evidence.records import OwnTest
-from pytest_fabric.judge.recorded import judge_folder
 from pytest_fabric.report import junit
 from pytest_fabric.report.context import Report
+from pytest_fabric.run.stored import judge_folder
 from tests.audit.runs import AGREED, healthy, record_run, report_of
-from tests.scans.model import Model
+from tests.support.simulator.model import Model
 
 HOSTILE = ["a\x01", "a\\x01", "<script>&]]>\"'\ufffe\n# [x](http://y) @all `` a\\|b | *c* ![](z)" + "x" * 2000]
 

@@ -8,11 +8,11 @@ import shutil
 
 import pytest
 
-from pytest_fabric.spec.loader import load_thresholds
-from pytest_fabric.spec.profiles import REVISION, SMOKE, shipped_profiles
+from pytest_fabric.checks.loader import load_thresholds
+from pytest_fabric.checks.profiles import REVISION, SMOKE, shipped_profiles
 from tests.audit.runs import edit_records, record_run, swap, with_ports
-from tests.running import ROOT
-from tests.scans.model import Model
+from tests.support.running import ROOT
+from tests.support.simulator.model import Model
 
 STORED = ROOT / "tests/stored/profiles/run-of-revision-1"
 AGREED = STORED / "agreed.yaml"
@@ -38,7 +38,7 @@ def measure(tmp_path):
 def newest(tmp_path, monkeypatch):
     """The folder of the newest profiles, as a copy that a test may change."""
     folder = shutil.copytree(ROOT / "thresholds", tmp_path / "profiles")
-    monkeypatch.setattr("pytest_fabric.spec.profiles.PROFILES", folder)
+    monkeypatch.setattr("pytest_fabric.checks.profiles.PROFILES", folder)
     return folder
 
 

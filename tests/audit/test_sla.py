@@ -6,7 +6,7 @@ import pytest
 
 from pytest_fabric.evidence.records import OwnTest
 from tests.audit.runs import AGREED, LOOSE, dated, edit_records, edit_summary, healthy, record_run, slow, swap
-from tests.scans.model import Model
+from tests.support.simulator.model import Model
 
 START = datetime(2025, 3, 1, tzinfo=timezone.utc)
 

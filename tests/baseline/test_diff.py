@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.scans.model import Model
+from tests.support.simulator.model import Model
 
 LIMITS = """
     bandwidth:

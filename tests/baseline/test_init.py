@@ -8,14 +8,14 @@ import pytest
 
 from pytest_fabric.baseline.amounts import rounded_outward
 from pytest_fabric.baseline.draft import Draft, loaded
+from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.loader import load_thresholds
+from pytest_fabric.checks.profiles import shipped_profiles
+from pytest_fabric.checks.units import DURATION, RATE
 from pytest_fabric.evidence import records
-from pytest_fabric.judge.recorded import judge_folder
-from pytest_fabric.spec.expansion import expand_checks
-from pytest_fabric.spec.loader import load_thresholds
-from pytest_fabric.spec.profiles import shipped_profiles
-from pytest_fabric.spec.units import DURATION, RATE
+from pytest_fabric.run.stored import judge_folder
 from tests.importers.outputs import BOTH_WAYS, HOST_COPIES_ONLY
-from tests.scans.model import Model
+from tests.support.simulator.model import Model
 
 FILE = Path("fabric.yaml")
 LOOSE = """

@@ -11,11 +11,11 @@ import time
 import psutil
 import pytest
 
-from tests.benchmarks import stand_in_worker
-from tests.cuda.pretend_nodes import one_gpu
-from tests.faults import planted
-from tests.processes import wait_for_samples, wait_until
-from tests.running import finish, read_records
+from tests.support import stand_in_worker
+from tests.support.cuda.pretend_nodes import one_gpu
+from tests.support.faults import planted
+from tests.support.processes import wait_for_samples, wait_until
+from tests.support.running import finish, read_records
 
 HOSTS = ["n1", "n2", "n3"]
 RAILS = """

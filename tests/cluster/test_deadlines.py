@@ -8,9 +8,9 @@ import sys
 import psutil
 import pytest
 
-from tests.faults import planted
-from tests.processes import assert_all_end, wait_for_samples
-from tests.running import clean_environment, finish, junit_cases, read_records
+from tests.support.faults import planted
+from tests.support.processes import assert_all_end, wait_for_samples
+from tests.support.running import clean_environment, finish, junit_cases, read_records
 
 LONG_THEN_SHORT = """
     device: cpu

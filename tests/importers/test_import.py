@@ -10,10 +10,10 @@ import pytest
 
 from pytest_fabric.cli import main
 from pytest_fabric.errors import InputError
-from pytest_fabric.judge.recorded import judge_folder
+from pytest_fabric.run.stored import judge_folder
 from tests.importers.logs import nccl_log
 from tests.importers.outputs import BOTH_WAYS, HOST_COPIES_ONLY
-from tests.running import read_records
+from tests.support.running import read_records
 
 GIB = 2**30
 SCAN = "collectives: {scan: {op: sendrecv, size: 1 GiB, scope: pairs, floor: {busbw: 10 GB/s}}}"

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_fabric.evidence.inventory import Gpu, Inventory, Port
 from pytest_fabric.evidence.records import Rank
-from pytest_fabric.judge.identical import Difference, differences
+from pytest_fabric.judge.hardware.identical import Difference, differences
 
 MIB = 2**20
 GPU = {"name": "H100", "memory": 81559 * MIB, "pcie_max_generation": 5, "pcie_max_width": 16}

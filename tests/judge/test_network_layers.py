@@ -4,13 +4,13 @@ from itertools import count
 
 import pytest
 
+from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.cli import main
-from pytest_fabric.judge.old_nccl import with_old_nccl_hint
-from pytest_fabric.judge.recorded import judge_folder
-from pytest_fabric.spec.loader import load_thresholds
+from pytest_fabric.judge.measured.old_nccl import with_old_nccl_hint
+from pytest_fabric.run.stored import judge_folder
 from tests.audit.runs import with_ports
-from tests.scans import conftest as scan_fixtures
-from tests.scans.model import Model
+from tests.cluster.scan import conftest as scan_fixtures
+from tests.support.simulator.model import Model
 
 simulate = scan_fixtures.simulate
 

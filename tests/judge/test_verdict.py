@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder, read_evidence
-from pytest_fabric.judge.recorded import judge_folder
-from pytest_fabric.spec.expansion import expand_checks
-from pytest_fabric.spec.loader import load_thresholds
+from pytest_fabric.run.stored import judge_folder
 
 
 def record(folder, entries, lots, faults=(), fault_kind=None):

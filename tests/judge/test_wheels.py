@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_fabric.evidence.inventory import Gpu, Inventory
-from pytest_fabric.judge.wheels import wheel_advice
+from pytest_fabric.judge.findings.wheels import wheel_advice
 
 COMMAND = "pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/"
 KINDS = ["torch_import", "torch_without_cuda", "torch_newer_than_driver", "torch_without_kernels"]

@@ -4,12 +4,12 @@ import pytest
 from junitparser import JUnitXml
 
 from pytest_fabric.audit.windows import INTEGRITY, standing_of
-from pytest_fabric.judge.recorded import judge_folder
 from pytest_fabric.report.html.run_page import run_page
 from pytest_fabric.report.terminal import terminal_lines
+from pytest_fabric.run.stored import judge_folder
 from tests.audit.runs import record_run, report_of
-from tests.scans.job_model import JobModel
-from tests.scans.model import Model
+from tests.support.simulator.job_model import JobModel
+from tests.support.simulator.model import Model
 
 REQUIRED = "topology: {gpus: {count: 2}}\n"
 FLOOR = "floor: 1 GB/s"

@@ -17,7 +17,7 @@ from tests.lab.interpreters import make_bare_python
 from tests.lab.machine import only_lab, run
 from tests.lab.slurm import running_slurm
 from tests.lab.sshd import serving_ssh
-from tests.processes import wait_until
+from tests.support.processes import wait_until
 
 _SWITCHES = "switches"
 

@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_fabric.cluster.switches import discover_switches
+from pytest_fabric.cluster.launchers.switches import discover_switches
 from pytest_fabric.errors import InputError
 from pytest_fabric.node.protocol import ChannelClosed
-from tests.launchers.reaching import START, SURVEY, ask, connected, links_of, site_of
+from tests.support.agents import START, SURVEY, ask, connected, links_of, site_of
 
 _HOLD_SECONDS = 120
 

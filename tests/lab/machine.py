@@ -8,7 +8,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.processes import wait_until
+from tests.support.processes import wait_until
 
 _PACKAGES = {
     "ip": "iproute2",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.lab.cluster import Lab
 from tests.lab.machine import why_no_lab
-from tests.running import ROOT, Project, finish
+from tests.support.running import ROOT, Project, finish
 
 PLACEMENTS = {"one-leaf": "n1,n2", "two-leaves": "n1,n3"}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.lab.access import LOGIN, Access
 from tests.lab.machine import run
-from tests.processes import wait_until
+from tests.support.processes import wait_until
 
 CPUS = 4
 _NULL_DEVICE = os.makedev(1, 3)

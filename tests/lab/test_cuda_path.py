@@ -2,11 +2,11 @@
 
 import shlex
 
-from tests.cuda.node import Node
-from tests.cuda.stand_in import agent_environment
-from tests.hardware import scenarios
 from tests.lab.cluster import Lab
 from tests.lab.scenarios import assert_rejected
+from tests.support.cuda.node import Node
+from tests.support.cuda.stand_in import agent_environment
+from tests.support.hardware import scenarios
 
 THRESHOLDS = """
 confidence: none

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pytest_fabric.spec.presets import WORKLOADS
+from pytest_fabric.checks.presets import WORKLOADS
 from tests.lab.cluster import Lab
 from tests.lab.scenarios import causes, unmet
 

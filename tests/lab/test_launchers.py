@@ -14,9 +14,9 @@ from tests.lab.access import LOGIN
 from tests.lab.cluster import Lab
 from tests.lab.machine import run
 from tests.lab.slurm import CPUS
-from tests.launchers.reaching import plain_environment
-from tests.processes import assert_all_end, is_alive, wait_until
-from tests.running import ROOT
+from tests.support.agents import plain_environment
+from tests.support.processes import assert_all_end, is_alive, wait_until
+from tests.support.running import ROOT
 
 LAUNCHERS = ["exec", "ssh", "slurm"]
 _OPTIONS = {"--fabric-hosts": "hosts", "--fabric-exec": "exec_template"}

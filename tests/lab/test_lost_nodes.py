@@ -4,8 +4,8 @@ import pytest
 
 from tests.lab.cluster import Lab
 from tests.lab.scenarios import RAILS, assert_rejected, causes
-from tests.processes import assert_all_end, wait_for_samples
-from tests.running import finish
+from tests.support.processes import assert_all_end, wait_for_samples
+from tests.support.running import finish
 
 BRIEF = RAILS.replace("20 s", "5 s")
 

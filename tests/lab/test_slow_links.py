@@ -4,12 +4,12 @@ from statistics import median
 
 import pytest
 
+from benchmarks.simulator_accuracy import rates_by_situation
 from pytest_fabric.evidence.storage import read_evidence
-from tests.benchmarks.simulator_accuracy import rates_by_situation
 from tests.lab.cluster import Lab
 from tests.lab.scenarios import EVERYTHING, RAILS, RAILS_AND_HALVES, assert_rejected, causes, unmet
-from tests.scans.model import Model
-from tests.scans.simulation import measure
+from tests.support.simulator.model import Model
+from tests.support.simulator.simulation import measure
 
 
 def test_one_slow_node_explains_every_failure(project):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.running import Finished, Project
+from tests.support.running import Finished, Project
 
 # The plugin that is left out collects all the garbage of this large process at each exit.
 _IN_PROCESS = ["-p", "pytest_fabric.plugin", "-p", "no:unraisableexception", "--assert=plain", "--capture=sys"]

@@ -11,7 +11,7 @@ import time
 
 import pyte
 
-from tests.running import DEADLINE, Finished, clean_environment
+from tests.support.running import DEADLINE, Finished, clean_environment
 
 ROWS, COLUMNS = 12, 110
 _TAKE_THE_TERMINAL = (

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.running import NODE, junit_cases
+from tests.support.running import NODE, junit_cases
 
 HOST_COPIES = """
     device: cpu

@@ -9,7 +9,7 @@ import yaml
 from junitparser import JUnitXml
 
 from pytest_fabric.node.inventory.pci import nvidia_gpus
-from tests.running import NODE, junit_cases, label_of
+from tests.support.running import NODE, junit_cases, label_of
 
 without_gpu = pytest.mark.skipif(bool(nvidia_gpus()), reason="is about a machine with no GPU")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.running import NODE
+from tests.support.running import NODE
 
 MARKED = "import pytest\npytestmark = pytest.mark.fabric\n"
 BROKEN_FIXTURES = """

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pytest_fabric.cluster.target import Target
-from tests.scans.model import Model
+from pytest_fabric.run.target import Target
+from tests.support.simulator.model import Model
 
 THRESHOLDS = "bandwidth: {pcie: {between: host, floor: 1 GB/s, min_samples: 30}}"
 

@@ -4,13 +4,13 @@ from itertools import pairwise
 
 import pytest
 
+from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.cluster.estimate import plan_for
-from pytest_fabric.cluster.schedules import scan_rounds
+from pytest_fabric.cluster.scan.schedules import scan_rounds
 from pytest_fabric.evidence import records
-from pytest_fabric.plugin.display import PlainLines
-from pytest_fabric.plugin.progress import Progress, Status
-from pytest_fabric.spec.expansion import expand_checks
-from pytest_fabric.spec.loader import load_thresholds
+from pytest_fabric.plugin.progress.display import PlainLines
+from pytest_fabric.plugin.progress.status import Progress, Status
 
 SCAN = "ranks_per_node: 1\ncollectives: {scan: {op: sendrecv, size: 1 GB, scope: pairs, floor: {busbw: 10 GB/s}}}"
 

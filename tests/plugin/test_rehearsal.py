@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from pytest_fabric.cli import main
-from pytest_fabric.judge.recorded import judge_folder
-from tests.faults import planted
-from tests.running import Project, junit_cases
+from pytest_fabric.run.stored import judge_folder
+from tests.support.faults import planted
+from tests.support.running import Project, junit_cases
 
 NODES = ["pretend1", "pretend2", "pretend3"]
 JOB = """

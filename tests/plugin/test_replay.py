@@ -3,12 +3,12 @@ import shutil
 
 import pytest
 
+from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.storage import read_evidence
 from pytest_fabric.judge.verdict import judge_run
-from pytest_fabric.spec.expansion import expand_checks
-from pytest_fabric.spec.loader import load_thresholds
-from tests.running import label_of
+from tests.support.running import label_of
 
 NO_PROCESSES = """
     import sys

@@ -6,10 +6,10 @@ import statistics
 
 import pytest
 
-from pytest_fabric.judge.recorded import judge_folder
-from tests.faults import planted
+from pytest_fabric.run.stored import judge_folder
 from tests.plugin.terminal import on_terminal
-from tests.running import NODE, ROOT, Project
+from tests.support.faults import planted
+from tests.support.running import NODE, ROOT, Project
 
 THRESHOLDS = """
     device: cpu

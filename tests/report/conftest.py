@@ -4,11 +4,11 @@ from contextlib import redirect_stderr, redirect_stdout
 import pytest
 
 from pytest_fabric.cli import main
-from pytest_fabric.judge.recorded import judge_folder
 from pytest_fabric.report.context import Report
+from pytest_fabric.run.stored import judge_folder
 from tests.cost.conftest import desk  # noqa: F401 - a fixture
 from tests.report.reading import simulated
-from tests.scans.job_model import JobModel
+from tests.support.simulator.job_model import JobModel
 
 LIMITS = """
 bandwidth:

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from pytest_fabric.checks.units import DURATION, RATE, SIZE
 from pytest_fabric.report.html.run_page import run_page
-from pytest_fabric.spec.units import DURATION, RATE, SIZE
-from tests.scans.simulation import UnwrittenRecorder, judge, measure
+from tests.support.simulator.simulation import UnwrittenRecorder, judge, measure
 
 
 def simulated(model, thresholds, folder):

@@ -10,7 +10,7 @@ import pytest
 from pytest_fabric.report.files import write_reports
 from tests.report.browser import SCREEN, chromium, is_installed, visit
 from tests.report.reading import simulated
-from tests.scans.job_model import JobModel
+from tests.support.simulator.job_model import JobModel
 
 # One worker, so one browser.
 pytestmark = pytest.mark.xdist_group("browser")

@@ -9,8 +9,8 @@ from pytest_fabric.evidence import records
 from pytest_fabric.report.files import write_reports
 from pytest_fabric.report.html import run_page
 from tests.report.reading import Page, simulated
-from tests.scans.model import Model
-from tests.scans.simulation import judge
+from tests.support.simulator.model import Model
+from tests.support.simulator.simulation import judge
 
 
 def test_a_healthy_run_opens_with_its_verdict_and_what_it_leaves_open(healthy):

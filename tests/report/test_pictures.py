@@ -4,13 +4,13 @@ import re
 
 import pytest
 
+from pytest_fabric.checks.checks import Limit
+from pytest_fabric.checks.units import RATE
 from pytest_fabric.report.html.heat_map import MAX_SIDE, Cell, HeatMap
-from pytest_fabric.spec.checks import Limit
-from pytest_fabric.spec.units import RATE
 from tests.report.reading import Page, Picture, simulated
-from tests.scans.job_model import JobModel, steps_between
-from tests.scans.model import Model
-from tests.scans.simulation import judge
+from tests.support.simulator.job_model import JobModel, steps_between
+from tests.support.simulator.model import Model
+from tests.support.simulator.simulation import judge
 
 SHARED = "\ncontention: {busy: {pattern: all_to_all, share_gpus: true, duty: 10%}}"
 UNDER_LOAD = "bandwidth: {a: {between: nodes, floor: 25 GB/s, under: busy, slowdown: 20%}}" + SHARED

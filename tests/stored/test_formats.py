@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from pytest_fabric.cli import main
-from pytest_fabric.judge.recorded import judge_folder
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.summary import summary_json
+from pytest_fabric.run.stored import judge_folder
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 pytestmark = pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)

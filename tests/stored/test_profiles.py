@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from pytest_fabric.audit.agreement import differing_keys
-from pytest_fabric.spec.loader import load_thresholds
-from pytest_fabric.spec.profiles import REVISION, shipped_profiles
+from pytest_fabric.checks.loader import load_thresholds
+from pytest_fabric.checks.profiles import REVISION, shipped_profiles
 
 STORED = Path(__file__).parent / "profiles"
 ADVICE = "Follow 'Changing a profile' in docs/profiles.md."

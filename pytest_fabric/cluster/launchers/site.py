@@ -6,11 +6,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pytest_fabric.checks.rehearsal import rehearsed_env
 from pytest_fabric.cluster.launchers import prefixes, slurm
 from pytest_fabric.cluster.launchers.shipping import python_command, restart_order, serve_order
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.node.protocol import SILENCE_LIMIT
-from pytest_fabric.spec.rehearsal import rehearsed_env
 
 CONNECT_SECONDS = 60
 

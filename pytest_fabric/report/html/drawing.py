@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.judge.rehearsal import NOT_JUDGED
-from pytest_fabric.judge.results import Outcome, Result
+from pytest_fabric.judge.results import Result
 from pytest_fabric.report.html.pages import visible
 
 LETTER = 6.6

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.checks.checks import SlowdownCheck
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.contention import describe_load, slowdown_of
-from pytest_fabric.judge.results import WORST_FIRST, Result, counted
+from pytest_fabric.judge.measured.contention import describe_load, slowdown_of
+from pytest_fabric.judge.results import Result
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Figure, abridged, mark_key
 from pytest_fabric.report.html.limits import Timed
 from pytest_fabric.report.html.plots import SECONDS, Axis, Plot, from_zero, unit_of
-from pytest_fabric.spec.checks import SlowdownCheck
+from pytest_fabric.text import counted
 
 
 def soak_plots(limits: Sequence[Timed]) -> Iterator[Figure]:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_fabric.judge.results import WORST_FIRST, Outcome
+from pytest_fabric.analysis.outcomes import WORST_FIRST, Outcome
+from pytest_fabric.checks.checks import Limit
 from pytest_fabric.report.html.drawing import LETTER, OUTCOME_WORDS, Drawing, abridged
 from pytest_fabric.report.html.plots import unit_of
-from pytest_fabric.spec.checks import Limit
 
 MAX_SIDE = 36
 """With more rows than this, neighbours share a cell."""

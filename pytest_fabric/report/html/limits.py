@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.checks.checks import Check, MeasuredCheck, TimedCheck
+from pytest_fabric.checks.units import format_size
 from pytest_fabric.judge.rehearsal import NotJudged
-from pytest_fabric.judge.results import WORST_FIRST, Result
-from pytest_fabric.spec.checks import Check, MeasuredCheck, TimedCheck
-from pytest_fabric.spec.units import format_size
+from pytest_fabric.judge.results import Result
 
 
 def margin(result: Result) -> float | None:

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_fabric.judge.findings import Finding
+from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.judge.findings.finding import Finding
 from pytest_fabric.judge.rehearsal import NOT_JUDGED, NotJudged, shown_outcome
-from pytest_fabric.judge.results import WORST_FIRST, Result, counted, listing
+from pytest_fabric.judge.results import Result
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS
 from pytest_fabric.report.html.limits import by_limit, particulars
+from pytest_fabric.text import counted, listing
 
 MEANINGS = {
     "accept": "Every required check was measured, and met.",

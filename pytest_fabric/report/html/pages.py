@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from pytest_fabric import __version__
-from pytest_fabric.report.text import printable, shortened
+from pytest_fabric.text import printable, shortened
 
 _FOLDER = Path(__file__).parent
 _LONGEST_MESSAGE = 2000

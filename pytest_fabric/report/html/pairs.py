@@ -3,17 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from pytest_fabric.analysis.blame import blame_for
+from pytest_fabric.analysis.connectivity import Pair, ordered
+from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.analysis.readings import Reading, read_trial
+from pytest_fabric.checks.checks import Limit
+from pytest_fabric.checks.measurements import HOST
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.blame import blame_for
-from pytest_fabric.judge.connectivity import Pair, ordered
-from pytest_fabric.judge.readings import Reading, read_trial
-from pytest_fabric.judge.results import WORST_FIRST, Result, counted
-from pytest_fabric.judge.scans import planned_pairs
+from pytest_fabric.judge.measured.scans import planned_pairs
+from pytest_fabric.judge.results import Result
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Figure
 from pytest_fabric.report.html.heat_map import Cell, HeatMap, block_of, severity, worst_of
 from pytest_fabric.report.html.limits import Timed, has_figure
-from pytest_fabric.spec.checks import Limit
-from pytest_fabric.spec.measurements import HOST
+from pytest_fabric.text import counted
 
 _MAX_NODES = 4
 """How many get a map of their own for one limit."""

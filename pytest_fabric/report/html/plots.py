@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from pytest_fabric.checks.checks import Limit
+from pytest_fabric.checks.units import Quantity, format_duration, format_rate, format_size
 from pytest_fabric.report.html.drawing import LETTER, Drawing
-from pytest_fabric.spec.checks import Limit
-from pytest_fabric.spec.units import Quantity, format_duration, format_rate, format_size
 
 _WIDE_RANGE = 12
 """A ratio above which an axis that need not start at zero is logarithmic."""

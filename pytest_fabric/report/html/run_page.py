@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from pytest_fabric.judge.results import WORST_FIRST, Result, counted
+from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.judge.results import Result
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.hosts import bad_nodes, fold
 from pytest_fabric.report.html import overview
@@ -17,6 +18,7 @@ from pytest_fabric.report.html.steps import step_plots
 from pytest_fabric.report.html.sweeps import sweep_plots
 from pytest_fabric.report.html.table import sections, tightest
 from pytest_fabric.report.html.topology import topology_pictures
+from pytest_fabric.text import counted
 
 _MAX_PROBLEMS, _MAX_FIGURES, _MAX_SOURCES = 40, 16, 2000
 _ALL_IS_WELL = WORST_FIRST.index("pass")

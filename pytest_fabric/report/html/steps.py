@@ -3,14 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from pytest_fabric.analysis.readings import read_trial
+from pytest_fabric.checks.checks import NO_LIMIT, MeasuredCheck
 from pytest_fabric.evidence.index import Evidence, Series
-from pytest_fabric.judge.readings import read_trial
-from pytest_fabric.judge.results import Result, counted
-from pytest_fabric.judge.timed import planned_trials
+from pytest_fabric.judge.measured.timed import planned_trials
+from pytest_fabric.judge.results import Result
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Figure
 from pytest_fabric.report.html.limits import Timed, has_figure, timed_limits
 from pytest_fabric.report.html.plots import COUNT, SECONDS, Axis, Plot, around, from_zero
-from pytest_fabric.spec.checks import NO_LIMIT, MeasuredCheck
+from pytest_fabric.text import counted
 
 _BINS = 70
 _MAX_DOTS = 600

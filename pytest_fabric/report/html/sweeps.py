@@ -6,17 +6,18 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
+from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.analysis.readings import read_trial
+from pytest_fabric.checks.checks import NO_LIMIT
+from pytest_fabric.checks.measurements import QUIET, bus_factor
+from pytest_fabric.checks.units import RATE, format_size
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.evidence.records import Begun
-from pytest_fabric.judge.readings import read_trial
-from pytest_fabric.judge.results import WORST_FIRST, counted, listing
-from pytest_fabric.judge.timed import planned_trials
+from pytest_fabric.judge.measured.timed import planned_trials
 from pytest_fabric.report.html.drawing import Figure, line_key, mark_key
 from pytest_fabric.report.html.limits import Timed
 from pytest_fabric.report.html.plots import SECONDS, Plot, around, from_zero, rate_unit, size_axis
-from pytest_fabric.spec.checks import NO_LIMIT
-from pytest_fabric.spec.measurements import QUIET, bus_factor
-from pytest_fabric.spec.units import RATE, format_size
+from pytest_fabric.text import counted, listing
 
 _NEIGHBOURS = 4.1
 """Sizes that are further apart are not joined: a line would claim to know what lies between them."""

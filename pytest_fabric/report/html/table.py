@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_fabric.analysis.outcomes import WORST_FIRST, Outcome
+from pytest_fabric.checks.checks import MeasuredCheck
 from pytest_fabric.judge.rehearsal import NOT_JUDGED, shown_outcome
-from pytest_fabric.judge.results import WORST_FIRST, Outcome, Result
+from pytest_fabric.judge.results import Result
 from pytest_fabric.report.hosts import fold
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS
 from pytest_fabric.report.html.limits import margin, particulars
-from pytest_fabric.spec.checks import MeasuredCheck
 
 _MAX_TIGHTEST = 6
 _MAX_UNMET_ROWS = 5

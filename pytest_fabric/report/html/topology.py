@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from statistics import fmean
 
+from pytest_fabric.checks.fields import PCI_DISTANCES
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory, Port
-from pytest_fabric.judge.results import counted, listing
 from pytest_fabric.report.hosts import fold
 from pytest_fabric.report.html.drawing import Drawing, Figure, abridged, line_key
-from pytest_fabric.spec.fields import PCI_DISTANCES
+from pytest_fabric.text import counted, listing
 
 _ROW, _WIDTH = 28, 540
 _GPU_LEFT, _GPU_RIGHT, _NIC_LEFT = 130, 200, 270

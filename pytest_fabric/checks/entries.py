@@ -1,0 +1,267 @@
+"""The measured entries of a threshold file: bandwidth, collectives, step time, and their contention classes."""
+
+import re
+import warnings
+from typing import Annotated
+
+from pydantic import Field, model_validator
+
+from pytest_fabric.checks import fields
+from pytest_fabric.checks.fields import KeyProblem, OneOrMore, Section, one_of
+from pytest_fabric.checks.measurements import QUIET, Load
+from pytest_fabric.checks.presets import WORKLOADS
+from pytest_fabric.checks.tools import NVBANDWIDTH_SIZE, PLACEHOLDERS, placeholders_in
+from pytest_fabric.checks.units import DURATION, SIZE, Quantity
+from pytest_fabric.errors import suggest
+
+OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "sendrecv")
+NCCL_TESTS_NAMES = {"alltoall": "all_to_all", "allreduce": "all_reduce", "allgather": "all_gather"}
+_ONLY_FOR_COMMANDS = ("pattern", "format", "steps")
+_ONLY_FOR_WORKLOADS = ("model", "throughput", "compute", "communication", "scaling", "transport", "gpudirect")
+_ONLY_FOR_PROBES = ("transport", "gpudirect", "soak", "min_samples", "min_duration")
+_LOAD_SIZES = {"cuda": "64 MiB", "cpu": "1 MiB"}
+_COPY_SIZES = {"cuda": "512 MiB", "cpu": "4 MiB"}
+
+
+class MeasuredEntry(Section):
+    clause: fields.Text | None = Field(None, description="The contract clause, repeated in reports.")
+    required: fields.Flag = Field(True, description="With false, a miss is reported and changes nothing.")
+    timeout: fields.Duration = Field(description="How long the measurement may take.")
+    min_samples: fields.Count | None = Field(None, description="No pass on fewer samples.")
+    min_duration: fields.DurationFromZero | None = Field(None, description="No pass on a shorter window.")
+    soak: fields.Duration | None = Field(None, description="Repeat the check for this long.")
+    window: fields.Duration | None = Field(None, description="Of a soak. Default: a tenth of it.")
+    under: OneOrMore[fields.Name] = Field([QUIET], description="`quiet`, or classes from `contention`.")
+    slowdown: fields.Percentage | None = Field(None, description="Largest loss against a quiet run.")
+    transport: OneOrMore[fields.Text] | None = Field(None, description="What NCCL must use between nodes, like IB.")
+    gpudirect: fields.Flag = Field(False, description="Whether it must use GPUDirect RDMA.")
+
+    @model_validator(mode="after")
+    def _check_sampling(self) -> "MeasuredEntry":
+        if self.min_duration and self.min_duration.value >= self.timeout.value:
+            problem = f"this cannot be reached within the timeout of {self.timeout.text}. Raise `timeout`."
+            raise KeyProblem(problem, "min_duration")
+        if self.window and not (self.soak and self.soak.value / 1000 <= self.window.value <= self.soak.value):
+            raise KeyProblem("needs a `soak` that is 1 to 1,000 times as long.", "window")
+        if self.slowdown and self.under == [QUIET]:
+            raise KeyProblem("needs a contention class to compare with quiet. Add `under`.", "slowdown")
+        return self
+
+    @model_validator(mode="after")
+    def _check_keys_fit_the_scope(self) -> "MeasuredEntry":
+        where = getattr(self, "between", None) or getattr(self, "scope", None)
+        if self.path_key and where in ("peers", "host", "node"):
+            raise KeyProblem("is about traffic between nodes, and this entry stays inside one.", self.path_key)
+        if spread := getattr(self, "spread", None):
+            if where in ("cluster", "scaling"):
+                raise KeyProblem("compares several figures. Use it with scope node, rail or pairs.", "spread")
+            if spread.value >= 1:
+                raise KeyProblem("must be below 100%, or nothing could miss it.", "spread")
+        return self
+
+    @model_validator(mode="after")
+    def _check_tool(self) -> "MeasuredEntry":
+        if tool := getattr(self, "tool", None):
+            for key in _ONLY_FOR_PROBES:
+                if getattr(self, key):
+                    raise KeyProblem("needs the built-in probe. Remove it, or `tool`.", key)
+            for name in placeholders_in(tool):
+                if name not in PLACEHOLDERS:
+                    raise KeyProblem(f"unknown placeholder `{{{name}}}`. {suggest(name, PLACEHOLDERS)}", "tool")
+            if getattr(self, "scope", None) == "rail":
+                raise KeyProblem("cannot go with `scope: rail`: its output does not show the rail.", "tool")
+        return self
+
+    @property
+    def path_key(self) -> str | None:
+        return "transport" if self.transport else "gpudirect" if self.gpudirect else None
+
+
+class Bandwidth(MeasuredEntry):
+    """A floor on the median bandwidth of every flow, in each direction."""
+
+    between: Annotated[str, one_of("peers", "host", "nodes", "halves")]
+    floor: fields.Rate
+    direction: Annotated[str, one_of("one", "both")] = Field("one", description="`both` runs the two at once.")
+    at_once: fields.Flag = Field(False, description="For peers and host: all of a node's GPUs copy at the same time.")
+    size: fields.MessageSize | None = Field(None, description="Default: 512 MiB on cuda, 4 MiB on cpu.")
+    spread: fields.Percentage | None = Field(None, description="How far the worst may fall below the median.")
+    tool: fields.Command | None = Field(None, description="nvbandwidth, to run in place of the probe.")
+    timeout: fields.Duration = DURATION.parse("5 min")
+
+    @model_validator(mode="after")
+    def _check_keys_fit_the_path(self) -> "Bandwidth":
+        if self.at_once and self.between not in ("peers", "host"):
+            raise KeyProblem("is for copies inside a node. Between nodes, all rails also run at once.", "at_once")
+        if self.at_once and self.between == "peers" and self.direction == "both":
+            raise KeyProblem("has every GPU send and receive already. Remove `direction`.", "at_once")
+        if self.tool and self.between not in ("peers", "host"):
+            raise KeyProblem("is for `peers` and `host`. Between nodes, use it on a sendrecv collective.", "tool")
+        if self.tool and self.at_once and self.between == "peers":
+            raise KeyProblem("cannot go with `at_once`: nvbandwidth has no such test between peers.", "tool")
+        size = self.size.value if self.size else NVBANDWIDTH_SIZE
+        if self.tool and size != NVBANDWIDTH_SIZE and (size % 2**20 or "size_mib" not in placeholders_in(self.tool)):
+            raise KeyProblem("must be whole MiB, and reach nvbandwidth by `-b {size_mib}` in `tool`.", "size")
+        return self
+
+    def size_on(self, device: str) -> Quantity:
+        return self.size or SIZE.parse(_COPY_SIZES["cuda" if self.tool else device])
+
+
+class CollectiveFloors(Section):
+    """Floors on the median bandwidth, as nccl-tests defines the two."""
+
+    busbw: fields.Rate | None = None
+    algbw: fields.Rate | None = None
+
+    @model_validator(mode="after")
+    def _check_not_empty(self) -> "CollectiveFloors":
+        if not (self.busbw or self.algbw):
+            raise ValueError("needs `busbw` or `algbw`, like `{busbw: 340 GB/s}`.")
+        return self
+
+
+class Collective(MeasuredEntry):
+    """Limits on collective operations. Each operation and size gets its own tests."""
+
+    op: OneOrMore[Annotated[str, one_of(*OPERATIONS, **NCCL_TESTS_NAMES)]]
+    size: OneOrMore[fields.MessageSize]
+    scope: Annotated[str, one_of("cluster", "node", "rail", "pairs", "scaling")] = "cluster"
+    ceiling: fields.TimeLimits | None = Field(None, description="Latency limits, like `{p95: 120 us}`.")
+    floor: CollectiveFloors | None = None
+    spread: fields.Percentage | None = Field(None, description="How far the worst may fall below the median.")
+    tool: fields.Command | None = Field(None, description="A program of nccl-tests, to run in place of the probe.")
+    columns: Annotated[str, one_of("out-of-place", "in-place")] = Field(
+        "out-of-place", description="Which of nccl-tests' figures count, from a `tool` or an imported log."
+    )
+    timeout: fields.Duration = DURATION.parse("2 min")
+
+    @model_validator(mode="after")
+    def _check_has_limit(self) -> "Collective":
+        if not (self.ceiling or self.floor):
+            raise ValueError("has no limit. Add `ceiling: {p95: 120 us}` or `floor: {busbw: 340 GB/s}`.")
+        return self
+
+
+class ModelSizes(Section):
+    """Sizes that replace the preset's. `batch` is sequences per rank."""
+
+    layers: fields.Count | None = None
+    hidden: fields.Count | None = None
+    heads: fields.Count | None = None
+    sequence: fields.Count | None = None
+    batch: fields.Count | None = None
+    vocabulary: fields.Count | None = None
+    experts: fields.Count | None = None
+    microbatches: fields.Count | None = None
+
+
+class StepTime(MeasuredEntry):
+    """Budgets on the time of one training step, taken from the slowest rank."""
+
+    budget: fields.TimeLimits | None = Field(None, description="Step-time limits, like `{p95: 450 ms}`.")
+    throughput: fields.Throughput | None = Field(None, description="At least this, over the whole job.")
+    compute: fields.Duration | None = Field(None, description="At most this for each rank's own work in a step.")
+    straggler: fields.Percentage | None = Field(None, description="How far the slowest rank may lag the others.")
+    communication: fields.Percentage | None = Field(None, description="At most this share of a step waiting.")
+    scaling: fields.Percentage | None = Field(None, description="At least this efficiency against one node.")
+    steps: fields.Count | None = Field(None, description="Stop your own job after this many that count.")
+    workload: Annotated[str, one_of(*WORKLOADS)] | None = None
+    model: ModelSizes | None = None
+    command: fields.Command | None = Field(None, description="Your own job, started once per rank.")
+    pattern: fields.Text | None = Field(None, description="A regular expression with a group `ms` or `s`.")
+    format: Annotated[str, one_of("megatron", "nemo")] | None = None
+    warmup: fields.CountFromZero = Field(10, description="Steps to run before the first that counts.")
+    timeout: fields.Duration = DURATION.parse("10 min")
+
+    @model_validator(mode="after")
+    def _check_one_job(self) -> "StepTime":
+        if bool(self.workload) == bool(self.command):
+            raise ValueError("needs either `workload: ddp-v1` or `command`, and not both.")
+        for key in _ONLY_FOR_COMMANDS if self.workload else _ONLY_FOR_WORKLOADS:
+            if getattr(self, key):
+                raise KeyProblem(f"goes with `{'command' if self.workload else 'workload'}`. Remove it.", key)
+        if not (self.budget or self.figures()):
+            raise ValueError("has no limit. Add `budget: {p95: 450 ms}`.")
+        for key in ("slowdown", "soak"):
+            if getattr(self, key) and not self.budget:
+                raise KeyProblem("is judged by the statistics of `budget`. Add one.", key)
+        if self.communication and self.communication.value >= 1:
+            raise KeyProblem("must be below 100%, or nothing could miss it.", "communication")
+        for key in self.model.model_fields_set if self.model and self.workload else ():
+            if key not in WORKLOADS[self.workload or ""]["cpu"]:
+                raise KeyProblem(f"{self.workload} has no such size.", "model", key)
+        if self.command and bool(self.pattern) == bool(self.format):
+            raise KeyProblem("needs either `pattern` or `format` to read its step times.", "command")
+        if self.pattern:
+            _check_step_pattern(self.pattern)
+        return self
+
+    def figures(self) -> dict[str, Quantity]:
+        names = ("throughput", "compute", "straggler", "communication", "scaling")
+        return {name: limit for name in names if (limit := getattr(self, name))}
+
+    def sizes_on(self, device: str) -> dict[str, int]:
+        preset = WORKLOADS[self.workload][device] if self.workload else {}
+        return preset | (self.model.model_dump(exclude_none=True) if self.model else {})
+
+
+def _check_step_pattern(pattern: str) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")  # What Python warns of may match otherwise in the nodes' version.
+            groups = re.compile(pattern).groupindex
+    except (re.error, Warning, OverflowError, RecursionError) as error:
+        raise KeyProblem(f"not a regular expression: {error}.", "pattern") from None
+    if ("ms" in groups) == ("s" in groups):
+        raise KeyProblem(r"needs one group named `ms` or `s`, like `took (?P<ms>[\d.]+)`.", "pattern")
+
+
+class ContentionClass(Section):
+    """Load that runs beside the checks that name it in `under`."""
+
+    pattern: Annotated[str, one_of("all_to_all", "incast", "permutation")] | None = None
+    load_command: fields.Command | None = None
+    external: fields.Flag = False
+    duty: fields.Percentage | None = Field(None, description="The share of the time that a pattern is busy.")
+    size: fields.MessageSize | None = Field(None, description="Of a pattern's buffer. Default: 64 MiB; 1 MiB on cpu.")
+    warmup: fields.DurationFromZero | None = Field(None, description="For a command to get going. Default: 10 s.")
+    spare_nodes: fields.Count | None = None
+    spare_gpus: fields.Count | None = None
+    share_gpus: fields.Flag = False
+
+    @model_validator(mode="after")
+    def _check_one_load(self) -> "ContentionClass":
+        if sum(map(bool, (self.pattern, self.load_command, self.external))) != 1:
+            raise ValueError("needs exactly one of `pattern`, `load_command` and `external: true`.")
+        if self.placements > 1:
+            raise ValueError("takes only one of `spare_nodes`, `spare_gpus` and `share_gpus`.")
+        if self.pattern and self.spare_nodes == 1:
+            raise KeyProblem("must be at least 2: a pattern on one node never reaches the network.", "spare_nodes")
+        if self.duty and not 0.01 <= self.duty.value <= 1:
+            raise KeyProblem("must be from 1% to 100%.", "duty")
+        for key, partner in {"duty": "pattern", "size": "pattern", "warmup": "load_command"}.items():
+            if getattr(self, key) and not getattr(self, partner):
+                raise KeyProblem(f"goes with `{partner}`. Remove it.", key)
+        return self
+
+    def resolve(self, device: str) -> None:
+        if self.pattern:
+            self.size = self.size or SIZE.parse(_LOAD_SIZES[device])
+        if self.load_command:
+            self.warmup = self.warmup or DURATION.parse("10 s")
+
+    def load(self) -> Load:
+        return Load(
+            pattern=self.pattern,
+            size=int(self.size.value) if self.size else None,
+            duty=self.duty.value if self.duty else 1,
+            command=self.load_command,
+            warmup=self.warmup.value if self.warmup else None,
+            external=self.external,
+            shares_devices=not (self.spare_nodes or self.spare_gpus or self.external),
+        )
+
+    @property
+    def placements(self) -> int:
+        return sum(map(bool, (self.spare_nodes, self.spare_gpus, self.share_gpus)))

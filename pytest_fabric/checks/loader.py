@@ -1,0 +1,145 @@
+"""From a file or profile name to validated thresholds, with errors that point at the line."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from pytest_fabric.checks.document import Tree, read_document
+from pytest_fabric.checks.fields import KeyProblem, Section
+from pytest_fabric.checks.network import MNNVL_VARIABLE, describes_nics, entries_that_may_need_mnnvl
+from pytest_fabric.checks.profiles import REVISION, shipped_profiles
+from pytest_fabric.checks.schema import VERSION, Thresholds
+from pytest_fabric.errors import InputError, suggest
+
+S = TypeVar("S", bound=Section)
+
+MAX_FILES = 16
+_MAX_ERRORS_SHOWN = 20
+
+
+def locate(reference: str, folder: Path, revision: int = REVISION) -> Path:
+    """The file for a shipped profile's name, or for a path relative to the folder."""
+    profiles = shipped_profiles(revision)
+    if reference in profiles:
+        return profiles[reference]
+    path = folder / os.path.expanduser(reference)  # noqa: PTH111 - pathlib's raises on an unknown user
+    if not os.path.exists(path):  # noqa: PTH110 - pathlib's raises on an overlong or unreadable path
+        hint = suggest(Path(reference).stem, profiles)
+        shipped = "a shipped profile" if revision == REVISION else f"in revision {revision} of the shipped profiles"
+        raise InputError(f"`{reference}` is neither a file (looked for {path}) nor {shipped}. {hint}")
+    return path
+
+
+def load_thresholds(path: Path, *, may_lack_checks: bool = False, revision: int = REVISION) -> Thresholds:
+    """The profiles that the file extends are taken from that revision."""
+    tree = _with_bases(path, (), [], revision)
+    thresholds = validated(Thresholds, tree)
+    if not (may_lack_checks or thresholds.has_required_check()):
+        raise InputError(
+            f"{tree.place}: no required check, so any node would be accepted. "
+            "Add one under topology, bandwidth, collectives or step_time."
+        )
+    is_from_a_layer = tree.place_of(["env", MNNVL_VARIABLE]).path in shipped_profiles(revision).values()
+    if is_from_a_layer and describes_nics(thresholds) and entries_that_may_need_mnnvl(thresholds):
+        # A layer must not take NVLink from the file's other entries. If its rails then take it, they are errors.
+        thresholds.env.pop(MNNVL_VARIABLE, None)
+    return thresholds
+
+
+def validated(model: type[S], tree: Tree) -> S:
+    """Raises InputError with the file, line and keys of each problem."""
+    try:
+        return model.model_validate(tree.plain())
+    except ValidationError as error:
+        problems = [_describe(tree, problem) for problem in error.errors()]
+        if len(problems) > _MAX_ERRORS_SHOWN:
+            problems[_MAX_ERRORS_SHOWN:] = [f"and {len(problems) - _MAX_ERRORS_SHOWN} more."]
+        raise InputError("\n".join(problems)) from None
+
+
+def _describe(tree: Tree, problem: Any) -> str:
+    path = [part for part in problem["loc"] if part != "[key]"]
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, KeyProblem):
+        path += cause.path
+    if problem["type"] == "missing":
+        message = f"needs the key `{path.pop()}`."
+    elif problem["type"] == "dict_type":
+        message = "expected a mapping, like `{NAME: value}`."
+    else:
+        message = str(cause or problem["msg"]).rstrip()
+    keys = ".".join(part for part in path if isinstance(part, str))
+    return f"{tree.place_of(path)}: {keys}: {message}" if keys else f"{tree.place}: {message}"
+
+
+def _with_bases(path: Path, children: tuple[Path, ...], read_so_far: list[Path], revision: int) -> Tree:
+    read_so_far.append(path)
+    tree = read_document(path)
+    if not isinstance(tree.content, dict):
+        raise InputError(f"{tree.place}: expected a mapping, with keys such as `topology:` and `bandwidth:`.")
+    own = dict(tree.content)
+    if "version" in own and own["version"].content != str(VERSION):
+        raise InputError(
+            f"{own['version'].place}: version `{own['version'].plain()}` is not known; this pytest-fabric reads "
+            f"`version: {VERSION}`. For a newer file, upgrade it."
+        )
+    extends = own.pop("extends", Tree(None, tree.place))
+    merged = Tree({}, tree.place)
+    for reference in _references(extends):
+        try:
+            base = locate(reference, path.parent, revision)
+        except InputError as error:
+            raise InputError(f"{extends.place}: extends: {error}") from None
+        lineage = (*children, path.resolve())
+        if base.resolve() in lineage:
+            cycle = " -> ".join(file.name for file in (*lineage, base))
+            raise InputError(f"{extends.place}: extends: a cycle: {cycle}.")
+        if len(read_so_far) >= MAX_FILES:
+            raise InputError(f"{extends.place}: extends: more than the limit of {MAX_FILES} files.")
+        merged = _merge(merged, _keeping_advisory(merged, _with_bases(base, lineage, read_so_far, revision)))
+    return _merge(merged, replace(tree, content=own))
+
+
+def _references(extends: Tree) -> list[str]:
+    written = extends.plain()
+    references = [] if written is None else written if isinstance(written, list) else [written]
+    if not all(isinstance(reference, str) and reference for reference in references):
+        raise InputError(f"{extends.place}: extends: expected a profile's name or a path, or a list of them.")
+    return references
+
+
+def _keeping_advisory(earlier: Tree, later: Tree) -> Tree:
+    """Layers know nothing of each other, so the `advisory` list of one adds to those before it."""
+    before, own = _advisory(earlier), _advisory(later)
+    if not (before and own):
+        return later
+    added = [key for key in own if key.plain() not in [each.plain() for each in before]]
+    place = later.place_of(["topology", "advisory"])
+    topology = Tree({"advisory": Tree([*before, *added], place)}, later.place_of(["topology"]))
+    return _merge(later, Tree({"topology": topology}, later.place))
+
+
+def _advisory(tree: Tree) -> list[Tree]:
+    for key in ("topology", "advisory"):
+        if not isinstance(tree.content, dict) or key not in tree.content:
+            return []
+        tree = tree.content[key]
+    return tree.content if isinstance(tree.content, list) else [] if tree.content is None else [tree]
+
+
+def _merge(base: Tree, override: Tree) -> Tree:
+    if not (isinstance(base.content, dict) and isinstance(override.content, dict)):
+        return override
+    merged = dict(base.content)
+    for key, value in override.content.items():
+        if key not in merged:
+            # A null that removes nothing stays, so that validation can report a misspelt one.
+            merged[key] = value
+        elif value.content is None:
+            del merged[key]
+        else:
+            merged[key] = _merge(merged[key], value)
+    return replace(override, content=merged)

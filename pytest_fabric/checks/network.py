@@ -1,0 +1,45 @@
+"""Which limits are about the NICs, and which may be met over NVLink between nodes.
+
+NCCL takes multi-node NVLink (MNNVL) wherever it finds it, as between the trays of an NVL72 rack. No NIC carries data
+then. It reads the variable that turns this off once in each process, so the variable applies to a whole run.
+"""
+
+from pytest_fabric.checks.entries import Bandwidth, Collective, MeasuredEntry
+from pytest_fabric.checks.schema import Thresholds
+
+MNNVL = "MNNVL"
+"""The transport's name, in NCCL's log and in `transport`."""
+MNNVL_VARIABLE = "NCCL_MNNVL_ENABLE"
+
+_MOST_PORTS_PER_GPU = 4
+"""As on an AWS p5, which has 32 for 8 GPUs."""
+
+
+def describes_nics(thresholds: Thresholds) -> bool:
+    """Whether it says which ports a node has, even if that is only advisory."""
+    nics = thresholds.topology.nics if thresholds.topology else None
+    return bool(nics and (nics.rate or nics.count or nics.distance)) and thresholds.device == "cuda"
+
+
+def is_about_nics(entry: MeasuredEntry, thresholds: Thresholds) -> bool:
+    """A floor between nodes is about the NICs where the file describes them, and they could meet it."""
+    if not (isinstance(entry, Bandwidth) and _leaves_the_node(entry) and describes_nics(thresholds)):
+        return False
+    if MNNVL in map(str.upper, entry.transport or ()):
+        return False
+    assert thresholds.topology
+    assert thresholds.topology.nics
+    rate = thresholds.topology.nics.rate
+    return rate is None or entry.floor.value <= _MOST_PORTS_PER_GPU * rate.value
+
+
+def entries_that_may_need_mnnvl(thresholds: Thresholds) -> list[MeasuredEntry]:
+    """Those that leave the node and are not about the NICs, so that turning MNNVL off would change what they mean."""
+    entries = (entry for _, _, entry in thresholds.measured_entries())
+    return [entry for entry in entries if _leaves_the_node(entry) and not is_about_nics(entry, thresholds)]
+
+
+def _leaves_the_node(entry: MeasuredEntry) -> bool:
+    if isinstance(entry, Bandwidth):
+        return entry.between in ("nodes", "halves")
+    return not (isinstance(entry, Collective) and entry.scope == "node")

@@ -1,0 +1,116 @@
+"""A whole threshold file, once `extends` has been applied."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated
+
+import yaml
+from pydantic import Field, model_validator
+
+from pytest_fabric.checks import fields
+from pytest_fabric.checks.entries import Bandwidth, Collective, ContentionClass, MeasuredEntry, ModelSizes, StepTime
+from pytest_fabric.checks.fields import Entries, KeyProblem, Section, one_of
+from pytest_fabric.checks.measurements import QUIET
+from pytest_fabric.checks.topology import Topology
+from pytest_fabric.checks.units import PERCENTAGE
+from pytest_fabric.errors import suggest
+
+VERSION = 1
+FAMILIES = ("topology", "bandwidth", "collectives", "step_time")
+MAX_LIMITS = 10_000
+_CPU_RANKS_ON_ONE_NODE = 2
+_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_|$)|_KEY$", re.IGNORECASE)
+
+
+class Thresholds(Section):
+    """A pytest-fabric threshold file."""
+
+    version: fields.Count = VERSION
+    name: fields.Text | None = None
+    device: Annotated[str, one_of("cuda", "cpu")] = Field("cuda", description="Never falls back.")
+    nodes: fields.Count | None = Field(None, description="Exactly this many must answer.")
+    ranks_per_node: fields.Count | None = Field(
+        None, description="Default: every GPU; on cpu 2 on one node, 1 on several."
+    )
+    confidence: fields.Confidence = Field(PERCENTAGE.parse("95%"), description="`none` compares the plain statistic.")
+    env: dict[fields.VariableName, fields.VariableValue] = Field({}, description="Set for workers, and recorded.")
+    topology: Topology | None = None
+    bandwidth: Entries[Bandwidth] = Field({})
+    collectives: Entries[Collective] = Field({})
+    step_time: Entries[StepTime] = Field({})
+    contention: Entries[ContentionClass] = Field({})
+
+    def measured_entries(self) -> Iterator[tuple[str, str, MeasuredEntry]]:
+        for family in FAMILIES[1:]:
+            for name, entry in getattr(self, family).items():
+                yield family, name, entry
+
+    def ranks_on(self, gpus: int, nodes: int, interfaces: int) -> int:
+        """How many ranks a node with that many GPUs runs, in a run on that many nodes and named interfaces."""
+        cpu_ranks = _CPU_RANKS_ON_ONE_NODE if nodes == 1 else max(1, interfaces)
+        return self.ranks_per_node or (gpus if self.device == "cuda" else cpu_ranks)
+
+    def to_yaml(self) -> str:
+        """A file that stands alone, with the defaults and the presets' sizes written out."""
+        written = self.model_dump(exclude_none=True, exclude={"confidence"})
+        confidence = self.confidence.text if self.confidence else "none"
+        head = {key: value for key, value in written.items() if not isinstance(value, dict)}
+        body = {key: value for key, value in written.items() if isinstance(value, dict) and value}
+        return yaml.safe_dump(head | {"confidence": confidence} | body, sort_keys=False, allow_unicode=True)
+
+    @model_validator(mode="after")
+    def _resolve_device_defaults(self) -> "Thresholds":
+        for bandwidth in self.bandwidth.values():
+            bandwidth.size = bandwidth.size_on(self.device)
+        for load in self.contention.values():
+            load.resolve(self.device)
+        for name, job in self.step_time.items():
+            if job.workload:
+                sizes = job.sizes_on(self.device)
+                if sizes["hidden"] % sizes["heads"]:
+                    problem = f"`hidden` ({sizes['hidden']}) must be a multiple of `heads` ({sizes['heads']})."
+                    raise KeyProblem(problem, "step_time", name, "model")
+                job.model = ModelSizes.model_validate({key: str(size) for key, size in sizes.items()})
+        return self
+
+    @model_validator(mode="after")
+    def _check_entries_against_the_rest(self) -> "Thresholds":
+        for name, load in self.contention.items():
+            if name == QUIET:
+                raise KeyProblem("`quiet` means no load. Choose another name.", "contention", name)
+            if self.device == "cuda" and not load.external and not load.placements:
+                problem = "must say where its load runs. Add `spare_nodes`, `spare_gpus` or `share_gpus: true`."
+                raise KeyProblem(problem, "contention", name)
+        classes = [QUIET, *self.contention]
+        for family, name, entry in self.measured_entries():
+            if entry.path_key and self.device != "cuda":
+                raise KeyProblem("is read from NCCL's log, so it needs `device: cuda`.", family, name, entry.path_key)
+            for under in entry.under:
+                if under not in classes:
+                    problem = f"`{under}` is not a class in `contention`. {suggest(under, classes)}"
+                    raise KeyProblem(problem, family, name, "under")
+        return self
+
+    @model_validator(mode="after")
+    def _check_env_holds_no_secret(self) -> "Thresholds":
+        for name in filter(_SECRET.search, self.env):
+            raise KeyProblem(
+                "looks like a secret, and `env` is written into every report. Set it on the nodes.", "env", name
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_number_of_limits(self) -> "Thresholds":
+        limits = 0
+        for name, entry in self.collectives.items():
+            statistics = len(entry.ceiling or {}) + len(entry.floor.model_fields_set if entry.floor else ())
+            limits += len(entry.op) * len(entry.size) * len(entry.under) * statistics
+            if limits > MAX_LIMITS:
+                problem = f"the lists multiply to more than the limit of {MAX_LIMITS:,} checks."
+                raise KeyProblem(problem, "collectives", name)
+        return self
+
+    def has_required_check(self) -> bool:
+        if self.topology and any(self.topology.requires(*key) for key in self.topology.expectations()):
+            return True
+        return any(entry.required for _, _, entry in self.measured_entries())

@@ -1,0 +1,36 @@
+"""The command of a `tool`, and the placeholders in it."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from pytest_fabric.checks.measurements import Measurement
+
+NVBANDWIDTH_SIZE = 512 * 2**20
+"""Its default. It does not print the size that it used."""
+PLACEHOLDERS = ("hosts", "slots", "nodes", "ranks", "ranks_per_node", "op", "size", "size_mib")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
+
+
+def placeholders_in(command: str) -> list[str]:
+    return _PLACEHOLDER.findall(command)
+
+
+def nccl_tests_name(op: str) -> str:
+    return {"all_to_all": "alltoall"}.get(op, op)
+
+
+def tool_arguments(measurement: Measurement, nodes: Sequence[str], ranks: int) -> list[str]:
+    """Filled in after splitting, so that no host's name can add an argument."""
+    size = measurement.size or 0
+    values = {
+        "hosts": ",".join(nodes),
+        "slots": ",".join(f"{node}:{ranks}" for node in nodes),
+        "nodes": len(nodes),
+        "ranks": len(nodes) * ranks,
+        "ranks_per_node": ranks,
+        "op": nccl_tests_name(measurement.op or ""),
+        "size": size,
+        "size_mib": size // 2**20,
+    }
+    return [_PLACEHOLDER.sub(lambda found: str(values[found[1]]), word) for word in shlex.split(measurement.tool or "")]

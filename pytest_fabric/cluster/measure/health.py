@@ -1,0 +1,48 @@
+"""The two steps of node health that come after the measurements: a short load, and a second survey."""
+
+import time
+
+from pytest_fabric.cluster.fleet import Fleet, Job, call_of, survey
+from pytest_fabric.cluster.transport.agents import Agents
+from pytest_fabric.evidence import records
+from pytest_fabric.evidence.storage import Recorder
+from pytest_fabric.node.protocol import Failure
+
+STRAIN_SECONDS = 3
+"""NVML averages utilization over up to a second, so the first third may not count as busy."""
+_STRAIN_TIMEOUT = 60
+
+
+def strain_gpus(fleet: Fleet, recorder: Recorder) -> None:
+    evidence = recorder.evidence
+    fleet.start_workers(evidence.run.nodes)
+    uuids = {
+        node: [gpu.uuid for gpu in evidence.inventories[node].gpus[: len(evidence.ranks[node])]]
+        for node in fleet.usable(evidence.run.nodes)
+    }
+    jobs = {
+        node: Job(
+            {
+                (node, rank): call_of("strain", rank=rank, uuid=uuid, seconds=STRAIN_SECONDS)
+                for rank, uuid in enumerate(uuids[node])
+            },
+            _STRAIN_TIMEOUT,
+        )
+        for node in uuids
+    }
+    for node, (answer, _) in fleet.call(jobs).items():
+        if isinstance(answer, Failure):
+            recorder.add(records.Strained(node=node, seconds=STRAIN_SECONDS, problem=answer.message))
+        else:
+            readings = {uuid: answer[node, rank] for rank, uuid in enumerate(uuids[node]) if uuid}
+            recorder.add(records.Strained(node=node, seconds=STRAIN_SECONDS, readings=readings))
+
+
+def survey_again(agents: Agents, recorder: Recorder, first_survey: float) -> None:
+    """`first_survey` is when that ended, by the monotonic clock."""
+    seconds = time.monotonic() - first_survey
+    for node, answer in survey(agents, list(recorder.evidence.inventories)).items():
+        if isinstance(answer, Failure):
+            recorder.add(records.SurveyedAgain(node=node, seconds=seconds, problem=answer.message))
+        else:
+            recorder.add(records.SurveyedAgain(node=node, seconds=seconds, inventory=answer))

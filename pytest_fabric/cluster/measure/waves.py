@@ -1,0 +1,123 @@
+"""A wave is trials of one measurement that run at the same time, on separate nodes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from pytest_fabric.analysis.criteria import Criterion
+from pytest_fabric.checks.checks import NO_LIMIT, Limit
+from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.cluster.fleet import Fleet
+from pytest_fabric.cluster.groups import Groups
+from pytest_fabric.cluster.measure.commands import CommandRun
+from pytest_fabric.cluster.measure.rounds import Pacing, Round, Soak
+from pytest_fabric.cluster.measure.tools import ToolWave
+from pytest_fabric.cluster.measure.trials import LiveTrial, groups_for
+from pytest_fabric.evidence import records
+from pytest_fabric.evidence.storage import Recorder
+
+_JOIN_SECONDS = {"cpu": 15, "cuda": 60}
+_JOIN_SECONDS_PER_NODE = 0.5
+
+
+@dataclass(frozen=True)
+class Task:
+    measurement: Measurement
+    limits: Sequence[Limit]
+    timeout: float
+    soak: Soak
+    least_seconds: float
+    """That each flow's samples must add up to, whatever its limits need."""
+
+
+class Waves:
+    def __init__(self, fleet: Fleet, recorder: Recorder) -> None:
+        self._fleet, self._recorder, self._evidence = fleet, recorder, recorder.evidence
+        self._groups = Groups(fleet, self._evidence)
+        self._numbers = count(1)
+
+    def run(
+        self,
+        task: Task,
+        places: Sequence[Sequence[str]],
+        *,
+        rail: int | None = None,
+        purpose: records.Purpose = "first",
+        repeats_wave: int | None = None,
+        coupled: bool = False,
+        first_look: int = 1,
+    ) -> None:
+        """One trial on each list of nodes. A list with a node that cannot be used is passed over."""
+        measurement, device = task.measurement, self._evidence.run.device
+        places = [nodes for nodes in places if self._is_usable(nodes)]
+        if not places:
+            return
+        ranks = len(self._evidence.ranks[places[0][0]]) - measurement.spare_gpus
+        if ranks < 1:
+            return
+        is_program = measurement.probe == "command" or measurement.tool
+        groups = {
+            tuple(nodes): [] if is_program else groups_for(measurement, nodes, ranks, rail, device) for nodes in places
+        }
+        if any(groups.values()):
+            self._groups.leave_all_but(group for each in groups.values() for group in each)
+        self._groups.forget_broken()
+        if not is_program:
+            self._fleet.start_workers(node for nodes in places for node in nodes)
+
+        shared = {"measurement": measurement, "ranks": ranks, "rail": rail, "purpose": purpose}
+        shared |= {"wave": next(self._numbers), "repeats_wave": repeats_wave}
+        # One flow is sampled without a break for the whole soak. Several take turns, pass after pass.
+        is_unbroken = measurement.probe in ("collective", "training") and measurement.scope in ("node", "cluster")
+        soak_left = task.soak.left(self._fleet.clock) * is_unbroken
+        trials = []
+        for nodes in filter(self._is_usable, groups):
+            begun = records.Begun.model_validate({"id": len(self._evidence.trials) + 1, "nodes": nodes, **shared})
+            trials.append(LiveTrial(begun, task.timeout + soak_left, self._recorder))
+        if not trials or measurement.obstacle(trials[0].begun.group_size):
+            return
+        if measurement.tool:
+            ToolWave(self._fleet, self._recorder, [trial.begun for trial in trials], task.timeout).run()
+            return
+        criteria = [Criterion.of(limit, measurement, trials[0].begun.group_size) for limit in task.limits]
+        if task.least_seconds:
+            criteria.append(Criterion(replace(NO_LIMIT, min_samples=1, min_duration=task.least_seconds)))
+        if measurement.probe == "command":
+            CommandRun(self._fleet, self._recorder, trials[0].begun, criteria, task.timeout).run()
+            return
+        patience = max(_JOIN_SECONDS[device] + _JOIN_SECONDS_PER_NODE * len(places[0]), task.timeout)
+        for trial, failure in self._groups.join({each: groups[each.begun.nodes] for each in trials}, patience).items():
+            trial.abort(failure)
+        pacing = Pacing(criteria, coupled, task.soak, is_unbroken)
+        self._run_rounds(trials, pacing, first_look)
+        for trial in trials:
+            if trial.is_aborted:
+                self._fleet.running.difference_update(trial.begun.nodes)
+
+    def passes(self, task: Task) -> Iterator[None]:
+        """Once; or in a soak, until its time is over or a pass does not get through."""
+        measurement = task.measurement
+        while True:
+            before = len(self._evidence.trials_of(measurement))
+            yield
+            trials = self._evidence.trials_of(measurement)[before:]
+            goes_on = trials and all(trial.flows and not trial.aborted for trial in trials)
+            is_over = self._evidence.soaked.get(measurement, 0) >= (measurement.soak or 0)
+            has_faults = any(each.faults for one in trials for each in one.flows.values())
+            if is_over or not goes_on or has_faults or measurement.probe == "command":
+                return
+
+    def _run_rounds(self, trials: Sequence[LiveTrial], pacing: Pacing, first_look: int) -> None:
+        rounds = trials[0].begun.measurement.rounds(trials[0].begun.ranks)
+        for done, flows in enumerate(rounds):
+            for trial in trials:
+                if not trial.is_aborted and trial.remaining <= 0:
+                    trial.abort_for_time()
+            if going := [trial for trial in trials if not trial.is_aborted]:
+                Round(self._fleet, pacing, len(rounds) - done).run(going, flows, first_look)
+
+    def _is_usable(self, nodes: Sequence[str]) -> bool:
+        return len(self._fleet.usable(nodes)) == len(nodes)
+
+    def close(self) -> None:
+        self._groups.leave_all_but(())

@@ -1,0 +1,1 @@
+"""Which pairs and cuts of nodes to measure next."""

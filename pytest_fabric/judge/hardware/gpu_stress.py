@@ -1,0 +1,124 @@
+"""The PCIe link and the clocks, which save power when idle and so tell the truth only while the GPU is busy."""
+
+from dataclasses import replace
+
+from pytest_fabric.checks.checks import Check
+from pytest_fabric.checks.fields import PcieLink
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.inventory import Gpu, Reading
+from pytest_fabric.judge.hardware.observed import gpus_listed, missed_by, not_observable
+from pytest_fabric.judge.nodes import not_reached
+from pytest_fabric.judge.results import Result
+from pytest_fabric.text import counted
+
+_BUSY_PERCENT = 50
+_LEAST_READINGS = 5
+_SLOWDOWNS = {
+    0x08: ("hardware slowdown", 2),  # NVML may also show it for a moment while clocks change.
+    0x20: ("software thermal slowdown", 1),
+    0x40: ("hardware thermal slowdown", 1),
+    0x80: ("power brake slowdown", 1),
+}
+"""By NVML's bit: its name, and in how many readings it must be seen."""
+
+
+def _busy_readings(node: str, gpu: Gpu, evidence: Evidence) -> list[Reading]:
+    strained = evidence.strains.get(node)
+    readings = strained.readings.get(gpu.uuid or "", []) if strained else []
+    return [reading for reading in readings if (reading.utilization or 0) >= _BUSY_PERCENT]
+
+
+def _times(readings: list[Reading]) -> int:
+    return sum(reading.times for reading in readings)
+
+
+def _load_failed(check: Check, evidence: Evidence) -> Result | None:
+    strained = evidence.strains.get(check.node or "")
+    if not (strained and strained.problem):
+        return None
+    hint = "look for an Xid error in the kernel log, and for other processes on the GPUs."
+    return Result(check, "error", f"not measured: the load failed: {strained.problem}", hint)
+
+
+def _not_seen_busy(check: Check, evidence: Evidence, reason: str) -> Result:
+    if check.node in evidence.node_faults or evidence.interrupted:
+        return not_reached(check, evidence, (check.node or "",))
+    result = not_observable(check, reason)
+    if check.node in evidence.strains:
+        return result
+    return replace(result, advice="run these thresholds on the hardware, with `device: cuda`.")
+
+
+def judge_throttling(check: Check, evidence: Evidence) -> Result:
+    node = check.node or ""
+    gpus = evidence.inventories[node].gpus
+    busy = [[each for each in _busy_readings(node, gpu, evidence) if each.clock_reasons is not None] for gpu in gpus]
+    required = "no hardware, thermal or power brake slowdown under load"
+    if slowed := {index: text for index, readings in enumerate(busy) if (text := _slowdowns(readings))}:
+        hint = "see `nvidia-smi -q -d PERFORMANCE,TEMPERATURE,POWER` under load, and ask about cooling and power."
+        return replace(missed_by(check, gpus, slowed, required, hint), measured="slowed", value="slowed")
+    if failed := _load_failed(check, evidence):
+        return failed
+    if unseen := [index for index, readings in enumerate(busy) if _times(readings) < _LEAST_READINGS]:
+        return _not_seen_busy(check, evidence, f"the clocks of {gpus_listed(unseen)} were not read while busy")
+    readings = counted(min(map(_times, busy)), "busy reading")
+    statement = f"{required}, in at least {readings} of each GPU over {evidence.strains[node].seconds:g} s"
+    return Result(check, "pass", statement, measured="none", value="none")
+
+
+def _slowdowns(readings: list[Reading]) -> str:
+    seen = []
+    for bit, (name, least) in _SLOWDOWNS.items():
+        if (times := _times([each for each in readings if (each.clock_reasons or 0) & bit])) >= least:
+            seen.append(f"{name} in {times} of {_times(readings)} busy readings")
+    return " and ".join(seen)
+
+
+def _link(generation: int | None, width: int | None) -> PcieLink | None:
+    return PcieLink(generation, width) if generation and width else None
+
+
+def _speed(link: PcieLink) -> int:
+    """Each generation doubles the speed of a lane."""
+    return link.width << link.generation
+
+
+def judge_pcie(check: Check, expected: PcieLink, evidence: Evidence) -> Result:
+    node = check.node or ""
+    gpus = evidence.inventories[node].gpus
+
+    def is_short(link: PcieLink) -> bool:
+        return link.generation < expected.generation or link.width < expected.width
+
+    missed: dict[int, tuple[PcieLink, str]] = {}
+    met: dict[int, PcieLink] = {}
+    seen_idle = False
+    # A vGPU's link is the hypervisor's invention.
+    for index, gpu in ((index, gpu) for index, gpu in enumerate(gpus) if gpu.virtualization != "vgpu"):
+        slot, idle = _link(gpu.pcie_max_generation, gpu.pcie_max_width), _link(gpu.pcie_generation, gpu.pcie_width)
+        readings = _busy_readings(node, gpu, evidence)
+        busy = [link for each in readings if (link := _link(each.pcie_generation, each.pcie_width))]
+        if slot and is_short(slot):
+            missed[index] = slot, str(slot)
+        elif short := min(filter(is_short, busy), key=_speed, default=None):
+            missed[index] = short, f"{short} under load"
+        elif busy:
+            met[index] = min(busy, key=_speed)
+        elif idle and not is_short(idle):
+            met[index], seen_idle = idle, True
+    required = f"a PCIe link of at least {expected}"
+    if missed:
+        slowest = str(min((link for link, _ in missed.values()), key=_speed))
+        hint = "read the link in `nvidia-smi -q` while the GPU copies data, and compare with what was ordered."
+        result = missed_by(check, gpus, {index: text for index, (_, text) in missed.items()}, required, hint)
+        return replace(result, measured=slowest, value=slowest)
+    if failed := _load_failed(check, evidence):
+        return failed
+    if unknown := [index for index in range(len(gpus)) if index not in met]:
+        reason = (
+            f"the link of {gpus_listed(unknown)} was not read under load, and an idle or virtual one proves nothing"
+        )
+        return _not_seen_busy(check, evidence, reason)
+    slowest = str(min(met.values(), key=_speed))
+    statement = f"each of {counted(len(gpus), 'GPU')} has {required}, {'seen idle' if seen_idle else 'under load'}"
+    return Result(check, "pass", statement, measured=slowest, value=slowest)

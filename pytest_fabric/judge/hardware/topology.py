@@ -1,0 +1,176 @@
+"""Each key of the `topology` section, against what was seen of a node."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from pytest_fabric.checks.checks import Check
+from pytest_fabric.checks.topology import CLIQUE, OVER_THE_RUN, Key, Topology
+from pytest_fabric.checks.units import Quantity
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.inventory import Inventory
+from pytest_fabric.judge.hardware import counters, gpu_health, gpus, host, nics, nvlink
+from pytest_fabric.judge.hardware import gpu_stress as under_load
+from pytest_fabric.judge.hardware.identical import differences, unknown_subjects
+from pytest_fabric.judge.hardware.missing_rails import held_to_rails, lost_rails
+from pytest_fabric.judge.hardware.observed import not_observable, without_gpus
+from pytest_fabric.judge.nodes import ASK_FOR_LOGS, not_reached
+from pytest_fabric.judge.results import Result
+from pytest_fabric.text import counted, listing
+
+_OF_ONE_SURVEY: dict[Key, Callable[[Check, Any, Inventory], Result]] = {
+    ("gpus", "count"): gpus.judge_count,
+    ("gpus", "model"): gpus.judge_model,
+    ("gpus", "memory"): gpus.judge_memory,
+    ("gpus", "ecc"): gpu_health.judge_ecc,
+    ("gpus", "remapped_rows"): gpu_health.judge_remapped_rows,
+    ("gpus", "sram"): gpu_health.judge_sram,
+    ("gpus", "mig"): gpu_health.judge_mig,
+    ("gpus", "virtualization"): gpu_health.judge_virtualization,
+    ("gpus", "p2p"): gpu_health.judge_p2p,
+    ("gpus", "c2c"): nvlink.judge_c2c,
+    ("gpu_links", None): gpus.judge_links,
+    ("nvlink", "links"): nvlink.judge_links,
+    ("nvlink", "speed"): nvlink.judge_speed,
+    ("nvlink", "switches"): nvlink.judge_switches,
+    ("nvlink", "fabric"): nvlink.judge_fabric,
+    ("nics", "count"): nics.judge_port_count,
+    ("nics", "distance"): nics.judge_port_distance,
+    ("nics", "mtu"): nics.judge_port_mtu,
+    ("host", "sockets"): host.judge_sockets,
+    ("host", "memory"): host.judge_size,
+    ("host", "nvme"): host.judge_size,
+}
+_WATCHED_BY: dict[Key, list[Key]] = {
+    ("nvlink", "errors"): [("gpu_links", None), ("nvlink", "links"), ("nvlink", "fabric")],
+    ("nics", "errors"): [("nics", "count"), ("nics", "distance")],
+}
+"""Those on the right have their own tests before the measurements, too early to see a link die."""
+_RELATIONS = {"model": "", "remapped_rows": "", "sram": "", "distance": "<= ", "virtualization": "<= ", "errors": "<= "}
+
+
+def judge_expectation(check: Check, topology: Topology, evidence: Evidence) -> Result:
+    key = check.name, check.statistic
+    limit = _limit(key, topology)
+    if key == CLIQUE:
+        result = nvlink.judge_clique(check, evidence)
+    else:
+        result = _no_longer_met(check, topology, evidence) or _judge_node(check, _expected(key, topology), evidence)
+    if result.outcome == "error" and evidence.run.source == "import":
+        result = replace(result, advice=ASK_FOR_LOGS)
+
+    if isinstance(limit, Quantity):
+        unit = "B/s" if check.statistic == "speed" else "B"
+        return replace(result, limit=limit.value, unit=unit, required=f">= {limit.text}")
+    if isinstance(limit, bool):
+        return replace(result, limit=str(limit).lower(), required=str(limit).lower())
+    relation = "= " if key == ("gpus", "count") else _RELATIONS.get(check.statistic or "", ">= ")
+    result = replace(result, limit=limit if isinstance(limit, int) else str(limit), required=f"{relation}{limit}")
+    return replace(result, is_ceiling=relation == "<= ")
+
+
+def _limit(key: Key, topology: Topology) -> Any:
+    section = getattr(topology, key[0])
+    return getattr(section, key[1]) if key[1] else section
+
+
+def _expected(key: Key, topology: Topology) -> Any:
+    """The ports' `rate` and `link_layer` bear on each of their limits."""
+    return topology.nics if key[0] == "nics" else _limit(key, topology)
+
+
+def _has_same_gpus(first: Inventory, later: Inventory) -> bool:
+    return [gpu.uuid for gpu in later.gpus] == [gpu.uuid for gpu in first.gpus]
+
+
+def _no_longer_met(check: Check, topology: Topology, evidence: Evidence) -> Result | None:
+    """A required limit that the node has ceased to meet. That counts even where the counters are advisory."""
+    node = check.node or ""
+    first, closing = evidence.inventories.get(node), evidence.closing_surveys.get(node)
+    if not (first and closing and closing.inventory and _has_same_gpus(first, closing.inventory)):
+        return None
+    for key in _WATCHED_BY.get((check.name, check.statistic), []):
+        if key in topology.expectations() and topology.requires(*key) and (first.gpus or key == ("nics", "count")):
+            judge, expected = _OF_ONE_SURVEY[key], _expected(key, topology)
+            before, after = (judge(check, expected, each) for each in (first, closing.inventory))
+            if key[0] == "nics" and after.outcome != "fail":
+                after = lost_rails(check, expected, first, closing.inventory) or after
+            if before.outcome == "pass" and after.outcome == "fail":
+                statement = f"at the end of the run, {after.statement}"
+                return Result(replace(check, required=True), "fail", statement, after.advice, "lost", gpu=after.gpu)
+    return None
+
+
+def _is_about_each_gpu(check: Check) -> bool:
+    if check.name in ("gpus", "gpu_links", "nvlink"):
+        return check.statistic != "switches"
+    return check.statistic == "distance"
+
+
+def _judge_node(check: Check, expected: Any, evidence: Evidence) -> Result:
+    node, key = check.node or "", (check.name, check.statistic)
+    if (inventory := evidence.inventories.get(node)) is None:
+        return not_reached(check, evidence, (node,))
+    if _is_about_each_gpu(check) and not inventory.gpus and check.statistic != "count":
+        return without_gpus(check, inventory)
+    if key in OVER_THE_RUN:
+        result = _judge_over_the_run(check, expected, inventory, evidence)
+    elif key == ("gpus", "pcie"):
+        result = under_load.judge_pcie(check, expected, evidence)
+    elif key == ("gpus", "throttling"):
+        result = under_load.judge_throttling(check, evidence)
+    elif check.name == "versions":
+        result = host.judge_version(check, expected, evidence)
+    else:
+        result = _OF_ONE_SURVEY[key](check, expected, inventory)
+    # The GPUs that answer say nothing of one that is lost, misnamed or cut into slices.
+    if result.outcome != "fail" and _is_about_each_gpu(check) and inventory.gpu_problem(1):
+        return without_gpus(check, inventory)
+    return held_to_rails(result, expected, evidence) if check.name == "nics" else result
+
+
+def _judge_over_the_run(check: Check, expected: Any, inventory: Inventory, evidence: Evidence) -> Result:
+    node, judge = check.node or "", _OF_ONE_SURVEY.get((check.name, check.statistic))
+    is_import = evidence.run.source == "import"
+    at_the_start = judge(check, expected, inventory) if judge else None
+    if at_the_start and (is_import or at_the_start.outcome == "fail"):
+        return at_the_start
+    if is_import:
+        return not_observable(check, "one snapshot cannot show how far a counter rises")
+    closing = evidence.closing_surveys.get(node)
+    if closing is None or (closing.inventory is None and node in evidence.node_faults):
+        return not_reached(check, evidence, (node,))
+    later, hint = (
+        closing.inventory,
+        "see whether `nvidia-smi` answers there, and look for Xid errors in the kernel log.",
+    )
+    if later is None:
+        return Result(check, "error", f"not measured: the closing survey failed: {closing.problem}", hint)
+    if check.name == "nics":
+        return counters.judge_port_errors(check, expected, inventory, later, closing.seconds)
+    is_same = _has_same_gpus(inventory, later)
+    if judge and is_same:
+        result = judge(check, expected, later)
+        return replace(result, statement=f"at the end of the run, {result.statement}")
+    if not judge:
+        result = counters.judge_link_errors(check, expected, inventory, later, closing.seconds)
+        if is_same or result.outcome == "fail":
+            return result
+    problem = later.gpu_problem(1) or "the GPUs were no longer the same"
+    return Result(check, "error", f"not measured: at the end of the run, {problem}", hint)
+
+
+def judge_identical(check: Check, evidence: Evidence) -> Result:
+    nodes, is_live = evidence.run.nodes, evidence.run.source == "live"
+    if found := differences(evidence.inventories, evidence.ranks):
+        statement = f"{listing([difference.message for difference in found], '; ')}; required no difference"
+        hint = "ask for the odd nodes to be brought in line, or replaced."
+        return Result(check, "fail", statement, hint, counted(len(found), "difference"), "none", len(found), limit=0)
+    if absent := [node for node in nodes if node not in (evidence.ranks if is_live else evidence.inventories)]:
+        return not_reached(check, evidence, tuple(absent))
+    statement = f"{counted(len(nodes), 'node')} are alike"
+    if not is_live:
+        if unknown := unknown_subjects(evidence.inventories):
+            return Result(check, "error", f"not observable: not given for every node: {listing(unknown)}", ASK_FOR_LOGS)
+        statement += " in GPUs, links, ports and driver; the logs do not show their other software"
+    return Result(check, "pass", statement, None, "none", "none", 0, limit=0)

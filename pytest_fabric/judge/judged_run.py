@@ -1,0 +1,54 @@
+"""A run together with its thresholds and its judgement."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_fabric.checks.checks import LOGS, Check
+from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.schema import Thresholds
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge.logs import has_unsound_runs
+from pytest_fabric.judge.verdict import Judgement, judge_run
+
+NO_PROFILE = "the implicit checks"
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The thresholds that a run is judged against."""
+
+    thresholds: Thresholds
+    label: str
+    resolved: bytes
+    """The content of the run's thresholds.yaml."""
+    smoke: bool = False
+    is_automatic: bool = False
+    reason: str | None = None
+    """Why these were taken, where the user's options do not show it."""
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.resolved).hexdigest()
+
+
+@dataclass(frozen=True)
+class Judged:
+    folder: Path
+    evidence: Evidence
+    chosen: Chosen
+    judgement: Judgement
+
+
+def judge_evidence(folder: Path, evidence: Evidence, chosen: Chosen) -> Judged:
+    checks = checks_for(chosen, evidence)
+    judgement = judge_run(checks, evidence.not_selected, chosen.thresholds, evidence, smoke=chosen.smoke)
+    return Judged(folder, evidence, chosen, judgement)
+
+
+def checks_for(chosen: Chosen, evidence: Evidence) -> list[Check]:
+    is_import = evidence.run.source == "import"
+    checks = expand_checks(chosen.thresholds, evidence.run.nodes, automatic=chosen.is_automatic, from_logs=is_import)
+    if is_import and has_unsound_runs(evidence):
+        checks.append(Check(family="collectives", test="test_logs_are_sound", name=LOGS))
+    return checks

@@ -1,0 +1,129 @@
+"""Checks under load: whether the load really ran, and what it cost against a quiet run on the same devices."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+from pytest_fabric.analysis.readings import Reading, read_trial
+from pytest_fabric.analysis.spread import own_trials
+from pytest_fabric.checks.checks import Limit, MeasuredCheck, SlowdownCheck
+from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.checks.units import RATE, format_rate
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge.results import Result
+from pytest_fabric.judge.wrong_data import as_wrong_data
+from pytest_fabric.text import counted, listing
+
+
+def load_problem(check: MeasuredCheck, evidence: Evidence) -> Result | None:
+    """A figure taken while the load was down is a quiet one, whatever it says."""
+    measurement = check.measurement
+    if measurement.load is None or measurement.load.external:
+        return None
+    loaded = evidence.loads.get(measurement)
+    if loaded and not loaded.problem:
+        return None
+    if loaded is None and not evidence.trials_of(measurement):
+        return None  # The check says itself why nothing was measured.
+    reason = loaded.problem if loaded else "the evidence does not show its end"
+    statement = f"not measured: the load `{measurement.under}` was not running throughout: {reason}"
+    return Result(check, "error", statement, "check the contention class, and run it again.")
+
+
+def baseline_fault(check: MeasuredCheck, evidence: Evidence) -> Result | None:
+    """Wrong data is wrong in a run that was only made for comparison, too."""
+    if check.node and check.measurement.scope != "node":
+        return None
+    for measurement, _ in check.needs():
+        for trial in evidence.trials_of(measurement, check.node) if measurement != check.measurement else ():
+            for series in trial.flows.values():
+                if wrong := series.wrong_data:
+                    where = f"in the run for comparison on {listing(trial.begun.nodes)}"
+                    return as_wrong_data(Result(check, "fail", f"{where}: {wrong[0]}"))
+    return None
+
+
+def describe_load(measurement: Measurement, evidence: Evidence) -> str:
+    load, loaded = measurement.load, evidence.loads.get(measurement)
+    if load is None or loaded is None:
+        return f"Under `{measurement.under}`, an external load that was neither made nor observed here"
+    what = f"{load.pattern} at {format_rate(loaded.rate or 0, like=RATE.parse('1 B/s'))}, busy {loaded.duty or 0:.0%}"
+    text = (
+        f"Under `{measurement.under}`: {'your command' if load.command else what}, on {counted(loaded.ranks, 'rank')}"
+    )
+    return text + ", which includes compute interference" * load.shares_devices
+
+
+class Slowdown(NamedTuple):
+    share: float
+    loaded: Reading
+    quiet: Reading
+    is_whole: bool
+    """Whether every flow has a figure, from enough samples, on both sides."""
+
+
+def _by_flow(
+    measurement: Measurement, limit: Limit, node: str | None, evidence: Evidence
+) -> dict[object, list[Reading]]:
+    flows: dict[object, list[Reading]] = {}
+    trials = own_trials(measurement, evidence)
+    # A pair can be in several cuts, and has other company in each.
+    waves = groupby(trials if measurement.scope == "halves" else (), lambda trial: trial.begun.wave)
+    cuts = {wave: frozenset(trial.begun.nodes for trial in cut) for wave, cut in waves}
+    for trial in trials:
+        begun = trial.begun
+        if node is None or node in begun.nodes:
+            for reading in read_trial(trial, replace(limit, confidence=None)):
+                flows.setdefault((begun.nodes, begun.rail, cuts.get(begun.wave), reading.flow), []).append(reading)
+    return flows
+
+
+def slowdown_of(measurement: Measurement, limit: Limit, node: str | None, evidence: Evidence) -> Slowdown | None:
+    """How much longer the flow that suffers most takes, by the limit's own statistic."""
+    loaded, quiet = (_by_flow(each, limit, node, evidence) for each in (measurement, measurement.when_quiet()))
+    pairs = [(each, quiet[flow][0]) for flow in loaded if flow in quiet for each in loaded[flow]]
+    sound = [pair for pair in pairs if all(reading.assessment for reading in pair)]
+    if not sound:
+        return None
+    is_whole = loaded.keys() == quiet.keys() and all(
+        each.outcome in ("pass", "fail") for pair in pairs for each in pair
+    )
+    is_whole &= all(len(each.series.seconds) >= each.criterion.min_samples for pair in pairs for each in pair)
+    # Against a quiet figure that more of the scan's own pairs held down, a slowdown would look smaller than it is.
+    company = evidence.derive("company", lambda: Counter(trial.begun.wave for trial in evidence.trials.values()))
+    if measurement.scope == "pairs":
+        is_whole &= all(company[calm.trial.begun.wave] <= company[busy.trial.begun.wave] for busy, calm in pairs)
+    shares = [(calm.value / busy.value if limit.is_floor else busy.value / calm.value) - 1 for busy, calm in sound]
+    worst = shares.index(max(shares))
+    return Slowdown(shares[worst], *sound[worst], is_whole and len(sound) == len(pairs))
+
+
+def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
+    found = slowdown_of(check.measurement, check.of, None, evidence)
+    measured = {node for trial in evidence.trials_of(check.measurement) for node in trial.begun.nodes}
+    lacking = set(check.measurement.nodes_among(evidence.run.nodes)) - measured
+    is_scan = check.measurement.scope in ("pairs", "halves")
+    is_whole = found and found.is_whole and not lacking and (not is_scan or evidence.is_scanned(check.measurement))
+    if found is None or (not is_whole and found.share <= check.slowdown.value):
+        statement = "not measured: some flow lacks a sound figure, under load or when quiet, in like company"
+        return Result(check, "error", statement, "see the entry's other tests.")
+    name = found.loaded.name(evidence.run.device)
+    statement = (
+        f"{check.of.statistic}{f' of {name}' if name else ''} goes from {found.quiet.figure} when quiet to "
+        f"{found.loaded.figure}, a slowdown of {found.share:.1%}; required at most {check.slowdown.text} "
+        "(compared plainly)"
+    )
+    return Result(
+        check,
+        "pass" if found.share <= check.slowdown.value else "fail",
+        statement,
+        "ask how tenants are kept apart: by partitions, quality of service, or a placement under one switch.",
+        measured=f"{found.share:.1%}",
+        value=found.share,
+        bound_text="plain",
+        samples=len(found.loaded.series.seconds),
+        window=found.loaded.series.window,
+        coverage=1 if is_whole else None,
+        slowdown=found.share,
+    )

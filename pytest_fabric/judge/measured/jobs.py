@@ -1,0 +1,143 @@
+"""What a training job's steps and its ranks' own times say: throughput, waiting, scaling, and stragglers."""
+
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from pytest_fabric.analysis.criteria import Criterion
+from pytest_fabric.analysis.readings import read_trial
+from pytest_fabric.checks.checks import NO_LIMIT, FigureCheck, MeasuredCheck
+from pytest_fabric.checks.units import format_duration
+from pytest_fabric.evidence.index import Evidence, Trial
+from pytest_fabric.judge.measured.summaries import gap_of, with_gaps
+from pytest_fabric.judge.measured.timed import planned_trials
+from pytest_fabric.judge.results import JobFigures, RankTime, Result
+from pytest_fabric.judge.wrong_data import as_wrong_data
+
+# How far behind the others a rank must be to be named, and to be blamed, where no `straggler` limit says.
+_STANDS_OUT, _HOLDS_BACK = 0.5, 1.0
+_UNEQUAL_RANKS = ("pipeline", "moe")
+
+
+def _steps(trial: Trial) -> list[float]:
+    [reading] = read_trial(trial, NO_LIMIT)
+    return reading.series.seconds if reading.assessment else []
+
+
+def _tokens_per_second(trial: Trial) -> float | None:
+    steps, profile = _steps(trial), trial.profile
+    return profile.tokens / fmean(steps) if steps and profile and profile.tokens else None
+
+
+def job_figures(check: MeasuredCheck, evidence: Evidence) -> JobFigures | None:
+    trials = planned_trials(check, evidence)[0]
+    if not trials or not (steps := _steps(trial := trials[0])) or not trial.profile:
+        return None
+    begun, is_workload = trial.begun, check.measurement.probe == "training"
+    ranks = [RankTime(each.node, each.rank, median(each.seconds)) for each in trial.profile.ranks]
+    slowest = max(ranks, key=lambda rank: rank.seconds)
+    others = [rank.seconds for rank in ranks if rank is not slowest]
+    rate = _tokens_per_second(trial)
+    # The fastest node, since a slow one would flatter the cluster.
+    alone = [_tokens_per_second(each) for each in evidence.trials_of(check.measurement.on_one_node())]
+    sound = list(filter(None, alone))
+    best = max(sound) if len(sound) >= len(begun.nodes) > 1 and len(sound) == len(alone) else None
+    return JobFigures(
+        nodes=len(begun.nodes),
+        ranks=begun.group_size,
+        tokens_per_step=trial.profile.tokens,
+        tokens_per_second=rate,
+        communication=max(0.0, 1 - slowest.seconds / median(steps)) if is_workload else None,
+        scaling=rate / len(begun.nodes) / best if rate and best else None,
+        is_batched=any(series.repeats > 1 for series in trial.flows.values()),
+        rank_times=ranks,
+        slowest=slowest,
+        straggler=slowest.seconds / median(others) - 1 if others else None,
+    )
+
+
+def describe(job: JobFigures) -> str:
+    parts = []
+    if job.tokens_per_second:
+        parts.append(f"{job.tokens_per_second:,.0f} tokens/s")
+    if job.communication is not None:
+        parts.append(f"{job.communication:.0%} of the step waiting")
+    if job.scaling is not None:
+        parts.append(f"scaling efficiency {job.scaling:.0%}")
+    if (job.straggler or 0) >= _STANDS_OUT:
+        parts.append(_straggling(job))
+    return ", ".join(parts)
+
+
+def is_held_back(missed: Result) -> bool:
+    """Whether the slowest rank's node is to blame. In some workloads healthy ranks have unequal shares."""
+    check, job = missed.check, missed.job
+    if not job or not isinstance(check, MeasuredCheck) or (check.measurement.workload or "").startswith(_UNEQUAL_RANKS):
+        return False
+    return check.statistic == "straggler" or (job.straggler or 0) >= _HOLDS_BACK
+
+
+def _straggling(job: JobFigures) -> str:
+    rank = job.slowest
+    behind = f", {job.straggler:.0%} more than the others" if job.straggler is not None else ""
+    return f"rank {rank.rank} on {rank.node} takes {format_duration(rank.seconds)} of its own{behind}"
+
+
+@dataclass(frozen=True)
+class _Figure:
+    value: float | None
+    noun: str
+    lacking: str
+    advice: str
+
+
+def _figure(statistic: str, job: JobFigures) -> _Figure:
+    network = "see the bandwidth and collective checks, or give each rank more work for each step."
+    rank = "look for other processes on that rank's device, and at its temperature and clocks."
+    lag = job.straggler if len(job.rank_times) == job.ranks else None
+    return {
+        "throughput": _Figure(job.tokens_per_second, "throughput", "the job gave no token count", network),
+        "communication": _Figure(job.communication, "the share of the step spent waiting", "", network),
+        "scaling": _Figure(job.scaling, "scaling efficiency", "the job gave no figure on some node by itself", network),
+        "compute": _Figure(job.slowest.seconds, "the slowest rank's compute time", "", rank),
+        "straggler": _Figure(lag, "the slowest rank's lag", "it needs the times of every rank, and at least two", rank),
+    }[statistic]
+
+
+def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
+    trials, gaps = planned_trials(check, evidence)
+    readings = [reading for trial in trials for reading in read_trial(trial, NO_LIMIT)]
+    if faults := [fault for reading in readings for fault in reading.faults]:
+        return as_wrong_data(Result(check, "fail", faults[0]))
+    gaps += [gap_of(reading, evidence) for reading in readings if reading.outcome == "error"]
+    if gaps:
+        return with_gaps(Result(check, "error", ""), gaps)
+    job = job_figures(check, evidence)
+    figure = _figure(check.statistic or "", job) if job else None
+    if job is None or figure is None or figure.value is None:
+        reason = figure.lacking if figure else "the ranks' own times are absent from the evidence"
+        return Result(check, "error", f"not measured: {reason}", "change or remove the limit.")
+    shown = {"tokens/s": f"{figure.value:,.0f} tokens/s", "s": format_duration(figure.value)}
+    measured = shown.get(check.unit or "", f"{figure.value:.1%}")
+    is_met = figure.value >= check.quantity.value if check.is_floor else figure.value <= check.quantity.value
+    series = readings[0].series
+    is_enough = Criterion(check.sampling).has_enough(series)
+    statement = (
+        f"{figure.noun} is {measured}; required at {'least' if check.is_floor else 'most'} {check.quantity.text}"
+    )
+    statement += f" (compared plainly, {len(series.seconds):,} steps{'' if is_enough else ', which are too few'})"
+    if check.statistic in ("compute", "straggler"):
+        statement += f": {_straggling(job)}"
+    return Result(
+        check,
+        "inconclusive" if not is_enough else "pass" if is_met else "fail",
+        statement,
+        figure.advice,
+        measured=measured,
+        value=figure.value,
+        bound_text="plain",
+        samples=len(series.seconds),
+        window=series.window,
+        coverage=1,
+        trials=[trial.begun.id for trial in trials],
+        job=job,
+    )

@@ -1,0 +1,70 @@
+"""`spread`: how far the worst flow falls below the median of them all. It is compared plainly."""
+
+from pytest_fabric.analysis.blame import blame_for
+from pytest_fabric.analysis.readings import Reading
+from pytest_fabric.analysis.spread import floor_of, plain_floor, read_trials
+from pytest_fabric.checks.checks import Limit, SpreadCheck
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge.findings import advice
+from pytest_fabric.judge.measured.scans import caveat_on_cuts, cut_gaps, obstacle_of, planned_pairs
+from pytest_fabric.judge.measured.summaries import Gap, gap_of, place_of, with_gaps
+from pytest_fabric.judge.measured.timed import gap_on, planned_trials
+from pytest_fabric.judge.results import Result
+from pytest_fabric.text import counted, listing
+
+
+def _readings(check: SpreadCheck, floor: Limit, evidence: Evidence) -> tuple[list[Reading], list[Gap]]:
+    measurement = check.measurement
+    if measurement.scope == "halves":
+        cuts = [trial for trial in evidence.trials_of(measurement) if trial.begun.purpose == "first"]
+        return read_trials(cuts, floor), cut_gaps(check, evidence)
+    if measurement.scope == "pairs":
+        blame = blame_for(measurement, floor, evidence)
+        standing = {pair: blame.standing(pair) for pair in planned_pairs(measurement, evidence)}
+        gaps = [gap_on(" and ".join(pair), list(pair), evidence) for pair, attempt in standing.items() if not attempt]
+        readings = [reading for attempt in standing.values() if attempt for reading in attempt.readings]
+        return readings, obstacle_of(measurement, evidence) + gaps
+    trials, gaps = planned_trials(check, evidence)
+    return read_trials(trials, floor), gaps
+
+
+def slow_nodes(check: SpreadCheck, evidence: Evidence) -> list[str]:
+    """For a measurement inside each node, those that fall short."""
+    floor = floor_of(check, evidence)
+    readings = _readings(check, floor, evidence)[0] if floor else []
+    return list(dict.fromkeys(each.trial.begun.nodes[0] for each in readings if each.outcome == "fail"))
+
+
+def judge_spread(check: SpreadCheck, evidence: Evidence) -> Result:
+    floor = floor_of(check, evidence) or plain_floor(1)
+    readings, gaps = _readings(check, floor, evidence)
+    gaps += [gap_of(reading, evidence) for reading in readings if reading.outcome == "error"]
+    gaps += [Gap(place_of(each, evidence), each.figure, advice.AFTER_WRONG_DATA) for each in readings if each.faults]
+    ranked = sorted((reading for reading in readings if reading.assessment), key=lambda reading: reading.value)
+    if len(ranked) < 2:
+        lone = Gap("", "a spread needs at least two figures, and there is one", "remove `spread`.")
+        return with_gaps(Result(check, "error", ""), gaps or [lone])
+
+    middle, worst = floor.quantity.value / (1 - check.spread.value), ranked[0]
+    spread = max(0.0, 1 - worst.value / middle)
+    missed = [reading for reading in ranked if reading.outcome == "fail"]
+    statement = (
+        f"the worst of {counted(len(ranked), 'figure')}, {place_of(worst, evidence)} at {worst.figure}, "
+        f"is {spread:.1%} below their median; required at most {check.spread.text} (compared plainly)"
+    )
+    if len(missed) > 1:
+        statement += f". Too far below: {listing([f'{place_of(each, evidence)} at {each.figure}' for each in missed])}"
+    result = Result(
+        check,
+        "fail" if missed else "pass",
+        statement + caveat_on_cuts(check, evidence),
+        advice.after_miss(worst.trial.begun, evidence.run.device),
+        measured=f"{spread:.1%}",
+        value=spread,
+        bound_text="plain",
+        samples=len(worst.series.seconds),
+        window=worst.series.window,
+        coverage=len(ranked) / (len(ranked) + len(gaps)),
+        trials=list(dict.fromkeys(reading.trial.begun.id for reading in missed)),
+    )
+    return with_gaps(result, gaps) if gaps and not missed else result

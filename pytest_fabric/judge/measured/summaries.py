@@ -1,0 +1,176 @@
+"""A trial's flows, each held against a limit, and many such readings summed up in one result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pytest_fabric.analysis.criteria import Criterion
+from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.analysis.readings import LAST, Reading, figure
+from pytest_fabric.checks.checks import TimedCheck
+from pytest_fabric.checks.measurements import HOST
+from pytest_fabric.checks.units import format_duration, format_size
+from pytest_fabric.evidence.index import Evidence, Series
+from pytest_fabric.judge.findings import advice
+from pytest_fabric.judge.nodes import MEASURE_AGAIN, why_absent
+from pytest_fabric.judge.results import Result
+from pytest_fabric.judge.wrong_data import as_wrong_data
+from pytest_fabric.text import counted, listing
+
+_AFTER_LOGS = {
+    "log": "ask why that run did not finish, and for a whole one.",
+    "waived": "ask why nvbandwidth passed over that test. It does so where the hardware cannot run it.",
+    "warmup": "ask for a longer log, or lower `warmup`.",
+    "output": "correct the `tool` command.",
+    "tool": "run the command by hand on that node.",
+}
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that should have been measured and was not."""
+
+    name: str
+    reason: str
+    advice: str
+    flows: int = 1
+    lost_node: str | None = None
+
+
+def place_of(reading: Reading, evidence: Evidence) -> str:
+    """Its name among the readings of other nodes too."""
+    begun = reading.trial.begun
+    if begun.measurement.between == "loopback":
+        return f"{begun.nodes[0]} to itself"
+    node = begun.nodes[0] if begun.measurement.scope == "node" else ""
+    return f"{node} {reading.name(evidence.run.device)}".strip()
+
+
+def gap_of(reading: Reading, evidence: Evidence) -> Gap:
+    series, trial = reading.series, reading.trial
+    if series.verified and series.verified.samples != len(series.seconds):
+        why = f"the evidence holds {len(series.seconds)} of {series.verified.samples} samples", MEASURE_AGAIN
+    elif series.verified:
+        why = "the timer gave no positive, finite number", "use a larger size, and run it again."
+    elif trial.aborted:
+        why = trial.aborted.message, (advice.AFTER_ABORT | _AFTER_LOGS).get(trial.aborted.kind, advice.SEE_NODES)
+    else:
+        why = why_absent(evidence)
+    lost = next((node for node in trial.begun.nodes if node in evidence.node_faults), None)
+    return Gap(reading.name(evidence.run.device), *why, lost_node=lost)
+
+
+def sum_up(check: TimedCheck, readings: Sequence[Reading], gaps: Sequence[Gap], evidence: Evidence) -> Result:
+    """As bad as the worst: a miss comes first, then anything that was not measured."""
+    device = evidence.run.device
+    gaps = [*gaps, *(gap_of(reading, evidence) for reading in readings if reading.outcome == "error")]
+    gaps.sort(key=lambda gap: gap.reason == why_absent(evidence)[0])  # A cause says more than "absent".
+    assessed = [reading for reading in readings if reading.assessment]
+    spoilt = [reading for reading in readings if reading.faults]
+    flows = len(assessed) + len(spoilt) + sum(gap.flows for gap in gaps)
+    missed = [reading for reading in readings if reading.outcome == "fail"]
+    trials = list(dict.fromkeys(reading.trial.begun.id for reading in missed))
+    result = Result(check, "error", "", coverage=len(assessed) / flows, trials=trials)
+    if assessed:
+        result = _by_worst(result, assessed, flows, device)
+        if result.outcome == "fail":
+            result = replace(result, advice=advice.after_miss(missed[0].trial.begun, device))
+    if spoilt:
+        faults = [": ".join(filter(None, (each.name(device), fault))) for each in spoilt for fault in each.faults]
+        also = f". Of the other flows, {result.statement}" if result.outcome == "fail" else ""
+        result = replace(result, outcome="fail", statement=listing(faults, "; ") + also)
+        if any(each.series.wrong_data for each in spoilt):
+            return as_wrong_data(result)
+        return replace(result, advice=advice.AFTER_NO_PEER_ACCESS)
+    if gaps and result.outcome != "fail":
+        return with_gaps(result, gaps)
+    return result
+
+
+def with_gaps(result: Result, gaps: Sequence[Gap]) -> Result:
+    names = listing([name for name in dict.fromkeys(gap.name for gap in gaps) if name])
+    statement = f"not measured{f' ({names})' if names else ''}: {gaps[0].reason}"
+    return replace(result, outcome="error", statement=statement, advice=gaps[0].advice, lost_node=gaps[0].lost_node)
+
+
+def _by_worst(result: Result, readings: list[Reading], flows: int, device: str) -> Result:
+    ranked = sorted(readings, key=lambda reading: (WORST_FIRST.index(reading.outcome), -reading.badness))
+    worst = ranked[0]
+    assert worst.assessment
+    limit, name, bound = worst.criterion.limit, worst.name(device), worst.assessment.bound
+    where = f" from {name.replace('->', 'to')}" if "->" in name else f" on {name}" if name else ""
+    statement = (
+        f"{_subject(result, worst.criterion)} is {worst.figure}{where}; "
+        f"required {'at least' if limit.is_floor else 'at most'} {limit.quantity.text} ({_method(worst, bound)})"
+    )
+    if worst.outcome == "inconclusive":
+        statement += f". Undecided: {_why_undecided(worst.criterion, worst.series)}"
+    gpu = None
+    if worst.outcome != "pass" and flows > 1:
+        alike = [reading for reading in ranked if reading.outcome == worst.outcome]
+        figures = listing([f"{each.name(device) or each.trial.begun.origin} at {each.figure}" for each in alike])
+        statement += (
+            f". {len(alike)} of {flows} flows {'missed' if worst.outcome == 'fail' else 'undecided'}: {figures}"
+        )
+        if (gpu := _common_device(alike, flows)) is not None:
+            statement += f". All involve {'GPU' if device == 'cuda' else 'rank'} {gpu}"
+    return replace(
+        result,
+        outcome=worst.outcome,
+        statement=statement,
+        advice=MEASURE_AGAIN if worst.trial.begun.origin or worst.criterion.is_single else advice.AFTER_UNDECIDED,
+        measured=worst.figure,
+        value=worst.value,
+        bound=bound,
+        bound_text="plain" if not worst.criterion.confidence else "-" if bound is None else figure(bound, limit),
+        samples=len(worst.series.seconds),
+        window=worst.series.window,
+        confidence=worst.criterion.confidence,
+        seconds=worst.series.seconds,
+        gpu=gpu,
+    )
+
+
+def _subject(result: Result, criterion: Criterion) -> str:
+    check, limit, median = result.check, criterion.limit, "median " * (not criterion.is_single)
+    if check.family == "bandwidth":
+        return f"{median}bandwidth"
+    if check.family == "step_time":
+        return f"{limit.statistic} step time"
+    statistic = "mean" if criterion.is_single else limit.statistic
+    quantity = f"{median}{limit.statistic}" if limit.is_floor else f"{statistic} latency"
+    nodes = f" on the first {check.first} nodes" if check.first else ""
+    return f"{quantity} of {format_size(check.size or 0)} {check.op}{nodes}"
+
+
+def _method(reading: Reading, bound: float | None) -> str:
+    criterion, series = reading.criterion, reading.series
+    basis = f"{counted(len(series.seconds), 'sample')} over {format_duration(series.window)}"
+    caveat = f"; {series.verified.caveat}" if series.verified and series.verified.caveat else ""
+    if criterion.is_single:
+        count, origin = len(series.seconds), reading.trial.begun.origin
+        figures = "single figure" if count == 1 else f"worst of {count} figures"
+        return f"the {figures} {f'in {origin}' if origin else 'from the tool'}, compared plainly{caveat}"
+    if not criterion.confidence:
+        return f"compared plainly, {basis}{caveat}"
+    shown = "out of reach" if bound is None else figure(bound, criterion.limit)
+    return f"{criterion.confidence * 100:g}% confidence bound {shown}, {basis}{caveat}"
+
+
+def _why_undecided(criterion: Criterion, series: Series) -> str:
+    if criterion.sees_only_means(series) and criterion.is_single:
+        return f"a mean cannot prove {criterion.limit.statistic}"
+    if criterion.sees_only_means(series):
+        return "the log does not show every step, and only `mean` can be judged from it"
+    if len(series.seconds) < criterion.first_look:
+        return f"a pass needs at least {criterion.first_look:,} samples"
+    if series.window < criterion.min_duration:
+        return f"a pass needs samples that add up to {format_duration(criterion.min_duration)}"
+    return "the samples are too near the limit, or drift too much"
+
+
+def _common_device(missed: list[Reading], flows: int) -> int | None:
+    """Points at one device only where others were seen to be fine without it."""
+    if missed[0].trial.begun.measurement.probe != "copy" or not 1 < len(missed) < flows:
+        return None
+    shared = set.intersection(*(set(reading.flow.split(">")) for reading in missed)) - {HOST, LAST}
+    return int(shared.pop()) if len(shared) == 1 else None

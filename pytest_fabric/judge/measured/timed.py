@@ -1,0 +1,51 @@
+"""Limits on a node, a rail or the cluster, each of which is measured just once."""
+
+from pytest_fabric.analysis.connectivity import cut_pairs
+from pytest_fabric.analysis.readings import nodes_of, read_trial, with_slowest_flows
+from pytest_fabric.checks.checks import MeasuredCheck, TimedCheck
+from pytest_fabric.evidence.index import Evidence, Trial
+from pytest_fabric.judge.findings import advice
+from pytest_fabric.judge.measured.summaries import Gap, sum_up
+from pytest_fabric.judge.nodes import why_absent
+from pytest_fabric.judge.results import Result
+
+
+def judge_timed(check: TimedCheck, evidence: Evidence) -> Result:
+    trials, gaps = planned_trials(check, evidence)
+    readings = [reading for trial in trials for reading in with_slowest_flows(read_trial(trial, check.limit))]
+    return sum_up(check, readings, gaps, evidence)
+
+
+def planned_trials(check: MeasuredCheck, evidence: Evidence) -> tuple[list[Trial], list[Gap]]:
+    """The trials that the check stands on, and a gap for each that it lacks."""
+    measurement, nodes = check.measurement, nodes_of(check, evidence)
+    wanted: list[tuple[str, list[str], list[Trial]]]
+    if measurement.scope == "node":
+        wanted = [(node * (len(nodes) > 1), [node], evidence.trials_of(measurement, node)) for node in nodes]
+    else:
+        whole = [trial for trial in evidence.trials_of(measurement) if set(trial.begun.nodes) == set(nodes)]
+        wanted = [("", nodes, whole)]
+        if measurement.scope == "rail" and whole:
+            rails = range(whole[0].begun.ranks)
+            wanted = [(f"rail {rail}", nodes, [each for each in whole if each.begun.rail == rail]) for rail in rails]
+    trials, gaps = [], []
+    for name, needed, found in wanted:
+        if not found:
+            gaps.append(gap_on(name, needed, evidence))
+        elif obstacle := measurement.obstacle(found[0].begun.group_size):
+            gaps.append(Gap(name, obstacle, "change or remove the entry."))
+        else:
+            trials += found
+    return trials, gaps
+
+
+def gap_on(name: str, nodes: list[str], evidence: Evidence, flows: int = 1) -> Gap:
+    """Why nothing was measured on those nodes together."""
+    for node in nodes:
+        if fault := evidence.node_faults.get(node):
+            return Gap(name, f"{node} cannot be used: {fault.message}", advice.SEE_NODES, flows, node)
+    among = set(nodes)
+    for a, b in cut_pairs(evidence):
+        if a in among and b in among:
+            return Gap(name, f"{a} and {b} cannot connect", "fix what the `connectivity` check reports.", flows)
+    return Gap(name, *why_absent(evidence), flows)

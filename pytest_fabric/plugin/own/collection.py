@@ -1,0 +1,127 @@
+"""Finds the project's own tests that count in the verdict, whether or not they are selected."""
+
+from collections.abc import Generator, Iterable, Sequence
+from pathlib import Path
+
+import pytest
+
+from pytest_fabric.errors import InputError, suggest
+from pytest_fabric.evidence.records import OwnTest, PytestOutcome
+from pytest_fabric.plugin import NAME, fixture_definitions
+from pytest_fabric.plugin.collection import SuiteModule
+from pytest_fabric.run.lifecycle import OwnSelection
+
+_MARKER_KEYS = {"clause": (str, type(None)), "required": (bool,)}
+_FIXTURE_MODULE = "pytest_fabric.plugin.own.fixture"
+
+
+def id_of(node: pytest.Item | pytest.Collector) -> str:
+    """Outside the root folder, pytest's own ids lack the path, and two files could share them."""
+    if node.path.is_relative_to(node.config.rootpath):
+        return node.nodeid or "."
+    return "".join((str(node.path), *node.nodeid.partition("::")[1:]))
+
+
+def counted(item: pytest.Item) -> OwnTest | None:
+    """The nearest marker has the last word on each key. Raises InputError for one that is written wrongly."""
+    markers = list(item.iter_markers(NAME))
+    if isinstance(item.parent, SuiteModule) or not (markers or _uses_our_fixture(item)):
+        return None
+    keys = {key: value for marker in reversed(markers) for key, value in marker.kwargs.items()}
+    where = f"{id_of(item)}: the `{NAME}` marker"
+    if any(marker.args for marker in markers):
+        raise InputError(f'{where} takes only keywords, like `clause="A.1"`.')
+    for key, value in keys.items():
+        if key not in _MARKER_KEYS:
+            raise InputError(f"{where} has no `{key}`. {suggest(key, _MARKER_KEYS)}")
+        if not isinstance(value, _MARKER_KEYS[key]):
+            raise InputError(f"{where} needs a {_MARKER_KEYS[key][0].__name__} for `{key}`, not {value!r}.")
+    return OwnTest(id=id_of(item), **keys)
+
+
+def _uses_our_fixture(item: pytest.Item) -> bool:
+    """A project's own of that name hides ours, unless it asks for ours in turn."""
+    for definition in reversed(fixture_definitions(item)):
+        if definition.func.__module__ == _FIXTURE_MODULE:
+            return True
+        if NAME not in definition.argnames:
+            break
+    return False
+
+
+class OwnTests:
+    def __init__(self, config: pytest.Config, listed: Sequence[Path], left_out_when_recorded: set[str]) -> None:
+        """`listed` is run with the suites, unless the command line names tests."""
+        for path in listed:
+            if not path.exists():
+                raise InputError(f"fabric_own_tests: {path} does not exist.")
+        if config.args_source != config.ArgsSource.ARGS:
+            config.args += map(str, listed)
+        self._config, self._listed, self._left_out = config, listed, left_out_when_recorded
+        self._items: dict[str, pytest.Item] = {}
+        self._unopened: dict[str, pytest.Collector] = {}
+        self._broken: dict[pytest.Collector, str] = {}
+
+    # Innermost, to see what `--lf` and a test id are about to drop without a word.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        self._unopened.pop(id_of(collector), None)
+        if not report.passed:
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+            self._broken[collector] = reason.strip().rpartition("\n")[2].removeprefix("E ").strip()
+        elif isinstance(collector, pytest.Module) and not report.result and self._config.getoption("lf", False):
+            self._unopened[id_of(collector)] = collector
+        self._see(report.result)
+        return report
+
+    def _see(self, nodes: Iterable[pytest.Item | pytest.Collector]) -> None:
+        for node in nodes:
+            if isinstance(node, pytest.Class):
+                self._unopened[id_of(node)] = node
+            elif isinstance(node, pytest.Item) and not isinstance(node.parent, SuiteModule):
+                self._items[id_of(node)] = node
+                if _uses_our_fixture(node):
+                    node.add_marker(NAME)
+
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        if left_out := [item for item in items if id_of(item) in self._left_out]:
+            items[:] = [item for item in items if id_of(item) not in self._left_out]
+            config.hook.pytest_deselected(items=left_out)
+
+    def selection(self, selected: Sequence[pytest.Item]) -> OwnSelection:
+        self._open_the_rest()
+        chosen = {id_of(item): item for item in selected if not isinstance(item.parent, SuiteModule)}
+        found = [(test, item.path) for item in (self._items | chosen).values() if (test := counted(item))]
+        tests = [test for test, _ in found]
+        not_selected = {test.id for test in tests} - chosen.keys()
+        # Nobody can tell what such a file holds, so it counts.
+        problems = {id_of(collector): f"not collected: {reason}" for collector, reason in self._broken.items()}
+        paths = [path for _, path in found] + [collector.path for collector in self._broken]
+        for path in self._listed:
+            name = str(path.relative_to(root) if path.is_relative_to(root := self._config.rootpath) else path)
+            if not self._is_asked_for(path):
+                tests += [OwnTest(id=name)] * (name not in problems)
+                not_selected.add(name)
+            elif not any(each.is_relative_to(path) for each in paths):
+                problems[name] = f"`fabric_own_tests` lists it, but no test in it has the `{NAME}` marker or fixture"
+        return OwnSelection(
+            [*tests, *(OwnTest(id=name) for name in problems)],
+            not_selected,
+            [PytestOutcome(id=name, outcome="error", message=problem) for name, problem in problems.items()],
+        )
+
+    def _open_the_rest(self) -> None:
+        while self._unopened:
+            _, collector = self._unopened.popitem()
+            try:
+                self._see(collector.collect())
+            except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:  # noqa: BLE001 - users' code
+                self._broken[collector] = str(error).strip().rpartition("\n")[2]
+
+    def _is_asked_for(self, path: Path) -> bool:
+        here = self._config.invocation_params.dir
+        given = ((here / argument.partition("::")[0]).resolve() for argument in self._config.args)
+        return any(map(path.resolve().is_relative_to, given))

@@ -1,0 +1,1 @@
+"""The progress line: where a run is, and how long it has left."""

@@ -1,0 +1,1 @@
+"""One run without pytest: measured live, replayed, or read from its folder."""

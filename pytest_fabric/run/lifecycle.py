@@ -1,0 +1,255 @@
+"""One run, live or replayed, from its new folder to its reports. It knows nothing of pytest."""
+
+import gc
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from pytest_fabric import __version__
+from pytest_fabric.checks.checks import Check, MeasuredCheck
+from pytest_fabric.cluster.controller import Controller
+from pytest_fabric.cluster.stopping import Stopped
+from pytest_fabric.errors import InputError
+from pytest_fabric.evidence import records, storage
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge.judged_run import Judged
+from pytest_fabric.judge.own_tests import is_graver
+from pytest_fabric.judge.results import Result
+from pytest_fabric.judge.verdict import judge_check, judge_run
+from pytest_fabric.report.context import Report
+from pytest_fabric.report.files import write_reports
+from pytest_fabric.run.settings import Recorded, Settings
+from pytest_fabric.run.target import Target
+
+_MANY_TRIALS = 10_000
+
+
+@dataclass(frozen=True)
+class OwnSelection:
+    """The project's own tests that count."""
+
+    tests: Sequence[records.OwnTest]
+    not_selected: set[str]
+    known_outcomes: Sequence[records.PytestOutcome]
+
+
+class Run(ABC):
+    evidence: Evidence
+
+    def __init__(self, settings: Settings, selected: Sequence[Check], own: OwnSelection) -> None:
+        self._settings, self._selected = settings, selected
+        self.own_tests = {test.id: test for test in own.tests}
+        self._not_selected = {check.id for check in settings.checks} - {check.id for check in selected}
+        self._not_selected |= own.not_selected
+        self.write_problem: str | None = None
+        self.is_refused = False
+        """Whether the run was stopped because this tool cannot test the nodes' hardware."""
+        self._known: dict[Check, Result] = {}
+        try:
+            self.folder = settings.out or storage.new_folder_under(settings.default_parent)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / storage.THRESHOLDS).open("xb") as file:
+                file.write(settings.chosen.resolved)
+            self._open_evidence()
+            for outcome in own.known_outcomes:
+                self.note(outcome)
+        except OSError as error:
+            where = error.filename or settings.out or settings.default_parent
+            raise InputError(
+                f"cannot write {where}: {error.strerror}. Choose a folder with --fabric-out=DIR."
+            ) from None
+
+    @abstractmethod
+    def _open_evidence(self) -> None: ...
+
+    @abstractmethod
+    def _record(self, record: records.PytestOutcome | records.Selection) -> None: ...
+
+    @abstractmethod
+    def gather(self, check: Check) -> None: ...
+
+    @abstractmethod
+    def gather_unplanned(self, checks: Sequence[MeasuredCheck]) -> None:
+        """For checks that share one measurement, and were not among those selected."""
+
+    def note(self, outcome: records.PytestOutcome) -> None:
+        if is_graver(outcome, self.evidence.tests.get(outcome.id)):
+            self._record(outcome)
+
+    def count(self, test: records.OwnTest) -> None:
+        if test.id not in self.own_tests:
+            self.own_tests[test.id] = test
+            self._record(self._selection())
+
+    def _selection(self) -> records.Selection:
+        return records.Selection(not_selected=sorted(self._not_selected), own_tests=list(self.own_tests.values()))
+
+    def judge(self, check: Check) -> Result:
+        return judge_check(check, self._settings.chosen.thresholds, self.evidence)
+
+    def _spare_the_collector(self) -> None:
+        """It would go over a large cluster's millions of objects again and again, for a quarter of the run's time."""
+        if len(self.evidence.trials) > _MANY_TRIALS:
+            gc.freeze()
+
+    def finish(self, interruption: str | None) -> Report:
+        chosen = self._settings.chosen
+        # What pytest made of a test counts too, and is known only after its result was.
+        known = {check: result for check, result in self._known.items() if check.id not in self.evidence.tests}
+        judgement = judge_run(
+            self._settings.checks, self._not_selected, chosen.thresholds, self.evidence, smoke=chosen.smoke, known=known
+        )
+        replayed = isinstance(self._settings.source, Recorded)
+        report = replace(Report.of(Judged(self.folder, self.evidence, chosen, judgement)), replayed=replayed)
+        self.write_problem = write_reports(report)
+        self._spare_the_collector()
+        return report
+
+
+class Replay(Run):
+    """Judges evidence that is already there. Its folder gets a copy, unchanged."""
+
+    def __init__(self, settings: Settings, selected: Sequence[Check], own: OwnSelection, recorded: Recorded) -> None:
+        """Own tests count as they were recorded, whether or not they run again. Others join them."""
+        self._recorded = recorded
+        known = {test.id: test for test in recorded.evidence.own_tests}
+        not_selected = (own.not_selected - known.keys()) | (recorded.evidence.not_selected & known.keys())
+        now_required = [test for test in own.tests if test.id not in known or test.required > known[test.id].required]
+        tests = [*known.values(), *now_required]
+        super().__init__(settings, selected, OwnSelection(tests, not_selected, own.known_outcomes))
+
+    def _open_evidence(self) -> None:
+        shutil.copyfile(self._recorded.folder / storage.EVIDENCE, self.folder / storage.EVIDENCE)
+        self.evidence = self._recorded.evidence
+        self._record(self._selection())
+        self._spare_the_collector()
+
+    def judge(self, check: Check) -> Result:
+        """The evidence cannot change, so the reports need not judge it again."""
+        result = self._known[check] = super().judge(check)
+        return result
+
+    def _record(self, record: records.PytestOutcome | records.Selection) -> None:
+        if isinstance(record, records.Selection):
+            self.evidence.own_tests = record.own_tests
+        else:
+            self.evidence.tests[record.id] = record
+
+    def gather(self, check: Check) -> None:
+        """There is nothing more to be had."""
+
+    def gather_unplanned(self, checks: Sequence[MeasuredCheck]) -> None:
+        """There is nothing more to be had."""
+
+
+class LiveRun(Run):
+    """Gathers each check's evidence first, then judges it just as a replay would."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        selected: Sequence[Check],
+        own: OwnSelection,
+        target: Target,
+        listener: Callable[[records.Record], None],
+    ) -> None:
+        self._target, self._stop, self._listener = target, target.stop, listener
+        self._controller: Controller | None = None
+        self._conditions = target.conditions(settings.chosen.thresholds)
+        super().__init__(settings, selected, own)
+
+    def _open_evidence(self) -> None:
+        chosen = self._settings.chosen
+        run = records.Run(
+            version=__version__,
+            device=chosen.thresholds.device,
+            nodes=self._target.site.nodes,
+            env=self._conditions.env,
+            thresholds=chosen.label,
+            thresholds_sha256=chosen.sha256,
+            smoke=chosen.smoke,
+            automatic=chosen.is_automatic,
+            launcher=self._target.site.launcher,
+            interfaces=self._target.interfaces,
+            rehearsal=self._target.site.is_rehearsal,
+        )
+        self._recorder = storage.Recorder(self.folder, run, self._listener)
+        self.evidence = self._recorder.evidence
+        self._recorder.add(self._selection())
+        # With no limits to meet, a driver that came back to life meanwhile must not lead to `accept`.
+        for record in self._settings.detected:
+            self._recorder.add(record)
+
+    def gather(self, check: Check) -> None:
+        [measured] = self._target.to_measure([check], self._conditions.device)
+        with self._unless_stopped():
+            self._started_controller().gather(measured)
+
+    def gather_unplanned(self, checks: Sequence[MeasuredCheck]) -> None:
+        measured = self._target.to_measure(checks, self._conditions.device)
+        checks = [check for check in measured if isinstance(check, MeasuredCheck)]
+        # Never twice: a second go would change, after the fact, what the suites' tests were judged on.
+        measurement, evidence = checks[0].measurement, self.evidence
+        if measurement in evidence.loads or evidence.is_scanned(measurement):
+            return
+        by_node = measurement.scope == "node"
+        if new := [check for check in checks if not evidence.trials_of(measurement, check.node if by_node else None)]:
+            with self._unless_stopped():
+                controller = self._started_controller()
+                controller.expect(new)
+                controller.gather(new[0])
+
+    def _started_controller(self) -> Controller:
+        self._stop.raise_if_set()
+        if self._controller is None:
+            thresholds = self._conditions
+            agents = self._target.agents(thresholds.env)
+            trains = any(isinstance(each, MeasuredCheck) and each.measurement.workload for each in self._selected)
+            agents.start_hints["trains_on_cpu"] = trains and thresholds.device == "cpu"
+            if switches := self._target.switches():
+                self._recorder.add(switches)
+            selected = self._target.to_measure(self._selected, thresholds.device)
+            self._controller = Controller(agents, thresholds, selected, self._recorder)
+        return self._controller
+
+    @contextmanager
+    def _unless_stopped(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._stop_for(error)
+        except InputError as error:
+            self._stop.reason, self.is_refused = str(error).rstrip("."), True
+        except Stopped:
+            pass
+        if self._stop.reason:
+            self._record_interruption(self._stop.reason)
+
+    def finish(self, interruption: str | None) -> Report:
+        if self._controller:
+            with suppress(OSError):
+                self._controller.close()
+        self._target.close()
+        if interruption := interruption or self._stop.reason:
+            self._record_interruption(interruption)
+        else:
+            self._record(records.End())
+        self._recorder.close()
+        return super().finish(interruption)
+
+    def _record_interruption(self, reason: str) -> None:
+        if not self.evidence.interrupted:
+            self._record(records.Interrupted(reason=reason))
+            self.evidence.interrupted = reason
+
+    def _record(self, record: records.Record) -> None:
+        try:
+            self._recorder.add(record)
+        except OSError as error:
+            self._stop_for(error)
+
+    def _stop_for(self, error: OSError) -> None:
+        """A full disk, or no process to be had: what cannot be recorded is not worth measuring."""
+        self._stop.reason = self._stop.reason or f"{error.filename or self.folder}: {error.strerror}"

@@ -1,0 +1,28 @@
+"""What a run will judge, and where its evidence comes from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_fabric.checks.checks import Check
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.records import Record
+from pytest_fabric.judge.judged_run import Chosen
+from pytest_fabric.run.target import Target
+
+
+@dataclass(frozen=True)
+class Recorded:
+    folder: Path
+    evidence: Evidence
+
+
+@dataclass(frozen=True)
+class Settings:
+    chosen: Chosen
+    checks: list[Check]
+    out: Path | None
+    default_parent: Path
+    source: Target | Recorded
+    detected: Sequence[Record]
+    """Where no profile could be chosen: each node's inventory, and what is wrong with it."""

@@ -1,0 +1,58 @@
+"""A run's folder, judged again from its evidence. Its summary.json is never read."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_fabric.checks.loader import load_thresholds
+from pytest_fabric.checks.profiles import REVISION, SMOKE, require_profile, shipped_profiles
+from pytest_fabric.errors import InputError
+from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence
+from pytest_fabric.judge.judged_run import NO_PROFILE, Chosen, Judged, judge_evidence
+
+
+def judge_folder(folder: Path, thresholds: Path | None = None) -> Judged:
+    """By default against its own thresholds."""
+    evidence = read_evidence(folder)
+    chosen = choose_file(thresholds, str(thresholds)) if thresholds else own_thresholds(folder, evidence)
+    return judge_evidence(folder, evidence, chosen)
+
+
+def choose_file(path: Path, label: str, revision: int = REVISION) -> Chosen:
+    """The profiles that the file extends are taken from that revision."""
+    thresholds = load_thresholds(path, revision=revision)
+    smoke = shipped_profiles(revision)[SMOKE]
+    is_smoke = thresholds.name == SMOKE and thresholds == load_thresholds(smoke, revision=revision)
+    reason = f"with revision {revision} of the shipped profiles, as the run had" if revision < REVISION else None
+    return Chosen(thresholds, label, thresholds.to_yaml().encode(), is_smoke, reason=reason)
+
+
+def choose_profile(profile: str, reason: str) -> Chosen:
+    return replace(choose_file(shipped_profiles()[profile], profile), is_automatic=True, reason=reason)
+
+
+def keeps_its_thresholds(folder: Path, evidence: Evidence) -> bool | None:
+    """Whether its thresholds.yaml is the one that the run was measured with. None if it has none."""
+    path = folder / THRESHOLDS
+    try:
+        if not path.is_file():
+            return None
+        return hashlib.sha256(path.read_bytes()).hexdigest() == evidence.run.thresholds_sha256
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+
+
+def own_thresholds(folder: Path, evidence: Evidence) -> Chosen:
+    path, run = folder / THRESHOLDS, evidence.run
+    if not path.is_file():
+        names = [gpu.name for inventory in evidence.inventories.values() for gpu in inventory.gpus if gpu.name]
+        if run.source == "import" and names:
+            return choose_profile(require_profile(names), f"chosen for {names[0]}")
+        raise InputError(f"{folder} has no {THRESHOLDS}. Name some with --fabric-thresholds=FILE.")
+    thresholds = load_thresholds(path, may_lack_checks=run.thresholds == NO_PROFILE)
+    resolved = path.read_bytes()
+    if hashlib.sha256(resolved).hexdigest() == run.thresholds_sha256:
+        # The run says whether it was a smoke test, because the shipped profile may have changed since.
+        return Chosen(thresholds, run.thresholds or str(path), resolved, run.smoke, run.automatic)
+    return choose_file(path, f"{path}{' (not those that the run was measured with)' * (run.source == 'live')}")

@@ -1,0 +1,21 @@
+from itertools import count
+
+import pytest
+
+from tests.support.simulator.simulation import judge, measure
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    numbers = count()
+
+    def simulate(model, thresholds, *, switches=False, automatic=False, lines=None):
+        """It is judged from the file, as a replay would be. `lines` cuts that short."""
+        folder = tmp_path / str(next(numbers))
+        folder.mkdir()
+        measure(model, thresholds, folder, switches=switches, automatic=automatic)
+        written = (folder / "evidence.jsonl").read_text().splitlines(keepends=True)
+        (folder / "evidence.jsonl").write_text("".join(written[:lines]))
+        return judge(folder, automatic=automatic)
+
+    return simulate

@@ -1,0 +1,1 @@
+"""What the tests share: ways to run the product, and stand-ins for hardware. It holds no tests."""

@@ -1,0 +1,1 @@
+"""A recording stand-in for `torch.cuda` and NCCL."""

@@ -1,0 +1,1 @@
+"""A modelled network under the real controller and judge."""
