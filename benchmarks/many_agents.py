@@ -59,14 +59,14 @@ def cost_of(count, folder):
     by_scope = {"pairs": [], "node": [], None: []}
     for check in checks:
         by_scope[check.measurement.scope if isinstance(check, MeasuredCheck) else None].append(check)
-    run = records.Run(version="0", device="cpu", nodes=site.nodes, thresholds="-", thresholds_sha256="-")
+    run = records.RunStart(version="0", device="cpu", nodes=site.nodes, thresholds="-", thresholds_sha256="-")
     began = time.perf_counter()
     with closing(Agents(site, {}, StopRequest())) as agents, closing(Recorder(folder, run)) as recorder:
         gather, evidence = Controller(agents, THRESHOLDS, checks, recorder).gather, recorder.evidence
         timed(gather, by_scope[None])
         start = time.perf_counter() - began
         wall, cpu = timed(gather, by_scope["pairs"])
-        rounds = len({trial.begun.wave for trial in evidence.trials.values()})
+        rounds = len({trial.start.wave for trial in evidence.trials.values()})
         local, _ = timed(gather, by_scope["node"])
         recorder.add(records.End())
     judgement = judge_run(checks, set(), THRESHOLDS, evidence, smoke=False)

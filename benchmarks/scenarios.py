@@ -42,9 +42,9 @@ def outcome_of(kind, count, rails, seed):
     with tempfile.TemporaryDirectory() as folder:
         run = run_scenario(scenario, Path(folder))
     counts = score(scenario, run)
-    waves = {begun.wave: begun for begun in run.trials}.values()
-    planned = sum(begun.purpose == "first" and begun.measurement.scope == "pairs" for begun in waves)
-    counts["extra rounds"] = sum(begun.purpose != "first" for begun in waves)
+    waves = {trial_start.wave: trial_start for trial_start in run.trials}.values()
+    planned = sum(trial_start.purpose == "first" and trial_start.measurement.scope == "pairs" for trial_start in waves)
+    counts["extra rounds"] = sum(trial_start.purpose != "first" for trial_start in waves)
     counts["turns"] = planned / (16 if count > 128 else count - 1 + count % 2)
     counts["coverage"] = run.results["rails-quiet"].coverage
     counts["blind"] = not (scenario.has_map or scenario.is_in_order)

@@ -44,10 +44,10 @@ def run_both(project, between, uplink=None, node=None, pair=None):
 
 def situation_of(trial, wave, model, planted):
     def route(each):
-        return [model.leaf_of[node] for node in each.begun.nodes]
+        return [model.leaf_of[node] for node in each.start.nodes]
 
     if planted:
-        return "pairs with the fault" if planted.issubset(trial.begun.nodes) else "the other pairs"
+        return "pairs with the fault" if planted.issubset(trial.start.nodes) else "the other pairs"
     if len(set(route(trial))) == 1:
         return "inside a leaf"
     count = sum(route(each) == route(trial) for each in wave)
@@ -58,11 +58,11 @@ def rates_by_situation(evidence, model, planted):
     """In Mb/s, the slowest flow of each wave and direction. In a cut, that is the last to finish each sample."""
     waves, flows, rates = defaultdict(list), defaultdict(list), defaultdict(list)
     for trial in evidence.trials.values():
-        waves[trial.begun.wave].append(trial)
+        waves[trial.start.wave].append(trial)
     for trial in evidence.trials.values():
-        situation = situation_of(trial, waves[trial.begun.wave], model, planted)
+        situation = situation_of(trial, waves[trial.start.wave], model, planted)
         for flow, series in trial.flows.items():
-            flows[situation, trial.begun.measurement, trial.begun.wave, flow].append(series)
+            flows[situation, trial.start.measurement, trial.start.wave, flow].append(series)
     for (situation, measurement, _, _), together in flows.items():
         judged = [slowest_of(together)] if measurement.scope == "halves" else together
         rates[situation].append(measurement.size * 8e-6 / max(median(series.seconds) for series in judged))

@@ -7,7 +7,7 @@ from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.cli import main
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.records import Run
+from pytest_fabric.evidence.records import RunStart
 from pytest_fabric.judge.verdict import judge_run
 from tests.support.running import ROOT
 
@@ -33,7 +33,7 @@ def test_threshold_examples_give_checks_that_can_run_and_need_evidence(example, 
     nodes = [f"n{number}" for number in range(thresholds.nodes or 8)]
     checks = expand_checks(thresholds, nodes)
     assert [check.id for check in checks if check.obstacle] == []
-    nothing = Evidence(Run(version="0", device=thresholds.device, nodes=nodes))
+    nothing = Evidence(RunStart(version="0", device=thresholds.device, nodes=nodes))
     assert {each.outcome for each in judge_run(checks, set(), thresholds, nothing, smoke=False).results} == {"error"}
 
 

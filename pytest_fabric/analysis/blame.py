@@ -116,7 +116,7 @@ class Attempt:
         return self.pair[self.pair[0] == node]
 
     def readings_on(self, node: str, lane: Lane, outcome: Outcome) -> list[Reading]:
-        side = self.trial.begun.nodes.index(node)
+        side = self.trial.start.nodes.index(node)
         return [each for each in self.readings if each.outcome == outcome and _lanes_of(each.flow)[side] == lane]
 
     def lanes(self) -> Iterator[tuple[tuple[Lane, Lane], bool]]:
@@ -133,7 +133,7 @@ class Attempt:
 
 def is_among_fewer(trial: Trial) -> bool:
     """Whether it was measured again with fewer pairs at once, because a shared link had slowed it."""
-    return trial.begun.purpose == "again" and trial.begun.repeats_wave is None
+    return trial.start.purpose == "again" and trial.start.repeats_wave is None
 
 
 MANY_PAIRS = 10
@@ -185,10 +185,10 @@ class Blame:
         """Takes in the waves that have ended since the last call, and reconsiders only what they can change."""
         trials = self._evidence.trials_of(self._measurement)
         fresh, self._seen = trials[self._seen :], len(trials)
-        company = Counter(trial.begun.wave for trial in fresh)
-        pairs = [ordered(trial.begun.nodes[0], trial.begun.nodes[1], self._evidence) for trial in fresh]
+        company = Counter(trial.start.wave for trial in fresh)
+        pairs = [ordered(trial.start.nodes[0], trial.start.nodes[1], self._evidence) for trial in fresh]
         for trial, pair in zip(fresh, pairs, strict=True):
-            self._add(Attempt(trial, pair, read_trial(trial, self._limit), company[trial.begun.wave] == 1))
+            self._add(Attempt(trial, pair, read_trial(trial, self._limit), company[trial.start.wave] == 1))
         pairs += [attempt.pair for attempt in self._excuse(pairs)]
         changed = dict.fromkeys([*(node for pair in pairs for node in pair), *self._evidence.node_faults])
         for node in list(changed):
@@ -258,16 +258,16 @@ class Blame:
         return min(counting, key=lambda each: (_SPEAKS_FIRST.index(each.outcome), not each.is_alone), default=None)
 
     def _since(self, pair: Pair, wave: int) -> Iterable[Attempt]:
-        return (attempt for attempt in self.attempts[pair] if attempt.trial.begun.wave >= wave)
+        return (attempt for attempt in self.attempts[pair] if attempt.trial.start.wave >= wave)
 
     def _add(self, attempt: Attempt) -> None:
-        if attempt.trial.begun.purpose == "first":
-            attempt.planned_wave = attempt.trial.begun.wave
+        if attempt.trial.start.purpose == "first":
+            attempt.planned_wave = attempt.trial.start.wave
         elif earlier := self.attempts[attempt.pair]:
             attempt.planned_wave = earlier[-1].planned_wave
         self.attempts[attempt.pair].append(attempt)
-        self.waves[attempt.trial.begun.wave].append(attempt)
-        a, b = attempt.trial.begun.nodes
+        self.waves[attempt.trial.start.wave].append(attempt)
+        a, b = attempt.trial.start.nodes
         if attempt.outcome == "pass":
             self.islands.join(attempt.pair)
         else:
@@ -288,14 +288,14 @@ class Blame:
 
     def _excuse(self, pairs: Iterable[Pair]) -> list[Attempt]:
         """Looks again at each repeated wave that those pairs were in. Gives the misses whose standing changed."""
-        begun = (attempt.trial.begun for pair in pairs for attempt in self.attempts[pair])
-        repeats = {each.wave: each.repeats_wave for each in begun if each.repeats_wave}
+        trial_start = (attempt.trial.start for pair in pairs for attempt in self.attempts[pair])
+        repeats = {each.wave: each.repeats_wave for each in trial_start if each.repeats_wave}
         if not repeats:
             return []
         for wave, original in repeats.items():
             self._excused_by[wave] = self._shown_to_be_shared(self.waves.get(original, []), self.waves[wave])
         before, self.excused = self.excused, set().union(*self._excused_by.values())
-        return sorted(before ^ self.excused, key=lambda attempt: attempt.trial.begun.id)
+        return sorted(before ^ self.excused, key=lambda attempt: attempt.trial.start.id)
 
     def _shown_to_be_shared(self, original: Sequence[Attempt], again: Sequence[Attempt]) -> set[Attempt]:
         misses, misses_again = self._slowed(original), self._slowed(again)

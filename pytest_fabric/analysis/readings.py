@@ -48,15 +48,17 @@ class Reading:
         return figure(self.value, self.criterion.limit) if self.assessment else "; ".join(self.faults)
 
     def name(self, device: str) -> str:
-        begun = self.trial.begun
+        trial_start = self.trial.start
         if self.flow in (SLOWEST, LAST):
             return self.flow
-        if begun.measurement.probe == "message":
+        if trial_start.measurement.probe == "message":
             flow = RailFlow.parse(self.flow)
-            rail = f" on rail {flow.rail}{' with all rails busy' * flow.together}" * (begun.ranks > 1)
-            return f"{begun.nodes[flow.source]} -> {begun.nodes[1 - flow.source]}{rail}"
+            rail = f" on rail {flow.rail}{' with all rails busy' * flow.together}" * (trial_start.ranks > 1)
+            return f"{trial_start.nodes[flow.source]} -> {trial_start.nodes[1 - flow.source]}{rail}"
         if self.flow == WHOLE_GROUP:
-            return {"pairs": " and ".join(begun.nodes), "rail": f"rail {begun.rail}"}.get(begun.measurement.scope, "")
+            return {"pairs": " and ".join(trial_start.nodes), "rail": f"rail {trial_start.rail}"}.get(
+                trial_start.measurement.scope, ""
+            )
         noun = "GPU" if device == "cuda" else "rank"
         return " -> ".join(end if end == HOST else f"{noun} {end}" for end in self.flow.split(">"))
 
@@ -66,9 +68,9 @@ def figure(value: float, limit: Limit) -> str:
 
 
 def read_trial(trial: Trial, limit: Limit) -> list[Reading]:
-    measurement = trial.begun.measurement
-    criterion = Criterion.of(limit, measurement, trial.begun.group_size)
-    flows = {flow: trial.flows.get(flow) or Series() for flow in flows_of(measurement, trial.begun.ranks)}
+    measurement = trial.start.measurement
+    criterion = Criterion.of(limit, measurement, trial.start.group_size)
+    flows = {flow: trial.flows.get(flow) or Series() for flow in flows_of(measurement, trial.start.ranks)}
     return [
         Reading(trial, flow, series, criterion, criterion.assess(series) if _is_sound(series) else None)
         for flow, series in flows.items()
@@ -97,7 +99,7 @@ def with_slowest_flows(readings: Sequence[Reading]) -> list[Reading]:
     """For one trial of copies."""
     if not readings:
         return []
-    measurement = readings[0].trial.begun.measurement
+    measurement = readings[0].trial.start.measurement
     if not measurement.at_once or measurement.tool or any(each.outcome in ("fail", "error") for each in readings):
         return list(readings)
     return [*readings, *unmet_by_last_flows(readings, LAST)]
@@ -105,8 +107,8 @@ def with_slowest_flows(readings: Sequence[Reading]) -> list[Reading]:
 
 def unmet_by_last_flows(readings: Sequence[Reading], name: str) -> Iterator[Reading]:
     """Flows that take turns at being last could each pass, though no sample had all at the floor."""
-    begun = readings[0].trial.begun
-    for flows in begun.measurement.rounds(begun.ranks):
+    trial_start = readings[0].trial.start
+    for flows in trial_start.measurement.rounds(trial_start.ranks):
         together = [reading for reading in readings if reading.flow in flows]
         series = slowest_of([reading.series for reading in together])
         last = replace(together[0], flow=name, series=series, assessment=together[0].criterion.assess(series))

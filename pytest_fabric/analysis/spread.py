@@ -24,10 +24,10 @@ def floor_of(check: SpreadCheck, evidence: Evidence) -> Limit | None:
 def own_trials(measurement: Measurement, evidence: Evidence) -> list[Trial]:
     """The planned ones. In a scan a trial alone or among fewer replaces the first, which others may have slowed."""
     trials = evidence.trials_of(measurement)
-    alone = {trial.begun.nodes: trial for trial in trials if is_among_fewer(trial)}
-    alone |= {trial.begun.nodes: trial for trial in trials if trial.begun.purpose == "alone"}
+    alone = {trial.start.nodes: trial for trial in trials if is_among_fewer(trial)}
+    alone |= {trial.start.nodes: trial for trial in trials if trial.start.purpose == "alone"}
     alone = alone if measurement.scope == "pairs" else {}
-    return [alone.get(trial.begun.nodes, trial) for trial in trials if trial.begun.purpose == "first"]
+    return [alone.get(trial.start.nodes, trial) for trial in trials if trial.start.purpose == "first"]
 
 
 def own_figures(measurement: Measurement, evidence: Evidence) -> list[Reading]:

@@ -14,7 +14,7 @@ from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import THRESHOLDS
-from pytest_fabric.judge.judged_run import Chosen
+from pytest_fabric.judge.judged_run import SelectedThresholds
 from pytest_fabric.run.stored import keeps_its_thresholds, own_thresholds
 
 
@@ -22,11 +22,11 @@ from pytest_fabric.run.stored import keeps_its_thresholds, own_thresholds
 class Agreement:
     """The agreed file or profile, as it reads with each revision of the shipped profiles."""
 
-    by_revision: dict[int, Chosen]
+    by_revision: dict[int, SelectedThresholds]
     problems: dict[int, str]
     """Why it cannot be read with the other revisions."""
 
-    def for_run(self, evidence: Evidence) -> Chosen:
+    def for_run(self, evidence: Evidence) -> SelectedThresholds:
         """A run is held to the profiles of the release that made it."""
         revision = evidence.run.profile_revision
         require_known_revision(revision)
@@ -49,13 +49,15 @@ def agreed_thresholds(reference: str) -> Agreement:
         except InputError as error:
             problems[revision] = str(error)
         else:
-            by_revision[revision] = _knowing_smoke(Chosen(thresholds, reference, thresholds.to_yaml().encode()))
+            by_revision[revision] = _knowing_smoke(
+                SelectedThresholds(thresholds, reference, thresholds.to_yaml().encode())
+            )
     if not by_revision:
         raise InputError(problems[REVISION])
     return Agreement(by_revision, problems)
 
 
-def stored_thresholds(folder: Path, evidence: Evidence) -> Chosen:
+def stored_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
     """Those in the folder. Raises InputError where they cannot be read, or depend on a file outside it."""
     require_known_revision(evidence.run.profile_revision)
     path = folder / THRESHOLDS
@@ -68,7 +70,7 @@ def stored_thresholds(folder: Path, evidence: Evidence) -> Chosen:
     return _knowing_smoke(own_thresholds(folder, evidence))
 
 
-def _knowing_smoke(chosen: Chosen) -> Chosen:
+def _knowing_smoke(chosen: SelectedThresholds) -> SelectedThresholds:
     """The evidence's own flag is one word to edit."""
     if chosen.smoke or chosen.thresholds.name != SMOKE:
         return chosen
@@ -91,7 +93,7 @@ def substitution(folder: Path, evidence: Evidence) -> str | None:
     )
 
 
-def unstated_nodes(agreed: Chosen, evidence: Evidence) -> str | None:
+def unstated_nodes(agreed: SelectedThresholds, evidence: Evidence) -> str | None:
     if len(evidence.run.nodes) == 1 or agreed.thresholds.nodes:
         return None
     return f"{agreed.label} does not state `nodes`, so a cluster with any number missing would pass"

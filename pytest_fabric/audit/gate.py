@@ -11,7 +11,7 @@ from pytest_fabric.audit.stored import disagreements
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.storage import JUNIT, THRESHOLDS, read_evidence
-from pytest_fabric.judge.judged_run import Judged, judge_evidence
+from pytest_fabric.judge.judged_run import JudgedRun, judge_evidence
 from pytest_fabric.report.context import Report
 from pytest_fabric.text import counted, listing
 
@@ -78,7 +78,7 @@ def _decide(folder: Path, policy: Policy) -> Decision:
     return Decision(folder, Report.of(judged), refusals)
 
 
-def _of_verdict(judged: Judged) -> Iterator[str]:
+def _of_verdict(judged: JudgedRun) -> Iterator[str]:
     verdict = judged.judgement.verdict
     if verdict == "accept":
         return
@@ -90,7 +90,7 @@ def _of_verdict(judged: Judged) -> Iterator[str]:
         yield f"the verdict is {verdict}: {_NOT_ACCEPTED[verdict]}{f' ({listing(unmet)})' if unmet else ''}"
 
 
-def _of_terms(judged: Judged, policy: Policy) -> Iterator[str]:
+def _of_terms(judged: JudgedRun, policy: Policy) -> Iterator[str]:
     evidence = judged.evidence
     yield from provenance.contradictions(evidence)
     if problem := unstated_nodes(judged.chosen, evidence):
@@ -109,7 +109,7 @@ def _of_terms(judged: Judged, policy: Policy) -> Iterator[str]:
         yield f"the run started at {provenance.stamp(start)}, more than {policy.max_age.text} ago"
 
 
-def _of_files(judged: Judged) -> Iterator[str]:
+def _of_files(judged: JudgedRun) -> Iterator[str]:
     folder, evidence = judged.folder, judged.evidence
     is_live = evidence.run.source == "live"
     if problem := substitution(folder, evidence):

@@ -7,7 +7,7 @@ from datetime import MAXYEAR, MINYEAR, datetime, timedelta, timezone
 
 from pytest_fabric.checks.profiles import REVISION
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.records import Begun, Run, Verified
+from pytest_fabric.evidence.records import FlowEnd, RunStart, TrialStart
 from pytest_fabric.evidence.storage import EVIDENCE
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.terminal import verdict_line
@@ -61,7 +61,7 @@ def stamp(time: datetime) -> str:
 
 def _contradictions(evidence: Evidence) -> Iterator[str]:
     run = evidence.run
-    measured = {node for trial in evidence.trials.values() for node in trial.begun.nodes}
+    measured = {node for trial in evidence.trials.values() for node in trial.start.nodes}
     if unlisted := sorted({*measured, *evidence.inventories, *evidence.ranks, *evidence.node_faults} - {*run.nodes}):
         yield f"has records of {listing(unlisted)}, which its first line does not list"
     if run.source == "live" and evidence.sources:
@@ -79,10 +79,10 @@ def _contradictions(evidence: Evidence) -> Iterator[str]:
         yield "has a record without a UTC time"
 
 
-def _dated(evidence: Evidence) -> Iterator[Run | Begun | Verified]:
+def _dated(evidence: Evidence) -> Iterator[RunStart | TrialStart | FlowEnd]:
     yield evidence.run
     for trial in evidence.trials.values():
-        yield trial.begun
+        yield trial.start
         yield from (series.verified for series in trial.flows.values() if series.verified)
 
 

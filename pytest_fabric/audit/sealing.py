@@ -13,7 +13,7 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import signing
 from pytest_fabric.evidence.signing import MANIFEST, SIGNATURES
 from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence
-from pytest_fabric.judge.judged_run import Judged, judge_evidence
+from pytest_fabric.judge.judged_run import JudgedRun, judge_evidence
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _changes(manifest: bytes, files: dict[str, str | None]) -> Iterator[str]:
             yield f"{name} has changed since signing"
 
 
-def judge_again(folder: Path) -> tuple[Judged | None, list[str]]:
+def judge_again(folder: Path) -> tuple[JudgedRun | None, list[str]]:
     """With where the folder's files disagree. None for imported logs, which were not taken for any thresholds."""
     evidence = read_evidence(folder)
     problems = [*contradictions(evidence), *filter(None, [substitution(folder, evidence)])]

@@ -28,7 +28,7 @@ from pytest_fabric.checks.profiles import REVISION, require_known_revision
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import read_evidence
-from pytest_fabric.judge.judged_run import Chosen, checks_for, judge_evidence
+from pytest_fabric.judge.judged_run import SelectedThresholds, checks_for, judge_evidence
 from pytest_fabric.text import counted, listing
 
 _NAME_THEM = "Name the agreed file with --thresholds=FILE."
@@ -46,7 +46,7 @@ class Attainment:
 
 @dataclass(frozen=True)
 class Record:
-    agreed: Chosen
+    agreed: SelectedThresholds
     """With the newest revision of the shipped profiles among the runs."""
     target: Fraction
     schedule: Schedule | None
@@ -66,11 +66,11 @@ class _Terms:
 
     def __init__(self, named: Agreement | None) -> None:
         self._named = named
-        self.by_revision: dict[int, Chosen] = {}
+        self.by_revision: dict[int, SelectedThresholds] = {}
         self._first_folders: dict[int, Path] = {}
         self._clauses: dict[int, set[str]] = {}
 
-    def for_run(self, folder: Path, evidence: Evidence) -> Chosen:
+    def for_run(self, folder: Path, evidence: Evidence) -> SelectedThresholds:
         """Raises InputError if none are named, and the run's own are not those of the runs before it."""
         revision = evidence.run.profile_revision
         try:
@@ -89,7 +89,7 @@ class _Terms:
         """Those that only other revisions have."""
         return {name for names in self._clauses.values() for name in names} - self._clauses[revision]
 
-    def _shared(self, folder: Path, evidence: Evidence) -> Chosen:
+    def _shared(self, folder: Path, evidence: Evidence) -> SelectedThresholds:
         own, revision = _own_terms(folder, evidence), evidence.run.profile_revision
         for other in [revision] if revision in self.by_revision else self.by_revision:
             if keys := differing_beyond_profiles(own.thresholds, revision, self.by_revision[other].thresholds, other):
@@ -151,19 +151,19 @@ def _of_revisions(revisions: Mapping[Path, int], terms: _Terms) -> Iterator[str]
             yield f"Not in revision {revision}, so its runs count neither for nor against them: {listing(lacking)}."
 
 
-def _own_terms(folder: Path, evidence: Evidence) -> Chosen:
+def _own_terms(folder: Path, evidence: Evidence) -> SelectedThresholds:
     if problem := substitution(folder, evidence):
         raise InputError(f"{folder}: {problem}. {_NAME_THEM}")
     return stored_thresholds(folder, evidence)
 
 
-def _was_measured_with(agreed: Chosen, folder: Path, evidence: Evidence) -> bool:
+def _was_measured_with(agreed: SelectedThresholds, folder: Path, evidence: Evidence) -> bool:
     if substitution(folder, evidence):
         return False
     return not differing_keys(stored_thresholds(folder, evidence).thresholds, agreed.thresholds)
 
 
-def _standing(folder: Path, evidence: Evidence, agreed: Chosen) -> RunStanding:
+def _standing(folder: Path, evidence: Evidence, agreed: SelectedThresholds) -> RunStanding:
     if agreed.smoke:
         raise InputError(f"{agreed.label} shows only that the tool works, and is no agreement. {_NAME_THEM}")
     if problem := unstated_nodes(agreed, evidence):

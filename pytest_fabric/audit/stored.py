@@ -14,7 +14,7 @@ from junitparser import Properties, TestCase, TestSuite
 
 from pytest_fabric import __version__
 from pytest_fabric.evidence.storage import BAD_NODES, JUNIT, SUMMARY
-from pytest_fabric.judge.judged_run import Judged, judge_evidence
+from pytest_fabric.judge.judged_run import JudgedRun, judge_evidence
 from pytest_fabric.report.cases import ALWAYS, Case, Key, cases_of
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.hosts import bad_nodes
@@ -34,7 +34,7 @@ _OF_THE_REPORT = ("replayed", "thresholds", "thresholds_sha256")
 _MISSHAPEN = (ValueError, SyntaxError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-def disagreements(judged: Judged, names: Sequence[str] = REPORTS) -> list[str]:
+def disagreements(judged: JudgedRun, names: Sequence[str] = REPORTS) -> list[str]:
     """Of those files that are there. Each sentence names its file, and any last one gives a harmless cause."""
     found = _of_files(judged, names)
     if found and judged.evidence.run.source == "import" and not judged.chosen.is_automatic:
@@ -44,7 +44,7 @@ def disagreements(judged: Judged, names: Sequence[str] = REPORTS) -> list[str]:
     return found and [*found, *_harmless_causes(judged)]
 
 
-def _harmless_causes(judged: Judged) -> Iterator[str]:
+def _harmless_causes(judged: JudgedRun) -> Iterator[str]:
     """Neither excuses a difference, since each is one word to edit."""
     if (version := judged.evidence.run.version) != __version__:
         yield f"the run is from pytest-fabric {version}, and this {__version__} may judge otherwise: try that one"
@@ -53,7 +53,7 @@ def _harmless_causes(judged: Judged) -> Iterator[str]:
             yield "this is a replay, whose own selection and new tests are not in the evidence: use the original folder"
 
 
-def _of_files(judged: Judged, names: Sequence[str]) -> list[str]:
+def _of_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
     comparers: dict[str, Callable[[Path, Report], Iterator[str]]] = {
         JUNIT: _of_junit,
         SUMMARY: _of_summary,

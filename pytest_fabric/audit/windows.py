@@ -9,7 +9,7 @@ from typing import Literal
 from pytest_fabric.audit import provenance
 from pytest_fabric.checks.checks import NODES, Check
 from pytest_fabric.errors import InputError
-from pytest_fabric.judge.judged_run import Judged, checks_for
+from pytest_fabric.judge.judged_run import JudgedRun, checks_for
 from pytest_fabric.judge.own_tests import own_checks
 
 Standing = Literal["missed", "not_measured", "met"]
@@ -60,7 +60,7 @@ def _worst(standings: Iterable[Standing]) -> Standing:
     return min(standings, key=WORST_FIRST.index, default="not_measured")
 
 
-def standing_of(judged: Judged) -> RunStanding:
+def standing_of(judged: JudgedRun) -> RunStanding:
     evidence, judgement = judged.evidence, judged.judgement
     # What held on too few nodes, or in a run that was cut off, was not shown to hold.
     is_whole = evidence.ended and not evidence.node_faults and not any(map(_counts_nodes, judgement.not_selected))

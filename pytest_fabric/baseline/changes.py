@@ -16,7 +16,7 @@ from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import THRESHOLDS
-from pytest_fabric.judge.judged_run import Judged, judge_evidence
+from pytest_fabric.judge.judged_run import JudgedRun, judge_evidence
 from pytest_fabric.judge.results import Result
 from pytest_fabric.run.stored import own_thresholds
 from pytest_fabric.text import listing
@@ -26,7 +26,7 @@ from pytest_fabric.text import listing
 class Side:
     folder: Path
     evidence: Evidence
-    judged: Judged | None
+    judged: JudgedRun | None
     """None for imported logs that no thresholds go with."""
 
     @classmethod

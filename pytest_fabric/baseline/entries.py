@@ -12,7 +12,7 @@ from pytest_fabric.checks.measurements import QUIET, WHOLE_GROUP
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.units import SIZE, size_label
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.records import Begun
+from pytest_fabric.evidence.records import TrialStart
 
 _ANY_RATE, _ANY_TIME = "1 B/s", "1 h"
 _LONGEST_NAME = 60
@@ -46,21 +46,21 @@ def _add(draft: Draft, family: str, name: str, entry: dict[str, Any]) -> str:
 
 
 def add_logged_entries(draft: Draft, evidence: Evidence) -> None:
-    logs = [trial for trial in evidence.trials.values() if trial.begun.measurement.format]
-    for log_format in dict.fromkeys(trial.begun.measurement.format or "" for trial in logs):
-        steps = min(len(log.series(WHOLE_GROUP).seconds) for log in logs if log.begun.measurement.format == log_format)
+    logs = [trial for trial in evidence.trials.values() if trial.start.measurement.format]
+    for log_format in dict.fromkeys(trial.start.measurement.format or "" for trial in logs):
+        steps = min(len(log.series(WHOLE_GROUP).seconds) for log in logs if log.start.measurement.format == log_format)
         job = {"command": "YOUR-COMMAND", "format": log_format, "warmup": max(1, min(_WARM_UP, steps // 2))}
         name = _add(draft, "step_time", log_format, job | {"budget": {"mean": _ANY_TIME}})
         draft.notes.append(f"A log does not give its command. Write it in step_time.{name} before a live run.")
-    trials = [trial.begun for trial in evidence.trials.values() if trial.flows]
+    trials = [trial.start for trial in evidence.trials.values() if trial.flows]
     sized = [each for each in trials if each.measurement.size and not each.measurement.in_place]
     if not sized:
         return
     ranks = max(each.ranks for each in sized)
     draft.put(("ranks_per_node",), ranks)
-    kinds: dict[object, list[Begun]] = defaultdict(list)
-    for begun in sized:
-        kinds[begun.measurement.kind, len(begun.nodes), begun.ranks].append(begun)
+    kinds: dict[object, list[TrialStart]] = defaultdict(list)
+    for trial_start in sized:
+        kinds[trial_start.measurement.kind, len(trial_start.nodes), trial_start.ranks].append(trial_start)
     for runs in kinds.values():
         entries = list(_entries_for(runs, len(evidence.run.nodes))) if runs[0].ranks == ranks else []
         for family, name, entry in entries:
@@ -69,7 +69,7 @@ def add_logged_entries(draft: Draft, evidence: Evidence) -> None:
             draft.notes.append(f"No limit comes from {runs[0].origin}: no check here would measure the same.")
 
 
-def _entries_for(runs: Sequence[Begun], nodes: int) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _entries_for(runs: Sequence[TrialStart], nodes: int) -> Iterator[tuple[str, str, dict[str, Any]]]:
     first = runs[0]
     kind, sizes = first.measurement, _common_sizes(runs)
     scope = {2: "pairs", nodes: "cluster", 1: "node"}.get(len(first.nodes))
@@ -91,13 +91,15 @@ def _entries_for(runs: Sequence[Begun], nodes: int) -> Iterator[tuple[str, str, 
         yield "bandwidth", name, entry
 
 
-def _common_sizes(runs: Sequence[Begun]) -> list[int]:
+def _common_sizes(runs: Sequence[TrialStart]) -> list[int]:
     """Those that were logged in every place, as they were asked for before nccl-tests rounded them."""
     by_place: dict[frozenset[str], set[int]] = defaultdict(set)
-    for begun in runs:
-        logged = begun.measurement.size or 0
-        asked = begun.measurement.model_copy(update={"size": 1 << (logged - 1).bit_length()})
-        by_place[frozenset(begun.nodes)].add(asked.size or 0 if asked.is_sized_as(logged, begun.group_size) else logged)
+    for trial_start in runs:
+        logged = trial_start.measurement.size or 0
+        asked = trial_start.measurement.model_copy(update={"size": 1 << (logged - 1).bit_length()})
+        by_place[frozenset(trial_start.nodes)].add(
+            asked.size or 0 if asked.is_sized_as(logged, trial_start.group_size) else logged
+        )
     kind, ranks = runs[0].measurement, runs[0].group_size
     common = (size for size in set.intersection(*by_place.values()) if size % 4 == 0)
     return sorted(size for size in common if not kind.model_copy(update={"size": size}).obstacle(ranks))

@@ -29,12 +29,12 @@ class Subject(NamedTuple):
     """What else must be the same for two figures to be compared."""
 
 
-class Figure(NamedTuple):
+class ComparedFigure(NamedTuple):
     value: float | None
     nodes: tuple[str, ...]
 
 
-Figures = dict[Subject, dict[str, Figure]]
+Figures = dict[Subject, dict[str, ComparedFigure]]
 """By subject, then by place."""
 
 
@@ -45,12 +45,12 @@ def figures_of(evidence: Evidence, results: Sequence[Result]) -> Figures:
         scope = _scope_of(trial, evidence)
         subject = _subject_of(trial, scope)
         for reading in read_trial(trial, _TIME if subject.unit == "s" else _RATE):
-            found = values[subject, "" if scope == "cluster" else place_of(reading, evidence), trial.begun.nodes]
+            found = values[subject, "" if scope == "cluster" else place_of(reading, evidence), trial.start.nodes]
             found += [reading.value] if reading.assessment else []
     figures: Figures = defaultdict(dict)
     for (subject, place, nodes), found in values.items():
         if found or place not in figures[subject]:
-            figures[subject][place] = Figure(median(found) if found else None, nodes)
+            figures[subject][place] = ComparedFigure(median(found) if found else None, nodes)
     for result in results:
         check = result.check
         is_median = isinstance(check, TimedCheck) and (check.limit.is_floor or check.statistic == "p50")
@@ -60,28 +60,28 @@ def figures_of(evidence: Evidence, results: Sequence[Result]) -> Figures:
             label, _, conditions = _subject_of(trial, _scope_of(trial, evidence))
             subject = Subject(f"{check.statistic} of {label.replace(' busbw', '')}", result.unit, conditions)
             value = result.value if isinstance(result.value, float) else None
-            figures[subject][check.node or ""] = Figure(value, (check.node,) if check.node else ())
+            figures[subject][check.node or ""] = ComparedFigure(value, (check.node,) if check.node else ())
     return {subject: places for subject, places in figures.items() if any(each.value for each in places.values())}
 
 
 def _own_trials(evidence: Evidence) -> list[Trial]:
     trials = list(evidence.trials.values())
     if evidence.run.source == "live":
-        measurements = dict.fromkeys(trial.begun.measurement for trial in trials)
+        measurements = dict.fromkeys(trial.start.measurement for trial in trials)
         return [trial for measurement in measurements for trial in own_trials(measurement, evidence)]
-    return [trial for trial in trials if trial.begun.measurement.size or trial.begun.measurement.format]
+    return [trial for trial in trials if trial.start.measurement.size or trial.start.measurement.format]
 
 
 def _scope_of(trial: Trial, evidence: Evidence) -> str:
     """A log of two nodes does not say whether they were a pair or the cluster."""
-    measurement = trial.begun.measurement
+    measurement = trial.start.measurement
     is_whole = measurement.op and measurement.scope == "pairs" and len(evidence.run.nodes) == 2
     return "cluster" if is_whole else measurement.scope
 
 
 def _subject_of(trial: Trial, scope: str) -> Subject:
-    begun = trial.begun
-    measurement, size = begun.measurement, begun.measurement.moved_size(begun.group_size)
+    trial_start = trial.start
+    measurement, size = trial_start.measurement, trial_start.measurement.moved_size(trial_start.group_size)
     is_small = measurement.op is not None and size <= _LARGEST_FOR_LATENCY
     is_time = measurement.timing == "each" or is_small or measurement.direction == "latency"
     words = [
@@ -92,7 +92,7 @@ def _subject_of(trial: Trial, scope: str) -> Subject:
         "in place" * measurement.in_place,
         "one by one" if measurement.op and measurement.timing == "each" else None,
         "busbw" if measurement.op and not is_time else None,
-        f"on {counted(len(begun.nodes), 'node')} x {counted(begun.ranks, 'rank')}",
+        f"on {counted(len(trial_start.nodes), 'node')} x {counted(trial_start.ranks, 'rank')}",
         f"under {measurement.under}" * (measurement.under != QUIET),
         "in a soak" if measurement.soak else None,
     ]
@@ -120,7 +120,9 @@ def changed_figures(before: Figures, after: Figures, tolerance: float) -> list[s
     return [line for _, line in sorted(changes, key=lambda change: -change[0])]
 
 
-def _paired(before: dict[str, Figure], after: dict[str, Figure], unit: str) -> list[tuple[str, float, float]]:
+def _paired(
+    before: dict[str, ComparedFigure], after: dict[str, ComparedFigure], unit: str
+) -> list[tuple[str, float, float]]:
     old, new = ({place: each.value for place, each in side.items() if each.value} for side in (before, after))
     pairs = [(place, value, new[place]) for place, value in old.items() if place in new]
     if old.keys() != new.keys():

@@ -46,7 +46,7 @@ def faults_of(evidence: Evidence) -> Iterator[str]:
         faults = [fault for series in trial.flows.values() for fault in series.faults]
         if faults or (trial.aborted and trial.aborted.kind != "waived"):
             cause = faults[0] if faults or not trial.aborted else trial.aborted.message
-            yield f"on {listing(trial.begun.nodes)}: {cause}"
+            yield f"on {listing(trial.start.nodes)}: {cause}"
     yield from (f"the nodes differ in {each.message}" for each in differences(evidence.inventories, evidence.ranks))
     for node, inventory in evidence.inventories.items() if evidence.run.device == "cuda" else ():
         yield from (f"on {node}: {fault}" for fault in _gpu_faults(inventory))
@@ -85,14 +85,14 @@ def standing_out(trials: Sequence[Trial], evidence: Evidence, *, is_floor: bool)
 
 
 def _kind_of_path(reading: Reading, evidence: Evidence) -> object:
-    begun = reading.trial.begun
-    measurement = begun.measurement
+    trial_start = reading.trial.start
+    measurement = trial_start.measurement
     if measurement.probe == "message":
-        return RailFlow.parse(reading.flow).together, begun.wave if measurement.scope == "halves" else None
+        return RailFlow.parse(reading.flow).together, trial_start.wave if measurement.scope == "halves" else None
     if measurement.between == HOST:
         # By design, some GPUs of a node can share an uplink and others not.
         return reading.flow if measurement.at_once else reading.flow.startswith(HOST)
-    if measurement.between == "peers" and (inventory := evidence.inventories.get(begun.nodes[0])):
+    if measurement.between == "peers" and (inventory := evidence.inventories.get(trial_start.nodes[0])):
         a, b = map(int, reading.flow.split(">"))
         return inventory.gpu_links[a][b] if max(a, b) < len(inventory.gpus) else None
     return None

@@ -6,7 +6,7 @@ from pathlib import Path
 from pytest_fabric.cost import wording
 from pytest_fabric.cost.comparison import Comparison
 from pytest_fabric.errors import InputError
-from pytest_fabric.report.html.drawing import Figure, abridged, line_key, mark_key
+from pytest_fabric.report.html.drawing import Picture, abridged, line_key, mark_key
 from pytest_fabric.report.html.pages import fill
 from pytest_fabric.report.html.plots import COUNT, SECONDS, Plot, Unit, from_zero
 
@@ -52,7 +52,7 @@ def _time_unit(longest: float) -> Unit:
     return SECONDS
 
 
-def cost_against_time(comparison: Comparison) -> Figure:
+def cost_against_time(comparison: Comparison) -> Picture:
     job, runs = comparison.job, comparison.ranked
     times = [run.forecast.p95.high for run in runs] + ([job.deadline.value] if job.deadline else [])
     across = from_zero("p95 completion", times, _time_unit(max(times)), room=1.2)
@@ -71,4 +71,4 @@ def cost_against_time(comparison: Comparison) -> Figure:
     legend = [mark_key("pass", "meets the deadline"), mark_key("fail", "misses it")] if job.deadline else []
     legend.append(line_key("whisker", "95% confidence interval"))
     caption = "Lower and further left is better. Forecast from the measured steps and the job file's terms."
-    return Figure("Cost against p95 completion", caption, plot, legend)
+    return Picture("Cost against p95 completion", caption, plot, legend)

@@ -8,15 +8,15 @@ from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
-from pytest_fabric.evidence.records import NodeFault, Run
+from pytest_fabric.evidence.records import NodeFault, RunStart
 from pytest_fabric.text import counted
 
 
-def _is_one_machine(run: Run) -> bool:
+def _is_one_machine(run: RunStart) -> bool:
     return len(run.nodes) == 1 or run.rehearsal
 
 
-def interfaces_of(inventory: Inventory, run: Run) -> list[str]:
+def interfaces_of(inventory: Inventory, run: RunStart) -> list[str]:
     """One for each rail on `cpu`; on `cuda`, the one for the ranks' first contact. None on a single machine."""
     if _is_one_machine(run):
         return []
@@ -73,7 +73,7 @@ def unfit_nodes(thresholds: Thresholds, evidence: Evidence) -> Iterator[NodeFaul
             yield NodeFault(node=node, kind="interface", message=problem)
 
 
-def _interface_problem(inventory: Inventory, run: Run) -> str | None:
+def _interface_problem(inventory: Inventory, run: RunStart) -> str | None:
     names = interfaces_of(inventory, run)
     absent = [name for name in names if name not in inventory.addresses]
     if names and not absent:

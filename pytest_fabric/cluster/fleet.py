@@ -32,7 +32,7 @@ _CONSEQUENCES = ("crash", "exception", "hang", "stopped")
 _MOST_WARNINGS = 20
 
 
-class Job(NamedTuple):
+class WorkerCalls(NamedTuple):
     """Calls to workers that succeed or fail together."""
 
     calls: Mapping[Member, Message]
@@ -96,7 +96,7 @@ class Fleet:
             if isinstance(answer, Failure):
                 self.record_fault(node, "survey", answer)
             else:
-                self._recorder.add(records.Surveyed(node=node, inventory=answer))
+                self._recorder.add(records.Survey(node=node, inventory=answer))
 
     def usable(self, nodes: Iterable[str]) -> list[str]:
         return [node for node in nodes if node not in self._evidence.node_faults]
@@ -116,7 +116,7 @@ class Fleet:
                 ranks = [
                     records.Rank(**rank, interface=name) for rank, name in zip(answer, starting[node], strict=True)
                 ]
-                self._recorder.add(records.Started(node=node, ranks=ranks))
+                self._recorder.add(records.WorkersStart(node=node, ranks=ranks))
                 self.running.add(node)
         self._give_way_to_another_run(requests)
 
@@ -133,7 +133,9 @@ class Fleet:
             if stray := nodes - self.running if pool == MAIN else set(nodes):
                 self.stop_pool(pool, stray)
         ranks = {node: range(len(self._evidence.ranks[node])) for node in self.usable(sorted(self.running))}
-        self.call({node: Job({(node, rank): call_of(PING) for rank in ranks[node]}, _PING_SECONDS) for node in ranks})
+        self.call(
+            {node: WorkerCalls({(node, rank): call_of(PING) for rank in ranks[node]}, _PING_SECONDS) for node in ranks}
+        )
 
     def _interfaces(self, node: str) -> list[str | None]:
         """For each rank."""
@@ -170,7 +172,7 @@ class Fleet:
         nccl = {"NCCL_SOCKET_IFNAME": f"={interface}"} if run.device == "cuda" and run.interfaces else {}
         return {"GLOO_SOCKET_IFNAME": interface, **nccl}
 
-    def call_pool(self, pool: str, job: Job, *, start: str | None = None) -> dict[Member, Any]:
+    def call_pool(self, pool: str, job: WorkerCalls, *, start: str | None = None) -> dict[Member, Any]:
         """One job in another pool, on fresh workers of that kind if `start` names one. Raises Failure."""
         value = self.call({pool: job}, {"op": "start" if start else "call", "pool": pool, "kind": start})[pool].value
         if isinstance(value, Failure):
@@ -185,7 +187,7 @@ class Fleet:
         self._ask(requests)
         self._in_use.get(pool, set()).difference_update(requests)
 
-    def call(self, jobs: Mapping[Key, Job], header: Message | None = None) -> dict[Key, Answer]:
+    def call(self, jobs: Mapping[Key, WorkerCalls], header: Message | None = None) -> dict[Key, Answer]:
         """Runs jobs on separate nodes at once. Each gives its results by member, or a Failure."""
         requests: dict[str, Request] = {}
         teams: dict[Key, dict[str, None]] = {key: {} for key in jobs}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from pytest_fabric.cluster.fleet import Fleet, Job, Key, call_of
+from pytest_fabric.cluster.fleet import Fleet, Key, WorkerCalls, call_of
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.steps import Member
 from pytest_fabric.node.protocol import Failure, Message
@@ -45,14 +45,14 @@ class Groups:
         for member in sorted(member for group in leaving for member in group):
             calls.setdefault(member[0], {})[member] = call_of("leave")
         self._standing -= leaving
-        self._fleet.call({node: Job(leaves, _LEAVE_SECONDS) for node, leaves in calls.items()})
+        self._fleet.call({node: WorkerCalls(leaves, _LEAVE_SECONDS) for node, leaves in calls.items()})
         self.forget_broken()
 
     def join(self, wanted: Mapping[Key, Sequence[Group]], timeout: float) -> dict[Key, Failure]:
         """Each key's groups share their nodes, and no other key's. Gives those that failed."""
         new = {key: [group for group in groups if group not in self._standing] for key, groups in wanted.items()}
         hosting = {
-            key: Job(
+            key: WorkerCalls(
                 {group[0]: call_of("host_store", address=meeting_address(group, self._evidence)) for group in groups},
                 timeout,
             )
@@ -71,7 +71,7 @@ class Groups:
                     "size": len(group),
                 }
                 calls |= {member: call_of("join", rank=rank, **store) for rank, member in enumerate(group)}
-            joining[key] = Job(calls, timeout)
+            joining[key] = WorkerCalls(calls, timeout)
         for key, (value, _) in self._fleet.call(joining).items():
             if isinstance(value, Failure):
                 failures[key] = Failure(value.kind, f"the ranks did not meet: {value.message}", value.detail)

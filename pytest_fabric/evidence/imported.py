@@ -19,8 +19,8 @@ class ImportedEvidence(Evidence):
             found: dict[str | None, list[Trial]] = defaultdict(list)
             for trial in self._standing_for(measurement):
                 found[None].append(trial)
-                if len(trial.begun.nodes) == 1:
-                    found[trial.begun.nodes[0]].append(trial)
+                if len(trial.start.nodes) == 1:
+                    found[trial.start.nodes[0]].append(trial)
             return found
 
         return self.derive(("logged", measurement), by_node)[node]
@@ -31,7 +31,7 @@ class ImportedEvidence(Evidence):
         def by_kind() -> dict[tuple[object, ...], list[Trial]]:
             found = defaultdict(list)
             for trial in self.trials.values():
-                found[trial.begun.measurement.kind].append(trial)
+                found[trial.start.measurement.kind].append(trial)
             return found
 
         return self.derive("logged kinds", by_kind)[wanted.kind]
@@ -39,35 +39,39 @@ class ImportedEvidence(Evidence):
     def _standing_for(self, wanted: Measurement) -> Iterator[Trial]:
         if wanted.under != QUIET or wanted.soak or wanted.spare_nodes or wanted.spare_gpus:
             return
-        placed = [trial for trial in self.of_the_kind(wanted) if _has_scope(trial.begun, wanted)]
+        placed = [trial for trial in self.of_the_kind(wanted) if _has_scope(trial.start, wanted)]
         if wanted.probe == "command":
             yield from (_after_warm_up(trial, wanted) for trial in placed)
             return
-        placed = [trial for trial in placed if self._has_ranks(trial.begun, wanted)]
-        reached = {trial.begun.wave for trial in placed if _has_size(trial.begun, wanted)}
+        placed = [trial for trial in placed if self._has_ranks(trial.start, wanted)]
+        reached = {trial.start.wave for trial in placed if _has_size(trial.start, wanted)}
         for trial in placed:
-            begun = trial.begun
-            if _has_size(begun, wanted):
+            trial_start = trial.start
+            if _has_size(trial_start, wanted):
                 yield trial
-            elif begun.measurement.size is None and begun.wave not in reached:
+            elif trial_start.measurement.size is None and trial_start.wave not in reached:
                 # The run broke off before it came to this size.
-                sized = begun.measurement.model_copy(update={"size": wanted.size})
-                yield replace(trial, begun=begun.model_copy(update={"measurement": sized}))
+                sized = trial_start.measurement.model_copy(update={"size": wanted.size})
+                yield replace(trial, start=trial_start.model_copy(update={"measurement": sized}))
 
-    def _has_ranks(self, begun: records.Begun, wanted: Measurement) -> bool:
+    def _has_ranks(self, trial_start: records.TrialStart, wanted: Measurement) -> bool:
         """A figure from some of a node's GPUs says nothing of the rest."""
         if wanted.ranks:
-            return begun.ranks == wanted.ranks
-        return all(begun.ranks >= len(self.inventories[node].gpus) for node in begun.nodes if node in self.inventories)
+            return trial_start.ranks == wanted.ranks
+        return all(
+            trial_start.ranks >= len(self.inventories[node].gpus)
+            for node in trial_start.nodes
+            if node in self.inventories
+        )
 
 
-def _has_scope(begun: records.Begun, wanted: Measurement) -> bool:
-    count = len(begun.nodes)
+def _has_scope(trial_start: records.TrialStart, wanted: Measurement) -> bool:
+    count = len(trial_start.nodes)
     return {"node": count == 1, "pairs": count == 2, "cluster": count > 1}.get(wanted.scope, False)
 
 
-def _has_size(begun: records.Begun, wanted: Measurement) -> bool:
-    return wanted.is_sized_as(begun.measurement.size or 0, begun.group_size)
+def _has_size(trial_start: records.TrialStart, wanted: Measurement) -> bool:
+    return wanted.is_sized_as(trial_start.measurement.size or 0, trial_start.group_size)
 
 
 def _after_warm_up(trial: Trial, wanted: Measurement) -> Trial:
@@ -80,8 +84,8 @@ def _after_warm_up(trial: Trial, wanted: Measurement) -> Trial:
     keys = table.matched()[: wanted.steps]
     if not keys and not logged.verified.faults:
         message = f"the log has no step after the warm-up of {wanted.warmup}"
-        return Trial(trial.begun, aborted=records.Aborted(id=trial.begun.id, kind="warmup", message=message))
+        return Trial(trial.start, aborted=records.TrialAbort(id=trial.start.id, kind="warmup", message=message))
     series = Series(verified=logged.verified.model_copy(update={"samples": len(keys)}))
     # From all of the log: one line after the warm-up does not show that it is the mean of ten steps.
     series.extend([table.slowest[key] for key in keys], stride_of(sorted(table.slowest)), 1)
-    return Trial(trial.begun, {WHOLE_GROUP: series})
+    return Trial(trial.start, {WHOLE_GROUP: series})

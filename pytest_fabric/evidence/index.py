@@ -22,7 +22,7 @@ class Series:
     window: float = 0.0
     """The time that they add up to."""
     look: int = 1
-    verified: records.Verified | None = None
+    verified: records.FlowEnd | None = None
     """Flows that ended alike share one record, to save memory: its `id`, `flow` and `time` may be another's."""
     repeats: int = 1
     steps: Sequence[int] = ()
@@ -77,10 +77,10 @@ def slowest_of(together: Sequence[Series]) -> Series:
 class Trial:
     """One go at a measurement, on some nodes."""
 
-    begun: records.Begun
+    start: records.TrialStart
     flows: dict[str, Series] = field(default_factory=dict)
-    aborted: records.Aborted | None = None
-    profile: records.Profiled | None = None
+    aborted: records.TrialAbort | None = None
+    profile: records.JobProfile | None = None
 
     def series(self, flow: str) -> Series:
         if flow not in self.flows:
@@ -89,27 +89,27 @@ class Trial:
 
 
 class Evidence:
-    def __init__(self, run: records.Run) -> None:
+    def __init__(self, run: records.RunStart) -> None:
         self.run = run
         self.not_selected: set[str] = set()
         self.own_tests: list[records.OwnTest] = []
         self.sources: list[records.Source] = []
         self.inventories: dict[str, Inventory] = {}
-        self.closing_surveys: dict[str, records.SurveyedAgain] = {}
-        self.strains: dict[str, records.Strained] = {}
+        self.closing_surveys: dict[str, records.ClosingSurvey] = {}
+        self.strains: dict[str, records.GpuStress] = {}
         self.ranks: dict[str, list[records.Rank]] = {}
         self.node_faults: dict[str, records.NodeFault] = {}
-        self.reached: dict[tuple[str, int], records.Reached] = {}
+        self.reached: dict[tuple[str, int], records.ConnectionTest] = {}
         """By node and rail."""
         self.switches: dict[str, tuple[str, ...]] = {}
         self.switches_problem: str | None = None
         self.trials: dict[int, Trial] = {}
-        self.scans: dict[Measurement, records.Scanned] = {}
-        self.channels: dict[tuple[Measurement, str], dict[int, set[records.Channel]]] = {}
+        self.scans: dict[Measurement, records.ScanEnd] = {}
+        self.channels: dict[tuple[Measurement, str], dict[int, set[records.NcclChannel]]] = {}
         """By measurement and node, then by local rank."""
-        self.channel_states: dict[tuple[Measurement, str], dict[int, dict[int, set[records.Channel]]]] = {}
+        self.channel_states: dict[tuple[Measurement, str], dict[int, dict[int, set[records.NcclChannel]]]] = {}
         """The same as they stood in each trial that changed them."""
-        self.loads: dict[Measurement, records.Loaded] = {}
+        self.loads: dict[Measurement, records.LoadSummary] = {}
         self.soaked: dict[Measurement, float] = {}
         """For how many seconds."""
         self.tests: dict[str, records.PytestOutcome] = {}
@@ -117,7 +117,7 @@ class Evidence:
         self.ended = False
         self._trials_of: dict[tuple[Measurement, str | None], list[Trial]] = defaultdict(list)
         self.places = {node: place for place, node in enumerate(run.nodes)}
-        self._endings: dict[Hashable, records.Verified] = {}
+        self._endings: dict[Hashable, records.FlowEnd] = {}
         self._derived: dict[Hashable, Any] = {}
 
     def trials_of(self, measurement: Measurement, node: str | None = None) -> list[Trial]:
@@ -145,48 +145,48 @@ class Evidence:
             # The commonest first: a large run has a million of these two.
             case records.Samples():
                 self._add_samples(record)
-            case records.Verified():
+            case records.FlowEnd():
                 self._open_series(record.id, record.flow).verified = self._shared(record)
-            case records.Run():
+            case records.RunStart():
                 raise ValueError("a second run; each run needs a file of its own")
             case records.Selection():
                 self.not_selected, self.own_tests = set(record.not_selected), record.own_tests
             case records.Source():
                 self.sources.append(record)
-            case records.Surveyed():
+            case records.Survey():
                 self.inventories[record.node] = record.inventory
-            case records.SurveyedAgain():
+            case records.ClosingSurvey():
                 self.closing_surveys[record.node] = record
-            case records.Strained():
+            case records.GpuStress():
                 self.strains[record.node] = record
-            case records.Started():
+            case records.WorkersStart():
                 self.ranks[record.node] = record.ranks
             case records.NodeFault():
                 self.node_faults.setdefault(record.node, record)
-            case records.Reached():
+            case records.ConnectionTest():
                 self.reached[record.node, record.rail] = record
             case records.Switches():
                 self.switches, self.switches_problem = record.paths, record.problem
-            case records.Begun():
+            case records.TrialStart():
                 self._begin(record)
-            case records.Profiled():
+            case records.JobProfile():
                 self._trial(record.id).profile = record
-            case records.Loaded():
+            case records.LoadSummary():
                 self.loads[record.measurement] = record
             case records.Channels():
                 self._add_channels(record)
-            case records.Aborted():
+            case records.TrialAbort():
                 self._trial(record.id).aborted = record
-            case records.Scanned():
+            case records.ScanEnd():
                 self.scans[record.measurement] = record
             case records.PytestOutcome():
                 self.tests[record.id] = record
-            case records.Interrupted():
+            case records.Interruption():
                 self.interrupted = record.reason
             case records.End():
                 self.ended = True
 
-    def _begin(self, record: records.Begun) -> None:
+    def _begin(self, record: records.TrialStart) -> None:
         if record.id in self.trials:
             raise ValueError(f"measurement {record.id} is there twice")
         expected = {"node": 1, "pairs": 2, "halves": 2}.get(record.measurement.scope, len(record.nodes))
@@ -202,16 +202,16 @@ class Evidence:
         series.extend(record.seconds, record.repeats, record.look, record.at)
         if record.steps:
             series.steps = [*series.steps, *record.steps]
-        if (measurement := self._trial(record.id).begun.measurement).soak:
+        if (measurement := self._trial(record.id).start.measurement).soak:
             self.soaked[measurement] = max(record.at, self.soaked.get(measurement, 0))
 
-    def _shared(self, record: records.Verified) -> records.Verified:
+    def _shared(self, record: records.FlowEnd) -> records.FlowEnd:
         is_dated = "time" in record.model_fields_set and record.time.tzinfo is not None
         key = (record.samples, record.caveat, is_dated, record.fault_kind, *record.faults)
         return self._endings.setdefault(key, record)
 
     def _add_channels(self, record: records.Channels) -> None:
-        key = (self._trial(record.id).begun.measurement, record.node)
+        key = (self._trial(record.id).start.measurement, record.node)
         self.channels.setdefault(key, {}).setdefault(record.rank, set()).update(record.channels)
         states = self.channel_states.setdefault(key, {})
         states[record.id] = next(reversed(states.values()), {}) | {record.rank: set(record.channels)}

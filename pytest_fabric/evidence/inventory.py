@@ -10,7 +10,7 @@ _Link = Annotated[str, Field(pattern=rf"^(NV[1-9][0-9]?|{'|'.join(PCI_DISTANCES)
 _Distance = Annotated[str, Field(pattern=rf"^({'|'.join(PCI_DISTANCES)})$")]
 
 
-class Fabric(BaseModel):
+class NvlinkFabric(BaseModel):
     """How far a GPU has got in joining its NVSwitch fabric."""
 
     state: Literal["unsupported", "not started", "in progress", "completed"]
@@ -57,7 +57,7 @@ class Gpu(BaseModel):
     nvlink_traffic: int | None = None
     """Bytes sent and received."""
     c2c_links: int | None = None
-    fabric: Fabric | None = None
+    fabric: NvlinkFabric | None = None
     cpus: list[int] = []
 
 
@@ -95,7 +95,7 @@ class Port(BaseModel):
     """To each GPU."""
 
 
-class Reading(BaseModel):
+class GpuState(BaseModel):
     """A state that a GPU was seen in while it was put under load."""
 
     times: PositiveInt

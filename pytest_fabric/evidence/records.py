@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter
 
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.profiles import REVISION
-from pytest_fabric.evidence.inventory import Inventory, Reading
+from pytest_fabric.evidence.inventory import GpuState, Inventory
 
 FORMAT = 2
 
@@ -32,7 +32,7 @@ class _Record(BaseModel):
     time: datetime = Field(default_factory=lambda: datetime.now(timezone.utc))
 
 
-class Run(_Record):
+class RunStart(_Record):
     """Always the first line."""
 
     type: Literal["run"] = "run"
@@ -82,13 +82,13 @@ class Selection(_Record):
     """The team's own that count in the verdict, selected or not."""
 
 
-class Surveyed(_Record):
+class Survey(_Record):
     type: Literal["inventory"] = "inventory"
     node: str
     inventory: Inventory
 
 
-class SurveyedAgain(_Record):
+class ClosingSurvey(_Record):
     """After the last measurement, for what has changed since."""
 
     type: Literal["closing_inventory"] = "closing_inventory"
@@ -99,13 +99,13 @@ class SurveyedAgain(_Record):
     problem: str | None = None
 
 
-class Strained(_Record):
+class GpuStress(_Record):
     """Each of a node's ranks has kept its GPU busy, and watched it meanwhile."""
 
     type: Literal["strain"] = "strain"
     node: str
     seconds: float
-    readings: dict[str, list[Reading]] = {}
+    readings: dict[str, list[GpuState]] = {}
     """By the GPU's UUID."""
     problem: str | None = None
 
@@ -119,7 +119,7 @@ class Rank(BaseModel):
     interface: str | None = None
 
 
-class Started(_Record):
+class WorkersStart(_Record):
     """A node's workers have each opened their device and computed on it. Written again at each restart."""
 
     type: Literal["workers"] = "workers"
@@ -138,7 +138,7 @@ class NodeFault(_Record):
     detail: str = ""
 
 
-class Reached(_Record):
+class ConnectionTest(_Record):
     """The node has tried to connect to every other that works."""
 
     type: Literal["reached"] = "reached"
@@ -156,7 +156,7 @@ class Switches(_Record):
     """Why Slurm gave no map that could be used."""
 
 
-class Begun(_Record):
+class TrialStart(_Record):
     type: Literal["measurement"] = "measurement"
     id: int
     measurement: Measurement
@@ -196,7 +196,7 @@ class RankTimes(BaseModel):
     seconds: list[Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(min_length=1)
 
 
-class Profiled(_Record):
+class JobProfile(_Record):
     """Each rank's own time for a step: without the waiting in a workload, or as it printed it in a user's job."""
 
     type: Literal["profile"] = "profile"
@@ -205,7 +205,7 @@ class Profiled(_Record):
     ranks: list[RankTimes] = Field(min_length=1)
 
 
-class Loaded(_Record):
+class LoadSummary(_Record):
     """The load that ran during a measurement, written when that is over."""
 
     type: Literal["load"] = "load"
@@ -218,7 +218,7 @@ class Loaded(_Record):
     problem: str | None = None
 
 
-class Verified(_Record):
+class FlowEnd(_Record):
     """A flow's last line. Its samples count only once its data has been checked."""
 
     type: Literal["verified"] = "verified"
@@ -232,7 +232,7 @@ class Verified(_Record):
     """What a stock tool's output leaves open."""
 
 
-class Channel(BaseModel, frozen=True):
+class NcclChannel(BaseModel, frozen=True):
     transport: str
     nic: str | None = None
     gpudirect: bool
@@ -245,10 +245,10 @@ class Channels(_Record):
     id: int
     node: str
     rank: int
-    channels: list[Channel]
+    channels: list[NcclChannel]
 
 
-class Scanned(_Record):
+class ScanEnd(_Record):
     """A scan of pairs or cuts is over."""
 
     type: Literal["scanned"] = "scanned"
@@ -257,7 +257,7 @@ class Scanned(_Record):
     """Those that it set out to measure, if not all."""
 
 
-class Aborted(_Record):
+class TrialAbort(_Record):
     type: Literal["aborted"] = "aborted"
     id: int
     kind: str
@@ -274,7 +274,7 @@ class PytestOutcome(_Record):
     message: str = ""
 
 
-class Interrupted(_Record):
+class Interruption(_Record):
     type: Literal["interrupted"] = "interrupted"
     reason: str
 
@@ -284,8 +284,8 @@ class End(_Record):
 
 
 Record = (
-    Run | Selection | Surveyed | Started | NodeFault | Begun | Samples | Verified | Aborted | PytestOutcome
-    | Reached | Switches | Channels | Scanned | Profiled | Loaded | Source | Interrupted | End
-    | SurveyedAgain | Strained
+    RunStart | Source | Selection | PytestOutcome | Interruption | End
+    | Survey | ClosingSurvey | GpuStress | WorkersStart | NodeFault | ConnectionTest | Switches
+    | TrialStart | Samples | FlowEnd | TrialAbort | JobProfile | Channels | LoadSummary | ScanEnd
 )  # fmt: skip
 RECORDS: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.imported import ImportedEvidence
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.records import FORMAT, RECORDS, Record, Run
+from pytest_fabric.evidence.records import FORMAT, RECORDS, Record, RunStart
 from pytest_fabric.evidence.upgrading import from_format_1
 
 EVIDENCE = "evidence.jsonl"
@@ -46,14 +46,14 @@ def new_folder_under(parent: Path) -> Path:
         return folder
 
 
-def _evidence_of(run: Run) -> Evidence:
+def _evidence_of(run: RunStart) -> Evidence:
     return ImportedEvidence(run) if run.source == "import" else Evidence(run)
 
 
 class Recorder:
     """Appends each record to the file before the judge can see it, so a replay never knows less than the run."""
 
-    def __init__(self, folder: Path, run: Run, listener: Callable[[Record], None] | None = None) -> None:
+    def __init__(self, folder: Path, run: RunStart, listener: Callable[[Record], None] | None = None) -> None:
         """The listener is called between a measurement's steps, so it must return at once."""
         self._listener = listener
         self._file = (folder / EVIDENCE).open("xb", buffering=0)
@@ -119,7 +119,7 @@ def _add_line(evidence: Evidence | None, line: bytes) -> Evidence | None:
         raise ValueError("not evidence: the first line must be a `run` record")
     if (found := written.get("format")) not in range(1, FORMAT + 1):
         raise ValueError(f"evidence format {found}; this version reads 1 to {FORMAT}. Upgrade pytest-fabric")
-    run = Run.model_validate(written)
+    run = RunStart.model_validate(written)
     return _evidence_of(from_format_1(run) if run.format == 1 else run)
 
 

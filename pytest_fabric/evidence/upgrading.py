@@ -3,7 +3,7 @@
 import re
 from typing import TypeVar
 
-from pytest_fabric.evidence.records import FaultKind, NodeFault, Record, Run, Verified
+from pytest_fabric.evidence.records import FaultKind, FlowEnd, NodeFault, Record, RunStart
 
 R = TypeVar("R", bound=Record)
 
@@ -19,9 +19,9 @@ _IN_THE_DRIVER = "the hardware survey (was killed|exited)|no answer from the har
 
 def from_format_1(record: R) -> R:
     """Format 1 had no field for these facts, so they are taken from the wording that its one release used."""
-    if isinstance(record, Run):
+    if isinstance(record, RunStart):
         record.profile_revision = 1
-    elif isinstance(record, Verified) and set(record.faults) == {"no peer access"}:
+    elif isinstance(record, FlowEnd) and set(record.faults) == {"no peer access"}:
         record.fault_kind = "no_peer_access"
     elif isinstance(record, NodeFault) and record.kind in ("workers", "software"):
         kinds = (kind for words, kind in _WORKER_FAULTS.items() if re.search(words, record.message))

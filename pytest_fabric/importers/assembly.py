@@ -76,23 +76,23 @@ class Import:
                         raise Unreadable(f"it has {mark}, and so has {owners[mark]}: the two are one machine")
         return inventories
 
-    def run_record(self) -> records.Run:
+    def run_record(self) -> records.RunStart:
         settings = [set(variables.items()) for intake in self._intakes for variables in intake.variables]
         env = dict(sorted(set.intersection(*settings))) if settings else {}
-        return records.Run(
+        return records.RunStart(
             version=__version__, source="import", device="cuda", nodes=self.nodes, env=env, launcher="none"
         )
 
     def other_records(self) -> Iterator[records.Record]:
         yield from self.sources
         for node, inventory in self._inventories.items():
-            yield records.Surveyed(node=node, inventory=inventory)
+            yield records.Survey(node=node, inventory=inventory)
         numbers = count(1)
         for wave, run in enumerate(self._runs(), 1):
             for origin, figures in run:
-                begun = figures.begun(next(numbers), wave, origin)
-                yield begun
-                yield from figures.outcome_records(begun.id)
+                trial_start = figures.start(next(numbers), wave, origin)
+                yield trial_start
+                yield from figures.outcome_records(trial_start.id)
         yield records.End()
 
     def _runs(self) -> Iterator[_Run]:

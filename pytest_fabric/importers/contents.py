@@ -18,7 +18,7 @@ class Unreadable(Exception):
 
 
 @dataclass(frozen=True)
-class Device:
+class LoggedDevice:
     """A GPU that a benchmark used."""
 
     host: str | None
@@ -54,7 +54,7 @@ class CollectiveRun:
     line: int
     op: str | None = None
     """Where the log names it. As threshold files spell it, if they know it."""
-    ranks: list[Device] = field(default_factory=list)
+    ranks: list[LoggedDevice] = field(default_factory=list)
     """May lack its end where the run is cut off before its first row."""
     has_heading: bool = False
     """Whether its table began, which shows that the list of ranks is whole."""
@@ -87,7 +87,7 @@ class CopyRun:
 
     line: int
     version: str | None = None
-    devices: list[Device] = field(default_factory=list)
+    devices: list[LoggedDevice] = field(default_factory=list)
     driver: str | None = None
     matrices: list[Matrix] = field(default_factory=list)
     without_figures: dict[str, str] = field(default_factory=dict)

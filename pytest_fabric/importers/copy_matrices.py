@@ -3,15 +3,15 @@
 import re
 from typing import Literal
 
-from .contents import CopyRun, Device, Matrix, Unreadable
+from .contents import CopyRun, LoggedDevice, Matrix, Unreadable
 from .figures import IS_NUMBER, quoted
 
 _NAME_AND_BUS = re.compile(r"(.*?) \(([0-9a-fA-F]+:[0-9a-fA-F:.]+)\)")
 
 
-def device(host: str | None, index: int, text: str) -> Device:
+def device(host: str | None, index: int, text: str) -> LoggedDevice:
     match = _NAME_AND_BUS.fullmatch(text := quoted(text))
-    return Device(host, index, *((match[1], match[2]) if match else (text, None)))
+    return LoggedDevice(host, index, *((match[1], match[2]) if match else (text, None)))
 
 
 def cell(text: object, line: int) -> float | None:

@@ -12,8 +12,8 @@ from pytest_fabric.importers.contents import (
     CollectiveRun,
     Content,
     CopyRun,
-    Device,
     Hardware,
+    LoggedDevice,
     PerftestRun,
     StepLog,
     Unreadable,
@@ -74,7 +74,7 @@ class Intake:
         """Its list of devices may be cut short, so it cannot be laid at any node's door."""
         self.source.unplaced.append(f"line {run.line}: {run.problem or 'the run has no figure'}")
 
-    def _unnamed(self, devices: Sequence[Device], line: int) -> str:
+    def _unnamed(self, devices: Sequence[LoggedDevice], line: int) -> str:
         return "" if all(device.host for device in devices) else self._naming.node(self.path, line)
 
     def _take_collective(self, run: CollectiveRun) -> None:
@@ -126,7 +126,7 @@ class Intake:
         self.flows += perftest_figures(run, client, server)
 
 
-def _gpus_by_node(devices: Sequence[Device], unnamed: str) -> dict[str, list[Gpu]]:
+def _gpus_by_node(devices: Sequence[LoggedDevice], unnamed: str) -> dict[str, list[Gpu]]:
     by_node = defaultdict(list)
     for device in devices:
         by_node[device.host or unnamed].append(Gpu(name=device.name, bus_id=device.bus_id))

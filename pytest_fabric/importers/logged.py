@@ -26,8 +26,8 @@ class Figures:
     is_waived: bool = False
     steps: list[int] | None = None
 
-    def begun(self, number: int, wave: int, origin: str) -> records.Begun:
-        return records.Begun(
+    def start(self, number: int, wave: int, origin: str) -> records.TrialStart:
+        return records.TrialStart(
             id=number, measurement=self.measurement, nodes=self.nodes, ranks=self.ranks, wave=wave, origin=origin
         )
 
@@ -38,9 +38,9 @@ class Figures:
                 yield records.Samples(
                     id=number, flow=flow, look=1, repeats=self.repeats, seconds=seconds, steps=self.steps
                 )
-            yield records.Verified(id=number, flow=flow, samples=len(seconds), faults=faults, caveat=self.caveat)
+            yield records.FlowEnd(id=number, flow=flow, samples=len(seconds), faults=faults, caveat=self.caveat)
         if self.problem:
-            yield records.Aborted(id=number, kind="waived" if self.is_waived else "log", message=self.problem)
+            yield records.TrialAbort(id=number, kind="waived" if self.is_waived else "log", message=self.problem)
 
     def take_in(self, other: "Figures") -> None:
         """Copies of one node may be spread over several tests and runs."""

@@ -2,7 +2,7 @@
 
 import re
 
-from .contents import CollectiveRun, Content, Device, Unreadable
+from .contents import CollectiveRun, Content, LoggedDevice, Unreadable
 from .figures import NUMBER, Reader, note, quoted
 from .nccl_runs import check_average, check_ranks, kept_variables, operation
 from .nccl_table import HEADING, ROW_START, Table
@@ -112,7 +112,7 @@ class NcclTestsReader(Reader):
         run = self._run if self._run and not self._table else self._reach(_TABLE - 1, number)
         self._numbers.append(int(match[1]))
         self._groups.add(int(match[2] or 0))
-        run.ranks.append(Device(match[3], int(match[4]), quoted(match[6]) or None, match[5]))
+        run.ranks.append(LoggedDevice(match[3], int(match[4]), quoted(match[6]) or None, match[5]))
 
     def _reach(self, stage: int, number: int) -> CollectiveRun:
         if self._run is None or stage <= self._stage:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .contents import CollectiveRow, CollectiveRun, Device, Timing, Unreadable
+from .contents import CollectiveRow, CollectiveRun, LoggedDevice, Timing, Unreadable
 from .figures import member, note, optional, quoted
 from .nccl_runs import CPU_TIME, Timings, check_average, check_ranks, kept_variables, operation
 from .nccl_tests import nccl_version
@@ -48,7 +48,7 @@ def read_nccl_tests_json(document: dict[str, Any], line: int, notes: list[str]) 
     return run
 
 
-def _ranks(config: dict[str, Any], line: int) -> list[Device]:
+def _ranks(config: dict[str, Any], line: int) -> list[LoggedDevice]:
     """Only the first GPU of each process is listed. Its others have the next numbers."""
     each = (optional(config, "nthreads", int, line) or 1) * (optional(config, "ngpus", int, line) or 1)
     if each > _MOST_GPUS_IN_A_PROCESS:
@@ -62,7 +62,10 @@ def _ranks(config: dict[str, Any], line: int) -> list[Device]:
     for device in devices:
         host, index = optional(device, "hostname", str, line) or None, member(device, "device", int, line)
         name, bus_id = (optional(device, key, str, line) for key in ("device_info", "device_hex"))
-        ranks += [Device(host, index, name, bus_id), *(Device(host, index + n, None, None) for n in range(1, step))]
+        ranks += [
+            LoggedDevice(host, index, name, bus_id),
+            *(LoggedDevice(host, index + n, None, None) for n in range(1, step)),
+        ]
     return ranks
 
 

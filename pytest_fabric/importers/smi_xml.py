@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml.ElementTree import fromstring
 
-from pytest_fabric.evidence.inventory import Fabric, Gpu, Inventory
+from pytest_fabric.evidence.inventory import Gpu, Inventory, NvlinkFabric
 from pytest_fabric.importers.contents import Content, Hardware, Unreadable
 
 FORMAT = "nvidia-smi-xml"
@@ -124,13 +124,13 @@ def _uncorrected_errors(gpu: Element) -> int | None:
     return total if total or None not in counts else None
 
 
-def _fabric(gpu: Element) -> Fabric | None:
+def _fabric(gpu: Element) -> NvlinkFabric | None:
     state = _FABRIC_STATES.get(gpu.findtext("fabric/state", "").strip().lower())
     if state is None:
         return None
     status = _text(gpu, "fabric/status")
     faults = (fault for (key, sign), fault in _UNHEALTHY.items() if _text(gpu, f"fabric/health/{key}") == sign)
-    return Fabric(
+    return NvlinkFabric(
         state=state,
         problem=next(faults, None) if status == "Success" else status,
         degraded={"Full": False, "Degraded": True}.get(_text(gpu, "fabric/health/bandwidth") or ""),

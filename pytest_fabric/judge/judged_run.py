@@ -15,7 +15,7 @@ NO_PROFILE = "the implicit checks"
 
 
 @dataclass(frozen=True)
-class Chosen:
+class SelectedThresholds:
     """The thresholds that a run is judged against."""
 
     thresholds: Thresholds
@@ -33,20 +33,20 @@ class Chosen:
 
 
 @dataclass(frozen=True)
-class Judged:
+class JudgedRun:
     folder: Path
     evidence: Evidence
-    chosen: Chosen
+    chosen: SelectedThresholds
     judgement: Judgement
 
 
-def judge_evidence(folder: Path, evidence: Evidence, chosen: Chosen) -> Judged:
+def judge_evidence(folder: Path, evidence: Evidence, chosen: SelectedThresholds) -> JudgedRun:
     checks = checks_for(chosen, evidence)
     judgement = judge_run(checks, evidence.not_selected, chosen.thresholds, evidence, smoke=chosen.smoke)
-    return Judged(folder, evidence, chosen, judgement)
+    return JudgedRun(folder, evidence, chosen, judgement)
 
 
-def checks_for(chosen: Chosen, evidence: Evidence) -> list[Check]:
+def checks_for(chosen: SelectedThresholds, evidence: Evidence) -> list[Check]:
     is_import = evidence.run.source == "import"
     checks = expand_checks(chosen.thresholds, evidence.run.nodes, automatic=chosen.is_automatic, from_logs=is_import)
     if is_import and has_unsound_runs(evidence):

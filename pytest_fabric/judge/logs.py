@@ -16,14 +16,14 @@ def why_not_logged(check: MeasuredCheck, evidence: Evidence) -> Result | None:
     wanted = check.measurement
     if not isinstance(evidence, ImportedEvidence) or evidence.trials_of(wanted):
         return None
-    near = [trial.begun for trial in evidence.of_the_kind(wanted) if trial.begun.measurement.size]
+    near = [trial.start for trial in evidence.of_the_kind(wanted) if trial.start.measurement.size]
     reason = "it is not in the imported logs"
     if wanted.under != QUIET or wanted.soak:
         reason = "a log shows neither a load nor a soak"
     elif near:
-        sizes = sorted({begun.measurement.size or 0 for begun in near})
+        sizes = sorted({trial_start.measurement.size or 0 for trial_start in near})
         span = " to ".join(dict.fromkeys(format_size(size) for size in (sizes[0], sizes[-1])))
-        groups = sorted({(len(begun.nodes), begun.ranks) for begun in near})
+        groups = sorted({(len(trial_start.nodes), trial_start.ranks) for trial_start in near})
         shapes = listing([f"{counted(nodes, 'node')} x {counted(ranks, 'rank')}" for nodes, ranks in groups])
         ranks = f" with {counted(wanted.ranks, 'rank')} a node" if wanted.ranks else " with every GPU"
         reason = (

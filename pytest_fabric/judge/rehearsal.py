@@ -73,7 +73,7 @@ def _has_broken_down(result: Result, evidence: Evidence) -> bool:
 def _failure(check: MeasuredCheck, result: Result, evidence: Evidence) -> Result | None:
     """Every trial counts, also one that was only for comparison, or that a scan repeated with success."""
     trials = (trial for measurement, _ in check.needs() for trial in evidence.trials_of(measurement))
-    broken = [each for each in trials if each.aborted and check.node in (None, *each.begun.nodes)]
+    broken = [each for each in trials if each.aborted and check.node in (None, *each.start.nodes)]
     if broken:
         gap = gap_of(read_trial(broken[0], NO_LIMIT)[-1], evidence)
         reason = broken[0].aborted.message if broken[0].aborted else gap.reason

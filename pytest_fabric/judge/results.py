@@ -30,7 +30,7 @@ class JobFigures:
 
 
 @dataclass(frozen=True, order=True)
-class Window:
+class SoakWindow:
     start: float
     end: float
     outcome: Outcome
@@ -60,7 +60,7 @@ class Result:
     confidence: float | None = None
     slowdown: float | None = None
     job: JobFigures | None = None
-    windows: Sequence[Window] = ()
+    windows: Sequence[SoakWindow] = ()
     oversubscription: float | None = None
     gpu: int | None = None
     """The one device that every missed flow involves."""

@@ -34,7 +34,7 @@ def _harmless(short: list[Shortage], measurement: Measurement, limit: Limit, evi
     """The shortages with which most nodes met the limit. A node that misses it with the same shortage stands out."""
     trials = evidence.trials_of(measurement)
     passed = (trial for trial in trials if all(each.outcome == "pass" for each in read_trial(trial, limit)))
-    met = {node for trial in passed for node in trial.begun.nodes}
+    met = {node for trial in passed for node in trial.start.nodes}
     outcomes = defaultdict(list)
     for shortage in short:
         outcomes[shortage.statement].append(shortage.node in met)
@@ -55,7 +55,7 @@ def shortages_behind(result: Result, evidence: Evidence) -> list[Shortage]:
         limit = floor_of(check, evidence)
     if not (affected := affected_nodes(check.measurement, evidence, limit)):
         return []
-    places = [evidence.trials[number].begun.nodes for number in result.trials]
+    places = [evidence.trials[number].start.nodes for number in result.trials]
     places = places or [(check.node,) if check.node else tuple(affected)]
     if not all(any(node in affected for node in place) for place in places):
         return []

@@ -16,7 +16,7 @@ DATA = Check(family="collectives", test="test_data_is_intact", name="data")
 def wrong_data_of(trials: Iterable[Trial]) -> list[str]:
     """Each fault once, with its nodes."""
     found = (
-        f"on {listing(trial.begun.nodes)}, {fault}"
+        f"on {listing(trial.start.nodes)}, {fault}"
         for trial in trials
         for series in trial.flows.values()
         for fault in series.wrong_data

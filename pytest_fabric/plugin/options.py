@@ -22,7 +22,7 @@ _NOT_IN_A_REHEARSAL = {
 }
 
 
-class Given(NamedTuple):
+class OptionValue(NamedTuple):
     text: str
     folder: Path
     """What a relative path starts from: the current folder for an option, the ini file's for a key."""
@@ -36,7 +36,7 @@ def _key(name: str) -> str:
     return f"fabric_{name.replace('-', '_')}"
 
 
-def given(config: pytest.Config, name: str) -> Given | None:
+def given(config: pytest.Config, name: str) -> OptionValue | None:
     key = _key(name)
     option = config.getoption(key)
     if isinstance(option, list):
@@ -46,11 +46,13 @@ def given(config: pytest.Config, name: str) -> Given | None:
     if option == "":
         raise InputError(f"--fabric-{name} is empty. Was it meant to come from a variable that is not set?")
     if option:
-        return Given(option, config.invocation_params.dir)
+        return OptionValue(option, config.invocation_params.dir)
     if name in _NOT_IN_A_REHEARSAL and config.getoption(_key("rehearse")):
         return None  # The ini file describes the real cluster.
     value = config.getini(key)
-    return Given(value, config.inipath.parent if config.inipath else config.invocation_params.dir) if value else None
+    return (
+        OptionValue(value, config.inipath.parent if config.inipath else config.invocation_params.dir) if value else None
+    )
 
 
 def _text(config: pytest.Config, name: str) -> str | None:

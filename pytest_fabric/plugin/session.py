@@ -28,7 +28,7 @@ from pytest_fabric.report.hosts import fold
 from pytest_fabric.report.junit import advisory_message, amended_junit_xml, case_properties, printable
 from pytest_fabric.report.terminal import terminal_lines
 from pytest_fabric.run.lifecycle import LiveRun, Replay, Run
-from pytest_fabric.run.settings import Recorded, Settings
+from pytest_fabric.run.settings import Settings, StoredRun
 
 if TYPE_CHECKING:
     from pytest import TerminalReporter  # noqa: PT013 - public only since pytest 8.4
@@ -42,10 +42,10 @@ def activate(config: pytest.Config) -> None:
     stop = StopRequest()
     try:
         settings = read_settings(config, stop)
-        left_out = settings.source.evidence.not_selected if isinstance(settings.source, Recorded) else set()
+        left_out = settings.source.evidence.not_selected if isinstance(settings.source, StoredRun) else set()
         config.pluginmanager.register(SuiteCollection(config, settings.checks, left_out), "fabric-collection")
         # A replay runs none of the project's code unless told to: the outcomes are in the evidence.
-        listed = [] if isinstance(settings.source, Recorded) else config.getini("fabric_own_tests")
+        listed = [] if isinstance(settings.source, StoredRun) else config.getini("fabric_own_tests")
         config.pluginmanager.register(own_tests := OwnTests(config, listed, left_out), "fabric-own-tests")
     except InputError as error:
         # One of many tasks leaves the explaining to the first.
@@ -65,7 +65,7 @@ class FabricSession:
 
     def pytest_report_header(self) -> str:
         chosen, source = self._settings.chosen, self._settings.source
-        if isinstance(source, Recorded):
+        if isinstance(source, StoredRun):
             action = f"replay of {source.folder}"
         elif source.site.is_rehearsal:
             action = f"rehearsal on {fold(source.site.nodes)}, which share this machine ({chosen.thresholds.device})"
@@ -86,7 +86,7 @@ class FabricSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         chosen, source = self._settings.chosen, self._settings.source
-        if not isinstance(source, Recorded):
+        if not isinstance(source, StoredRun):
             checks = source.to_measure(_checks_of(session), chosen.thresholds.device)
             self._plan = plan_for(
                 checks, source.conditions(chosen.thresholds), source.site.nodes, len(source.interfaces)
@@ -99,7 +99,7 @@ class FabricSession:
             own = self._own_tests.selection(session.items)
             if session.items and not only_listing:
                 self._signals.install()
-                if isinstance(source := self._settings.source, Recorded):
+                if isinstance(source := self._settings.source, StoredRun):
                     self._run = Replay(self._settings, _checks_of(session), own, source)
                 else:
                     progress = Progress(self._plan)

@@ -16,10 +16,10 @@ from pytest_fabric.cluster.launchers.switches import read_switches
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.evidence import storage
 from pytest_fabric.evidence.records import Record
-from pytest_fabric.judge.judged_run import NO_PROFILE, Chosen, checks_for
+from pytest_fabric.judge.judged_run import NO_PROFILE, SelectedThresholds, checks_for
 from pytest_fabric.plugin import options
-from pytest_fabric.plugin.options import Given
-from pytest_fabric.run.settings import Recorded, Settings
+from pytest_fabric.plugin.options import OptionValue
+from pytest_fabric.run.settings import Settings, StoredRun
 from pytest_fabric.run.stored import choose_file, choose_profile, own_thresholds
 from pytest_fabric.run.target import Target, detect_profile
 
@@ -31,20 +31,22 @@ def read_settings(config: pytest.Config, stop: StopRequest) -> Settings:
     options.refuse_conflicts(config)
     here = config.invocation_params.dir
     named, out, replay = (options.given(config, name) for name in ("thresholds", "out", "evidence"))
-    source: Target | Recorded
+    source: Target | StoredRun
     if replay:
-        source = Recorded(replay.path, storage.read_evidence(replay.path))
+        source = StoredRun(replay.path, storage.read_evidence(replay.path))
     else:
         source = _target(config, stop)
         config.add_cleanup(source.close)
-        named = named or next((Given(name, here) for name in _DEFAULT_FILES if os.path.lexists(here / name)), None)
+        named = named or next(
+            (OptionValue(name, here) for name in _DEFAULT_FILES if os.path.lexists(here / name)), None
+        )
     if out and not config.getoption("collectonly"):
         storage.refuse_used_folder(out.path)
     # A stored run is held to the profiles of the release that made it.
-    revision = source.evidence.run.profile_revision if isinstance(source, Recorded) else REVISION
+    revision = source.evidence.run.profile_revision if isinstance(source, StoredRun) else REVISION
     chosen = choose_file(locate(*named, revision), named.text, revision) if named else None
     detected: Sequence[Record] = ()
-    if isinstance(source, Recorded):
+    if isinstance(source, StoredRun):
         chosen = chosen or own_thresholds(source.folder, source.evidence)
         checks = checks_for(chosen, source.evidence)
     else:
@@ -66,10 +68,10 @@ def _import_ahead() -> None:
             import_module(name)
 
 
-def _by_hardware(target: Target) -> tuple[Chosen, Sequence[Record]]:
+def _by_hardware(target: Target) -> tuple[SelectedThresholds, Sequence[Record]]:
     # The run goes on with the same agents, which is sound because no GPU model's profile has an `env`.
     profile, reason, detected = detect_profile(target.agents({}), target.site.nodes)
     if profile:
         return choose_profile(profile, reason), ()
     thresholds = Thresholds.model_validate({"device": "cuda"})
-    return Chosen(thresholds, NO_PROFILE, thresholds.to_yaml().encode(), reason=reason), detected
+    return SelectedThresholds(thresholds, NO_PROFILE, thresholds.to_yaml().encode(), reason=reason), detected

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_fabric.checks.rehearsal import changes_to
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.judged_run import Judged
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.verdict import Judgement
 
 
@@ -23,7 +23,7 @@ class Report:
     """In a rehearsal, what was done otherwise than the thresholds say, by key or entry."""
 
     @classmethod
-    def of(cls, judged: Judged) -> "Report":
+    def of(cls, judged: JudgedRun) -> "Report":
         """Of a folder that was judged again."""
         chosen, run = judged.chosen, judged.evidence.run
         checks = (result.check for result in judged.judgement.results)

@@ -14,13 +14,13 @@ from pytest_fabric.cluster.stopping import Stopped
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import records, storage
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.judged_run import Judged
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.own_tests import is_graver
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.verdict import judge_check, judge_run
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.files import write_reports
-from pytest_fabric.run.settings import Recorded, Settings
+from pytest_fabric.run.settings import Settings, StoredRun
 from pytest_fabric.run.target import Target
 
 _MANY_TRIALS = 10_000
@@ -101,8 +101,8 @@ class Run(ABC):
         judgement = judge_run(
             self._settings.checks, self._not_selected, chosen.thresholds, self.evidence, smoke=chosen.smoke, known=known
         )
-        replayed = isinstance(self._settings.source, Recorded)
-        report = replace(Report.of(Judged(self.folder, self.evidence, chosen, judgement)), replayed=replayed)
+        replayed = isinstance(self._settings.source, StoredRun)
+        report = replace(Report.of(JudgedRun(self.folder, self.evidence, chosen, judgement)), replayed=replayed)
         self.write_problem = write_reports(report)
         self._spare_the_collector()
         return report
@@ -111,7 +111,7 @@ class Run(ABC):
 class Replay(Run):
     """Judges evidence that is already there. Its folder gets a copy, unchanged."""
 
-    def __init__(self, settings: Settings, selected: Sequence[Check], own: OwnSelection, recorded: Recorded) -> None:
+    def __init__(self, settings: Settings, selected: Sequence[Check], own: OwnSelection, recorded: StoredRun) -> None:
         """Own tests count as they were recorded, whether or not they run again. Others join them."""
         self._recorded = recorded
         known = {test.id: test for test in recorded.evidence.own_tests}
@@ -162,7 +162,7 @@ class LiveRun(Run):
 
     def _open_evidence(self) -> None:
         chosen = self._settings.chosen
-        run = records.Run(
+        run = records.RunStart(
             version=__version__,
             device=chosen.thresholds.device,
             nodes=self._target.site.nodes,
@@ -241,7 +241,7 @@ class LiveRun(Run):
 
     def _record_interruption(self, reason: str) -> None:
         if not self.evidence.interrupted:
-            self._record(records.Interrupted(reason=reason))
+            self._record(records.Interruption(reason=reason))
             self.evidence.interrupted = reason
 
     def _record(self, record: records.Record) -> None:

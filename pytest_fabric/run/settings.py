@@ -7,22 +7,22 @@ from pathlib import Path
 from pytest_fabric.checks.checks import Check
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import Record
-from pytest_fabric.judge.judged_run import Chosen
+from pytest_fabric.judge.judged_run import SelectedThresholds
 from pytest_fabric.run.target import Target
 
 
 @dataclass(frozen=True)
-class Recorded:
+class StoredRun:
     folder: Path
     evidence: Evidence
 
 
 @dataclass(frozen=True)
 class Settings:
-    chosen: Chosen
+    chosen: SelectedThresholds
     checks: list[Check]
     out: Path | None
     default_parent: Path
-    source: Target | Recorded
+    source: Target | StoredRun
     detected: Sequence[Record]
     """Where no profile could be chosen: each node's inventory, and what is wrong with it."""

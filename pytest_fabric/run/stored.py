@@ -9,26 +9,26 @@ from pytest_fabric.checks.profiles import REVISION, SMOKE, require_profile, ship
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence
-from pytest_fabric.judge.judged_run import NO_PROFILE, Chosen, Judged, judge_evidence
+from pytest_fabric.judge.judged_run import NO_PROFILE, JudgedRun, SelectedThresholds, judge_evidence
 
 
-def judge_folder(folder: Path, thresholds: Path | None = None) -> Judged:
+def judge_folder(folder: Path, thresholds: Path | None = None) -> JudgedRun:
     """By default against its own thresholds."""
     evidence = read_evidence(folder)
     chosen = choose_file(thresholds, str(thresholds)) if thresholds else own_thresholds(folder, evidence)
     return judge_evidence(folder, evidence, chosen)
 
 
-def choose_file(path: Path, label: str, revision: int = REVISION) -> Chosen:
+def choose_file(path: Path, label: str, revision: int = REVISION) -> SelectedThresholds:
     """The profiles that the file extends are taken from that revision."""
     thresholds = load_thresholds(path, revision=revision)
     smoke = shipped_profiles(revision)[SMOKE]
     is_smoke = thresholds.name == SMOKE and thresholds == load_thresholds(smoke, revision=revision)
     reason = f"with revision {revision} of the shipped profiles, as the run had" if revision < REVISION else None
-    return Chosen(thresholds, label, thresholds.to_yaml().encode(), is_smoke, reason=reason)
+    return SelectedThresholds(thresholds, label, thresholds.to_yaml().encode(), is_smoke, reason=reason)
 
 
-def choose_profile(profile: str, reason: str) -> Chosen:
+def choose_profile(profile: str, reason: str) -> SelectedThresholds:
     return replace(choose_file(shipped_profiles()[profile], profile), is_automatic=True, reason=reason)
 
 
@@ -43,7 +43,7 @@ def keeps_its_thresholds(folder: Path, evidence: Evidence) -> bool | None:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 
 
-def own_thresholds(folder: Path, evidence: Evidence) -> Chosen:
+def own_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
     path, run = folder / THRESHOLDS, evidence.run
     if not path.is_file():
         names = [gpu.name for inventory in evidence.inventories.values() for gpu in inventory.gpus if gpu.name]
@@ -54,5 +54,5 @@ def own_thresholds(folder: Path, evidence: Evidence) -> Chosen:
     resolved = path.read_bytes()
     if hashlib.sha256(resolved).hexdigest() == run.thresholds_sha256:
         # The run says whether it was a smoke test, because the shipped profile may have changed since.
-        return Chosen(thresholds, run.thresholds or str(path), resolved, run.smoke, run.automatic)
+        return SelectedThresholds(thresholds, run.thresholds or str(path), resolved, run.smoke, run.automatic)
     return choose_file(path, f"{path}{' (not those that the run was measured with)' * (run.source == 'live')}")

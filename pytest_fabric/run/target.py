@@ -15,7 +15,7 @@ from pytest_fabric.cluster.launchers.switches import discover_switches
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.cluster.transport.agents import Agents
 from pytest_fabric.evidence.inventory import Inventory
-from pytest_fabric.evidence.records import NodeFault, Surveyed, Switches
+from pytest_fabric.evidence.records import NodeFault, Survey, Switches
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Target:
             self._agents = None
 
 
-def detect_profile(agents: Agents, nodes: Sequence[str]) -> tuple[str | None, str, list[Surveyed | NodeFault]]:
+def detect_profile(agents: Agents, nodes: Sequence[str]) -> tuple[str | None, str, list[Survey | NodeFault]]:
     """The profile, and why it was chosen. Where there may be GPUs but none answers, what was found instead."""
     answers = survey(agents, nodes)
     surveyed = {node: answer for node, answer in answers.items() if isinstance(answer, Inventory)}
@@ -70,5 +70,5 @@ def detect_profile(agents: Agents, nodes: Sequence[str]) -> tuple[str | None, st
         else fault_of(node, "survey", answer)
         for node, answer in answers.items()
     ]
-    surveys = (Surveyed(node=node, inventory=inventory) for node, inventory in surveyed.items())
+    surveys = (Survey(node=node, inventory=inventory) for node, inventory in surveyed.items())
     return None, faults[0].message, [*surveys, *faults]

@@ -49,7 +49,7 @@ def record_run(folder, thresholds, model, *, leave_out="\0", own=(), **about):
     chosen = choose_file(folder / "thresholds.yaml", "fabric.yaml")
     (folder / "thresholds.yaml").write_bytes(chosen.resolved)
     about |= {"version": __version__, "thresholds": chosen.label, "thresholds_sha256": chosen.sha256}
-    run = records.Run(device="cuda", nodes=model.nodes, env=chosen.thresholds.env, **about)
+    run = records.RunStart(device="cuda", nodes=model.nodes, env=chosen.thresholds.env, **about)
     with closing(Recorder(folder, run)) as recorder:
         checks = checks_for(chosen, recorder.evidence)
         left_out = [check.id for check in checks if leave_out in check.id]

@@ -36,8 +36,8 @@ def test_the_hardware_can_be_told_from_any_other_and_no_secret_is_recorded(tmp_p
     (tmp_path / "nccl.conf").write_text("NCCL_PROTO=Simple\nNCCL_PLUGIN_PASSWORD=hunter2\nOTHER=hunter2\n")
     variables = {"NCCL_ALGO": "Ring", "NCCL_CONF_FILE": tmp_path / "nccl.conf", "FI_KEY": "hunter2", "ANY": "hunter2"}
     node = survey_with(scenarios.hgx_h100().install(tmp_path) | variables, tmp_path)
-    with closing(Recorder(tmp_path, records.Run(version="0", device="cuda", nodes=["n1"]))) as recorder:
-        recorder.add(records.Surveyed(node="n1", inventory=node.inventory))
+    with closing(Recorder(tmp_path, records.RunStart(version="0", device="cuda", nodes=["n1"]))) as recorder:
+        recorder.add(records.Survey(node="n1", inventory=node.inventory))
     found = read_records(tmp_path, "inventory")[0]["inventory"]
     assert [len({gpu[key] for gpu in found["gpus"]}) for key in ("uuid", "serial")] == [8, 8]
     assert len({port["guid"] for port in found["ports"]}) == len(found["ports"]) > 0

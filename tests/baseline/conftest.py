@@ -37,7 +37,7 @@ def record():
         (folder / THRESHOLDS).write_bytes(text)
         limits = load_thresholds(folder / THRESHOLDS)
         about = {"version": "0", "thresholds": "-", "thresholds_sha256": hashlib.sha256(text).hexdigest()}
-        run = records.Run(device="cuda", nodes=model.nodes, env=limits.env, **about)
+        run = records.RunStart(device="cuda", nodes=model.nodes, env=limits.env, **about)
         checks = expand_checks(limits, model.nodes)
         with closing(Recorder(folder, run)) as recorder:
             controller = Controller(model, limits, checks, recorder)

@@ -137,10 +137,10 @@ def test_a_job_gives_a_budget_and_a_throughput_unless_a_rank_lags(record, comman
     [*_, check] = expand_checks(load_thresholds(folder / "thresholds.yaml"), ["n1"])
     ranks = [records.RankTimes(node="n1", rank=rank, seconds=[each]) for rank, each in enumerate((0.1, own_seconds))]
     added = [
-        records.Begun(id=1, measurement=check.measurement, nodes=("n1",), ranks=2, wave=1),
+        records.TrialStart(id=1, measurement=check.measurement, nodes=("n1",), ranks=2, wave=1),
         records.Samples(id=1, flow="all", look=1, repeats=1, seconds=[0.4] * 9),
-        records.Profiled(id=1, tokens=1000, ranks=ranks),
-        records.Verified(id=1, flow="all", samples=9, faults=[]),
+        records.JobProfile(id=1, tokens=1000, ranks=ranks),
+        records.FlowEnd(id=1, flow="all", samples=9, faults=[]),
     ]
     *lines, end = (folder / "evidence.jsonl").read_text().splitlines()
     (folder / "evidence.jsonl").write_text("\n".join([*lines, *(each.model_dump_json() for each in added), end, ""]))

@@ -32,22 +32,24 @@ class Desk:
         path.write_text(f"{head}step_time:\n{required}  train: {{{job}, {limits}}}\n")
         checks = expand_checks(load_thresholds(path), hosts)
         digest = hashlib.sha256(path.read_bytes()).hexdigest()
-        run = records.Run(version="0", device="cpu", nodes=hosts, thresholds="t", thresholds_sha256=digest, smoke=smoke)
+        run = records.RunStart(
+            version="0", device="cpu", nodes=hosts, thresholds="t", thresholds_sha256=digest, smoke=smoke
+        )
         recorder = Recorder(folder, run)
         recorder.add(records.Selection(not_selected=[checks[-1].id] * left_out))
         for host in hosts:
-            recorder.add(records.Started(node=host, ranks=[records.Rank(pid=1, torch="2")] * ranks))
-            recorder.add(records.Reached(node=host, rail=0, address=host, problems={}))
+            recorder.add(records.WorkersStart(node=host, ranks=[records.Rank(pid=1, torch="2")] * ranks))
+            recorder.add(records.ConnectionTest(node=host, rail=0, address=host, problems={}))
         measurement = checks[-1].measurement
         times = [
             records.RankTimes(node=hosts[each // ranks], rank=each, seconds=[compute]) for each in range(nodes * ranks)
         ]
-        recorder.add(records.Begun(id=0, measurement=measurement, nodes=hosts, ranks=ranks, wave=0))
+        recorder.add(records.TrialStart(id=0, measurement=measurement, nodes=hosts, ranks=ranks, wave=0))
         recorder.add(records.Samples(id=0, flow=WHOLE_GROUP, look=1, repeats=repeats, seconds=list(seconds)))
-        recorder.add(records.Profiled(id=0, tokens=tokens, ranks=times))
-        recorder.add(records.Verified(id=0, flow=WHOLE_GROUP, samples=len(seconds), faults=list(faults)))
+        recorder.add(records.JobProfile(id=0, tokens=tokens, ranks=times))
+        recorder.add(records.FlowEnd(id=0, flow=WHOLE_GROUP, samples=len(seconds), faults=list(faults)))
         if measurement.load:
-            recorder.add(records.Loaded(measurement=measurement, nodes=hosts))
+            recorder.add(records.LoadSummary(measurement=measurement, nodes=hosts))
         if ends:
             recorder.add(records.End())
         recorder.close()

@@ -9,7 +9,7 @@ import tracemalloc
 
 import pytest
 
-from pytest_fabric.importers.contents import CollectiveRun, Device, Hardware, Unreadable
+from pytest_fabric.importers.contents import CollectiveRun, Hardware, LoggedDevice, Unreadable
 from pytest_fabric.importers.reading import read_file, read_lines
 from tests.importers.outputs import (
     BOTH_WAYS,
@@ -138,7 +138,7 @@ def test_xml_among_other_lines(captures):
 def test_what_a_run_of_nccl_tests_says_of_itself():
     run = one(changed(NCCL, "# Using", "7a:11:11 [0] NCCL INFO NCCL_ALGO set by environment to Ring\n# Using"))
     assert (run.op, run.iterations, run.nccl, run.variables) == ("all_to_all", 20, "2.29.2", {"NCCL_ALGO": "Ring"})
-    assert run.ranks[1] == Device("n2", 3, "NVIDIA H100", "0000:43:00")
+    assert run.ranks[1] == LoggedDevice("n2", 3, "NVIDIA H100", "0000:43:00")
     assert (run.rows[0].out_of_place.wrong, run.rows[0].in_place.wrong) == (0, None)
     assert one(NCCL.replace("alltoall", "hypercube")).op == "hypercube"
 
@@ -235,7 +235,7 @@ def test_both_ways_in_nvbandwidth():
         ("total", 770),
     ]
     assert figures([document]) == figures([text])[1:]
-    assert text.devices[1] == Device("n1", 1, "NVIDIA H100", "00000000:43:00")
+    assert text.devices[1] == LoggedDevice("n1", 1, "NVIDIA H100", "00000000:43:00")
 
 
 @pytest.mark.parametrize(

@@ -17,14 +17,14 @@ def record(folder, entries, lots, faults=(), fault_kind=None):
     path = folder / "thresholds.yaml"
     path.write_text(f"device: cpu\ncollectives: {{{entries}}}")
     measurements = [check.measurement for check in expand_checks(load_thresholds(path), ["n"])[1:]]
-    recorder = Recorder(folder, records.Run(version="0", device="cpu", nodes=["n"]))
-    recorder.add(records.Started(node="n", ranks=[records.Rank(pid=1, torch="2")] * 2))
+    recorder = Recorder(folder, records.RunStart(version="0", device="cpu", nodes=["n"]))
+    recorder.add(records.WorkersStart(node="n", ranks=[records.Rank(pid=1, torch="2")] * 2))
     for number, measurement in enumerate(measurements):
-        recorder.add(records.Begun(id=number, measurement=measurement, nodes=["n"], ranks=2, wave=number))
+        recorder.add(records.TrialStart(id=number, measurement=measurement, nodes=["n"], ranks=2, wave=number))
         for at, seconds in lots:
             recorder.add(records.Samples(id=number, flow="all", look=1, repeats=1, seconds=seconds, at=at))
         count, own = sum(len(seconds) for _, seconds in lots), faults if measurement == measurements[-1] else []
-        recorder.add(records.Verified(id=number, flow="all", samples=count, faults=own, fault_kind=fault_kind))
+        recorder.add(records.FlowEnd(id=number, flow="all", samples=count, faults=own, fault_kind=fault_kind))
     recorder.add(records.End())
     recorder.close()
     return judge_folder(folder).judgement

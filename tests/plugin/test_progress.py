@@ -66,10 +66,12 @@ def test_the_time_left_follows_a_scan_that_is_slower_than_planned_and_remeasurin
     def run(pairs, wave, purpose):
         nonlocal now
         for pair in pairs:
-            progress.hear(records.Begun(id=1, measurement=measurement, nodes=pair, ranks=1, wave=wave, purpose=purpose))
+            progress.hear(
+                records.TrialStart(id=1, measurement=measurement, nodes=pair, ranks=1, wave=wave, purpose=purpose)
+            )
         now += per_round
         for _ in pairs:
-            progress.hear(records.Verified(id=1, flow="all", samples=8, faults=[]))
+            progress.hear(records.FlowEnd(id=1, flow="all", samples=8, faults=[]))
         return progress.status()
 
     for wave, pairs in enumerate(scan_rounds(names(16))[:5], 1):
@@ -86,7 +88,7 @@ def test_a_cut_beyond_the_plan_is_not_numbered_as_a_planned_one(plan):
     [measurement], progress = planned.phases, Progress(planned)
     for wave in range(1, 5):
         for pair in scan_rounds(names(8))[wave]:
-            progress.hear(records.Begun(id=1, measurement=measurement, nodes=pair, ranks=1, wave=wave))
+            progress.hear(records.TrialStart(id=1, measurement=measurement, nodes=pair, ranks=1, wave=wave))
         said.append(progress.status().doing.partition(", ")[2])
     assert said == ["cut 1 of 3", "cut 2 of 3", "cut 3 of 3", "a further cut"]
 

@@ -21,13 +21,18 @@ _POLL_SECONDS, _POLL_SECONDS_PER_STEP = 0.2, 2e-5
 
 class CommandRun:
     def __init__(
-        self, fleet: Fleet, recorder: Recorder, begun: records.Begun, criteria: Sequence[Criterion], timeout: float
+        self,
+        fleet: Fleet,
+        recorder: Recorder,
+        trial_start: records.TrialStart,
+        criteria: Sequence[Criterion],
+        timeout: float,
     ) -> None:
-        self._fleet, self._recorder, self._begun, self._criteria = fleet, recorder, begun, criteria
-        self._timeout = timeout + (begun.measurement.soak or 0)
-        members = [(node, rank) for node in begun.nodes for rank in range(begun.ranks)]
+        self._fleet, self._recorder, self._begun, self._criteria = fleet, recorder, trial_start, criteria
+        self._timeout = timeout + (trial_start.measurement.soak or 0)
+        members = [(node, rank) for node in trial_start.nodes for rank in range(trial_start.ranks)]
         self._program = Program(fleet, recorder.evidence, "job", members)
-        self._table = StepTable(begun.measurement.warmup or 0)
+        self._table = StepTable(trial_start.measurement.warmup or 0)
         self._arrivals: dict[StepKey, float] = {}
 
     def run(self) -> None:
@@ -37,7 +42,7 @@ class CommandRun:
             self._program.launch(measurement.command or "", measurement.pattern, measurement.format)
             self._record(*self._watch())
         except Failure as failure:
-            self._recorder.add(records.Aborted(id=self._begun.id, **failure.to_message()))
+            self._recorder.add(records.TrialAbort(id=self._begun.id, **failure.to_message()))
         self._program.stop()
 
     def _watch(self) -> tuple[list[StepKey], int]:
@@ -107,5 +112,5 @@ class CommandRun:
             for (node, rank), steps in sorted(self._table.by_rank.items())
             if (own := [steps[key] for key in keys if key in steps])
         ]
-        self._recorder.add(records.Profiled(id=number, ranks=ranks))
-        self._recorder.add(records.Verified(id=number, flow=WHOLE_GROUP, samples=len(keys), faults=[]))
+        self._recorder.add(records.JobProfile(id=number, ranks=ranks))
+        self._recorder.add(records.FlowEnd(id=number, flow=WHOLE_GROUP, samples=len(keys), faults=[]))

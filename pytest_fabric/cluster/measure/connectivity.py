@@ -3,7 +3,7 @@
 from typing import Any
 
 from pytest_fabric.analysis.connectivity import isolated_nodes
-from pytest_fabric.cluster.fleet import Fleet, Job, call_of
+from pytest_fabric.cluster.fleet import Fleet, WorkerCalls, call_of
 from pytest_fabric.cluster.groups import address_of
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
@@ -18,7 +18,7 @@ def try_connections(fleet: Fleet, recorder: Recorder) -> None:
     evidence = recorder.evidence
 
     def call_each(rail: int, calls: dict[str, Message]) -> dict[str, Any]:
-        answers = fleet.call({node: Job({(node, rail): call}, _CALL_SECONDS) for node, call in calls.items()})
+        answers = fleet.call({node: WorkerCalls({(node, rail): call}, _CALL_SECONDS) for node, call in calls.items()})
         for node, (value, _) in answers.items():
             if isinstance(value, Failure):
                 fleet.record_fault(node, "workers", value)
@@ -35,7 +35,7 @@ def try_connections(fleet: Fleet, recorder: Recorder) -> None:
         reached = call_each(rail, calls)
         call_each(rail, dict.fromkeys(reached, call_of("leave")))
         for node, problems in reached.items():
-            recorder.add(records.Reached(node=node, rail=rail, address=addresses[node], problems=problems))
+            recorder.add(records.ConnectionTest(node=node, rail=rail, address=addresses[node], problems=problems))
     for node, (rail, problem) in isolated_nodes(evidence).items():
         message = f"it cannot connect with any other node ({problem})"
         recorder.add(records.NodeFault(node=node, kind="isolated", rail=rail if rails > 1 else None, message=message))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pytest_fabric.checks.measurements import Load, Measurement
-from pytest_fabric.cluster.fleet import START_SECONDS, Fleet, Job, call_of
+from pytest_fabric.cluster.fleet import START_SECONDS, Fleet, WorkerCalls, call_of
 from pytest_fabric.cluster.groups import meeting_address
 from pytest_fabric.cluster.measure.programs import Program
 from pytest_fabric.evidence import records
@@ -35,7 +35,7 @@ def under_load(fleet: Fleet, recorder: Recorder, measurement: Measurement, measu
         achieved = {"ranks": len(members), **run(fleet, recorder, load, members, measure)}
     except Failure as failure:
         achieved = {"problem": failure.message}
-    recorder.add(records.Loaded(measurement=measurement, nodes=nodes, **achieved))
+    recorder.add(records.LoadSummary(measurement=measurement, nodes=nodes, **achieved))
     fleet.stop_pool(_POOL, nodes)
 
 
@@ -56,16 +56,18 @@ def _with_pattern(
         raise Failure("exception", "it needs at least two ranks, and has one")
 
     def call_all(method: str, **arguments: Any) -> list[Any]:
-        job = Job(dict.fromkeys(members, call_of(method, **arguments)), _CALL_SECONDS)
+        job = WorkerCalls(dict.fromkeys(members, call_of(method, **arguments)), _CALL_SECONDS)
         return list(fleet.call_pool(_POOL, job).values())
 
     first = members[0]
     address = meeting_address(members, recorder.evidence)
-    fleet.call_pool(_POOL, Job({member: fleet.opening_call(member) for member in members}, START_SECONDS), start="load")
-    port = fleet.call_pool(_POOL, Job({first: call_of("host_store", address=address)}, _CALL_SECONDS))[first]
+    fleet.call_pool(
+        _POOL, WorkerCalls({member: fleet.opening_call(member) for member in members}, START_SECONDS), start="load"
+    )
+    port = fleet.call_pool(_POOL, WorkerCalls({first: call_of("host_store", address=address)}, _CALL_SECONDS))[first]
     store = {"address": address, "port": port, "size": len(members)}
     joining = {member: call_of("join", rank=rank, **store) for rank, member in enumerate(members)}
-    fleet.call_pool(_POOL, Job(joining, _CALL_SECONDS))
+    fleet.call_pool(_POOL, WorkerCalls(joining, _CALL_SECONDS))
     cycle = max(call_all("start_load", pattern=load.pattern, size=load.size, duty=load.duty))
     measure(_CYCLES_PER_FLOW * cycle if load.duty < 1 else 0)
     reports = call_all("report_load")

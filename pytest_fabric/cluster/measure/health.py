@@ -2,7 +2,7 @@
 
 import time
 
-from pytest_fabric.cluster.fleet import Fleet, Job, call_of, survey
+from pytest_fabric.cluster.fleet import Fleet, WorkerCalls, call_of, survey
 from pytest_fabric.cluster.transport.agents import Agents
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
@@ -21,7 +21,7 @@ def strain_gpus(fleet: Fleet, recorder: Recorder) -> None:
         for node in fleet.usable(evidence.run.nodes)
     }
     jobs = {
-        node: Job(
+        node: WorkerCalls(
             {
                 (node, rank): call_of("strain", rank=rank, uuid=uuid, seconds=STRAIN_SECONDS)
                 for rank, uuid in enumerate(uuids[node])
@@ -32,10 +32,10 @@ def strain_gpus(fleet: Fleet, recorder: Recorder) -> None:
     }
     for node, (answer, _) in fleet.call(jobs).items():
         if isinstance(answer, Failure):
-            recorder.add(records.Strained(node=node, seconds=STRAIN_SECONDS, problem=answer.message))
+            recorder.add(records.GpuStress(node=node, seconds=STRAIN_SECONDS, problem=answer.message))
         else:
             readings = {uuid: answer[node, rank] for rank, uuid in enumerate(uuids[node]) if uuid}
-            recorder.add(records.Strained(node=node, seconds=STRAIN_SECONDS, readings=readings))
+            recorder.add(records.GpuStress(node=node, seconds=STRAIN_SECONDS, readings=readings))
 
 
 def survey_again(agents: Agents, recorder: Recorder, first_survey: float) -> None:
@@ -43,6 +43,6 @@ def survey_again(agents: Agents, recorder: Recorder, first_survey: float) -> Non
     seconds = time.monotonic() - first_survey
     for node, answer in survey(agents, list(recorder.evidence.inventories)).items():
         if isinstance(answer, Failure):
-            recorder.add(records.SurveyedAgain(node=node, seconds=seconds, problem=answer.message))
+            recorder.add(records.ClosingSurvey(node=node, seconds=seconds, problem=answer.message))
         else:
-            recorder.add(records.SurveyedAgain(node=node, seconds=seconds, inventory=answer))
+            recorder.add(records.ClosingSurvey(node=node, seconds=seconds, inventory=answer))

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_fabric.cluster.fleet import Fleet, Job, call_of
+from pytest_fabric.cluster.fleet import Fleet, WorkerCalls, call_of
 from pytest_fabric.cluster.groups import meeting_address
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.steps import Member
@@ -24,13 +24,13 @@ class Program:
         first = self.members[0]
         address = meeting_address(self.members, self._evidence)
         finding_a_port = dict.fromkeys(self.members, call_of("ready")) | {first: call_of("free_port", address=address)}
-        port = self._fleet.call_pool(self._pool, Job(finding_a_port, _CALL_SECONDS), start="program")[first]
+        port = self._fleet.call_pool(self._pool, WorkerCalls(finding_a_port, _CALL_SECONDS), start="program")[first]
         arguments = {"command": shlex.split(command), "pattern": pattern, "format": format}
         meeting = {"MASTER_ADDR": address, "MASTER_PORT": str(port)}
         calls = {
             member: call_of("launch", env=meeting | self._variables(member), **arguments) for member in self.members
         }
-        self._fleet.call_pool(self._pool, Job(calls, _CALL_SECONDS))
+        self._fleet.call_pool(self._pool, WorkerCalls(calls, _CALL_SECONDS))
 
     def _variables(self, member: Member) -> dict[str, str]:
         node, rank = member
@@ -52,7 +52,7 @@ class Program:
 
     def poll(self, seconds: float) -> dict[Member, Any]:
         calls = dict.fromkeys(self.members, call_of("poll", seconds=seconds))
-        return self._fleet.call_pool(self._pool, Job(calls, seconds + _CALL_SECONDS))
+        return self._fleet.call_pool(self._pool, WorkerCalls(calls, seconds + _CALL_SECONDS))
 
     def failure(self, problem: str, states: dict[Member, Any], about: Member | None = None) -> Failure:
         """With the last lines of that rank, or of the one that has printed most."""

@@ -8,7 +8,7 @@ from statistics import median
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.stopping_rule import MAX_SAMPLES, StoppingRule
 from pytest_fabric.checks.measurements import RailFlow
-from pytest_fabric.cluster.fleet import Fleet, Job
+from pytest_fabric.cluster.fleet import Fleet, WorkerCalls
 from pytest_fabric.cluster.measure.trials import LiveTrial, Replies
 from pytest_fabric.node.protocol import Failure
 
@@ -66,7 +66,7 @@ class Round:
         if estimates:
             self._choose_repeats(estimates)
             self._sample(list(estimates), first_look)
-        training = [each for each in estimates if each.begun.measurement.probe == "training" and not each.is_aborted]
+        training = [each for each in estimates if each.start.measurement.probe == "training" and not each.is_aborted]
         profiling = {trial: trial.job("profile", trial.preparing, count=PROFILED_STEPS) for trial in training}
         for trial, replies in self._call(profiling).items():
             trial.record_profile(replies)
@@ -76,7 +76,7 @@ class Round:
             if trial in estimates:
                 trial.record_verified(replies)
 
-    def _call(self, jobs: Mapping[LiveTrial, Job]) -> dict[LiveTrial, Replies]:
+    def _call(self, jobs: Mapping[LiveTrial, WorkerCalls]) -> dict[LiveTrial, Replies]:
         replies = {}
         for trial, (value, seconds) in self._fleet.call(jobs).items():
             trial.remaining -= seconds
@@ -90,7 +90,7 @@ class Round:
         samples = 2 * max(criterion.first_look for criterion in self._criteria)
         typical = median(estimates.values())
         for trial, seconds in estimates.items():
-            measurement = trial.begun.measurement
+            measurement = trial.start.measurement
             if measurement.timing == "batch":
                 most, longest = SAMPLE_LIMITS[measurement.probe]
                 if measurement.probe == "message" and self._is_in_step(trial):
@@ -110,7 +110,7 @@ class Round:
         active = []
         for party in parties:
             series = [each for trial in party for each in trial.series]
-            coupled = len(party) > 1 or party[0].begun.measurement.at_once
+            coupled = len(party) > 1 or party[0].start.measurement.at_once
             active.append((party, StoppingRule(series, self._criteria, look=first_look, coupled=coupled)))
         while active := [(party, rule) for party, rule in active if self._goes_on(party, rule)]:
             plans = {trial: (self._count(trial, rule), rule.look) for party, rule in active for trial in party}
@@ -139,7 +139,7 @@ class Round:
 
     def _is_in_step(self, trial: LiveTrial) -> bool:
         """Flows in separate groups meet only between requests. Fast ones must not leave the slow to run alone."""
-        return self._coupled or (trial.begun.measurement.probe == "message" and RailFlow.parse(trial.flows[0]).together)
+        return self._coupled or (trial.start.measurement.probe == "message" and RailFlow.parse(trial.flows[0]).together)
 
     def _count(self, trial: LiveTrial, rule: StoppingRule) -> int:
         if self._is_in_step(trial):

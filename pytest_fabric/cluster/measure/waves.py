@@ -72,27 +72,29 @@ class Waves:
         soak_left = task.soak.left(self._fleet.clock) * is_unbroken
         trials = []
         for nodes in filter(self._is_usable, groups):
-            begun = records.Begun.model_validate({"id": len(self._evidence.trials) + 1, "nodes": nodes, **shared})
-            trials.append(LiveTrial(begun, task.timeout + soak_left, self._recorder))
-        if not trials or measurement.obstacle(trials[0].begun.group_size):
+            trial_start = records.TrialStart.model_validate(
+                {"id": len(self._evidence.trials) + 1, "nodes": nodes, **shared}
+            )
+            trials.append(LiveTrial(trial_start, task.timeout + soak_left, self._recorder))
+        if not trials or measurement.obstacle(trials[0].start.group_size):
             return
         if measurement.tool:
-            ToolWave(self._fleet, self._recorder, [trial.begun for trial in trials], task.timeout).run()
+            ToolWave(self._fleet, self._recorder, [trial.start for trial in trials], task.timeout).run()
             return
-        criteria = [Criterion.of(limit, measurement, trials[0].begun.group_size) for limit in task.limits]
+        criteria = [Criterion.of(limit, measurement, trials[0].start.group_size) for limit in task.limits]
         if task.least_seconds:
             criteria.append(Criterion(replace(NO_LIMIT, min_samples=1, min_duration=task.least_seconds)))
         if measurement.probe == "command":
-            CommandRun(self._fleet, self._recorder, trials[0].begun, criteria, task.timeout).run()
+            CommandRun(self._fleet, self._recorder, trials[0].start, criteria, task.timeout).run()
             return
         patience = max(_JOIN_SECONDS[device] + _JOIN_SECONDS_PER_NODE * len(places[0]), task.timeout)
-        for trial, failure in self._groups.join({each: groups[each.begun.nodes] for each in trials}, patience).items():
+        for trial, failure in self._groups.join({each: groups[each.start.nodes] for each in trials}, patience).items():
             trial.abort(failure)
         pacing = Pacing(criteria, coupled, task.soak, is_unbroken)
         self._run_rounds(trials, pacing, first_look)
         for trial in trials:
             if trial.is_aborted:
-                self._fleet.running.difference_update(trial.begun.nodes)
+                self._fleet.running.difference_update(trial.start.nodes)
 
     def passes(self, task: Task) -> Iterator[None]:
         """Once; or in a soak, until its time is over or a pass does not get through."""
@@ -108,7 +110,7 @@ class Waves:
                 return
 
     def _run_rounds(self, trials: Sequence[LiveTrial], pacing: Pacing, first_look: int) -> None:
-        rounds = trials[0].begun.measurement.rounds(trials[0].begun.ranks)
+        rounds = trials[0].start.measurement.rounds(trials[0].start.ranks)
         for done, flows in enumerate(rounds):
             for trial in trials:
                 if not trial.is_aborted and trial.remaining <= 0:

@@ -69,12 +69,17 @@ def harder_cuts(measurement: Measurement, nodes: Sequence[str], evidence: Eviden
 def _flows_of(trials: Iterable[Trial], nodes: Sequence[str]) -> list[_Flow]:
     flows, among = [], set(nodes)
     for trial in trials:
-        begun = trial.begun
-        for name, series in trial.flows.items() if begun.purpose == "first" and among >= set(begun.nodes) else ():
+        trial_start = trial.start
+        for name, series in (
+            trial.flows.items() if trial_start.purpose == "first" and among >= set(trial_start.nodes) else ()
+        ):
             source, rail, together = RailFlow.parse(name)
-            ends = _End(begun.nodes[source], True, rail, together), _End(begun.nodes[1 - source], False, rail, together)
+            ends = (
+                _End(trial_start.nodes[source], True, rail, together),
+                _End(trial_start.nodes[1 - source], False, rail, together),
+            )
             if series.seconds:
-                flows.append(_Flow((begun.wave, name), ends, median(series.seconds), is_forward=not source))
+                flows.append(_Flow((trial_start.wave, name), ends, median(series.seconds), is_forward=not source))
     return flows
 
 

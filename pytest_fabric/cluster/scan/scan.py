@@ -57,7 +57,7 @@ class Scan:
         if self._clears_a_suspect():
             self._follow_up(lambda streak: True)
         sampled = [pair for pairs in rounds for pair in pairs] if len(self._nodes) > ALL_PAIRS_UP_TO else None
-        self._recorder.add(records.Scanned(measurement=self._task.measurement, pairs=sampled))
+        self._recorder.add(records.ScanEnd(measurement=self._task.measurement, pairs=sampled))
 
     def scan_cuts(self) -> None:
         planned = cuts(self._nodes, self._evidence.switches) if len(self._nodes) > 1 else []
@@ -86,12 +86,12 @@ class Scan:
         self._retest_suspects(lambda streak: streak.lane.is_finishing)
         self._leave_out_silent_nodes()
         pairs = [pair for cut in planned for pair in cut]
-        self._recorder.add(records.Scanned(measurement=self._task.measurement, pairs=pairs))
+        self._recorder.add(records.ScanEnd(measurement=self._task.measurement, pairs=pairs))
 
     def _round_that_was_crowded(self) -> list[list[Pair]]:
         """The planned cuts may miss the worst, but a scan's round that a shared link slowed is a cut too."""
         scan = scan_beside(self._task.measurement, self._evidence)
-        trials = [trial.begun for trial in self._evidence.trials_of(scan)] if scan else []
+        trials = [trial.start for trial in self._evidence.trials_of(scan)] if scan else []
         wave = next((each.wave for each in trials if each.repeats_wave), None)
         pairs = [(each.nodes[0], each.nodes[1]) for each in trials if each.wave == wave]
         return [usable] if len(usable := list(filter(self._partners.can_meet, pairs))) > 1 else []
@@ -100,8 +100,8 @@ class Scan:
         """Under load, the cuts that the quiet run added, so that a slowdown compares like with like."""
         measurement, waves = self._task.measurement, defaultdict(list)
         for trial in self._evidence.trials_of(measurement.when_quiet()) if measurement.load else ():
-            if trial.begun.purpose == "first":
-                waves[trial.begun.wave].append((trial.begun.nodes[0], trial.begun.nodes[1]))
+            if trial.start.purpose == "first":
+                waves[trial.start.wave].append((trial.start.nodes[0], trial.start.nodes[1]))
         return [cut for cut in waves.values() if not any(set(cut) <= set(each) for each in besides)]
 
     def _harder_cuts(self) -> Iterator[list[Pair]]:
@@ -158,7 +158,7 @@ class Scan:
         """Measures alone the fastest pair at or below the median that has not been."""
         figures, blame = own_figures(self._task.measurement, self._evidence), self._blames[0]
         for reading in reversed(figures[: len(figures) // 2 + 1]):
-            pair = ordered(reading.trial.begun.nodes[0], reading.trial.begun.nodes[1], self._evidence)
+            pair = ordered(reading.trial.start.nodes[0], reading.trial.start.nodes[1], self._evidence)
             if not (pair in self._remeasured or blame.tried_alone(pair)) and self._partners.can_meet(pair):
                 self._remeasure_alone(before := blame.attempts[pair][0])
                 return 0 < blame.attempts[pair][-1].seconds < _SAME_FIGURE * before.seconds
@@ -202,7 +202,7 @@ class Scan:
 
     def _open_misses(self, blame: Blame) -> list[Pair]:
         misses = (each for each in blame.unmet if each.outcome == "fail" and self._needs_trial_alone(blame, each))
-        return list({each.pair: (each.trial.begun.nodes[0], each.trial.begun.nodes[1]) for each in misses}.values())
+        return list({each.pair: (each.trial.start.nodes[0], each.trial.start.nodes[1]) for each in misses}.values())
 
     def _needs_trial_alone(self, blame: Blame, attempt: Attempt) -> bool:
         pair = attempt.pair
@@ -220,24 +220,24 @@ class Scan:
         self._remeasured[attempt.pair] = self._blames[0].attempts[attempt.pair][-1].planned_wave
         # A second chance for an undecided pair is one more look at it, and must pay the same price.
         looks = max(reading.series.look for reading in attempt.readings) * (attempt.outcome == "inconclusive")
-        self._run([attempt.trial.begun.nodes], purpose="alone", first_look=looks + 1)
+        self._run([attempt.trial.start.nodes], purpose="alone", first_look=looks + 1)
 
     def _repeat_slowed_waves(self, blame: Blame, attempts: Iterable[Attempt]) -> bool:
         """Gives whether there were any."""
         before = len(self._repeated)
         for attempt in list(attempts):
-            begun = attempt.trial.begun
+            trial_start = attempt.trial.start
             if (
-                begun.wave not in self._repeated
-                and (begun.purpose == "first" or is_among_fewer(attempt.trial))
+                trial_start.wave not in self._repeated
+                and (trial_start.purpose == "first" or is_among_fewer(attempt.trial))
                 and (attempt.outcome == "fail" or attempt.ran_out_of_time)
                 and not attempt.is_alone
                 and blame.is_fine_alone(attempt)
             ):
-                self._repeated.add(begun.wave)
-                company = [each for each in blame.waves[begun.wave] if each.is_whole or each.ran_out_of_time]
-                nodes = [each.trial.begun.nodes for each in company]
-                self._run(nodes, purpose="again", repeats_wave=begun.wave, coupled=True)
+                self._repeated.add(trial_start.wave)
+                company = [each for each in blame.waves[trial_start.wave] if each.is_whole or each.ran_out_of_time]
+                nodes = [each.trial.start.nodes for each in company]
+                self._run(nodes, purpose="again", repeats_wave=trial_start.wave, coupled=True)
                 self._make_room(blame, attempt, company)
         return len(self._repeated) > before
 

@@ -1,6 +1,6 @@
 """What to try after a miss."""
 
-from pytest_fabric.evidence.records import Begun
+from pytest_fabric.evidence.records import TrialStart
 from pytest_fabric.judge.findings.commands import gpu_command
 
 SEE_NODES = "fix what the `nodes` check reports."
@@ -28,8 +28,8 @@ AFTER_OLD_TORCH = "install a newer torch there, which brings its own CUDA and NC
 AFTER_UNDECIDED = "raise `timeout`, so that more samples are taken, and stop other work on the node."
 
 
-def after_miss(begun: Begun, device: str) -> str:
-    measurement = begun.measurement
+def after_miss(trial_start: TrialStart, device: str) -> str:
+    measurement = trial_start.measurement
     if measurement.probe in ("training", "command"):
         return "if the bandwidth and collective checks pass, look for other processes, or one hot or slow device."
     if measurement.scope in ("pairs", "halves"):
@@ -42,5 +42,5 @@ def after_miss(begun: Begun, device: str) -> str:
         first = "check the GPU's PCIe link with `nvidia-smi -q`"
     else:
         first = "check `nvidia-smi nvlink -s` and `nvidia-smi topo -m`"
-    hint = f"{first}, and compare with `{gpu_command(begun)}`."
+    hint = f"{first}, and compare with `{gpu_command(trial_start)}`."
     return f"{hint} Without NVLink, a slow peer copy is {_ACS}." if measurement.between == "peers" else hint

@@ -8,6 +8,7 @@ from pytest_fabric.analysis.blame import MANY_PAIRS, blame_for
 from pytest_fabric.analysis.connectivity import cut_pairs
 from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.analysis.readings import nodes_of
+from pytest_fabric.analysis.spread import floor_of
 from pytest_fabric.checks.checks import CONNECTIVITY, Check, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
 from pytest_fabric.checks.measurements import QUIET
 from pytest_fabric.checks.topology import CLIQUE, key_of
@@ -90,9 +91,9 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
     for result in required:
         check = result.check
         if isinstance(check, TimedCheck | SpreadCheck) and check.measurement.scope in ("pairs", "halves"):
-            limit = check.limit if isinstance(check, TimedCheck) else spread.floor_of(check, evidence)
+            limit = check.limit if isinstance(check, TimedCheck) else floor_of(check, evidence)
             trials = evidence.trials_of(check.measurement)
-            if limit and trials and not check.measurement.obstacle(trials[0].begun.group_size):
+            if limit and trials and not check.measurement.obstacle(trials[0].start.group_size):
                 scans[check.measurement, limit].append(result)
     # Scans of pairs first: they tell a rail and a direction, and their findings' words are the ones kept.
     for measurement, limit in sorted(scans, key=lambda scan: (scan[0].scope != "pairs", scan[0].probe != "message")):
@@ -156,14 +157,14 @@ def _of_single_nodes(required: Sequence[Result], evidence: Evidence) -> Iterator
         ):
             statements = {check.node: f"{check.family}.{check.name}: {result.statement}"}
         for node, statement in statements.items():
-            trials = [trial.begun for number in result.trials if node in (trial := evidence.trials[number]).begun.nodes]
+            trials = [trial.start for number in result.trials if node in (trial := evidence.trials[number]).start.nodes]
             yield Finding(
                 kind="environment" if is_everywhere or result.is_own_setup or node in tenants_own else "node",
                 nodes=[node],
                 gpu=result.gpu,
                 checks=[check.id],
                 message=f"{'No node meets this limit. On ' if is_everywhere else ''}{node}: {statement}.",
-                evidence=[begun.id for begun in trials],
+                evidence=[trial_start.id for trial_start in trials],
                 hint=result.advice or "",
                 command=command_for(trials[0], evidence) if trials else None,
             )

@@ -44,7 +44,7 @@ def environment_findings(evidence: Evidence, results: Sequence[Result] = ()) -> 
 
 
 def _has_copies_side_by_side(evidence: Evidence) -> bool:
-    measurements = (trial.begun.measurement for trial in evidence.trials.values())
+    measurements = (trial.start.measurement for trial in evidence.trials.values())
     return any(each.probe == "copy" and (each.at_once or each.direction == "both") for each in measurements)
 
 

@@ -27,11 +27,11 @@ def worst_first(missed: Iterable[Reading]) -> list[Reading]:
 
 
 def ids_of(attempts: Sequence[Attempt]) -> list[int]:
-    return sorted({attempt.trial.begun.id for attempt in attempts})
+    return sorted({attempt.trial.start.id for attempt in attempts})
 
 
 def rail_of(reading: Reading) -> int | None:
-    return RailFlow.parse(reading.flow).rail if reading.trial.begun.measurement.probe == "message" else None
+    return RailFlow.parse(reading.flow).rail if reading.trial.start.measurement.probe == "message" else None
 
 
 def shown(reading: Reading, evidence: Evidence) -> str:
@@ -47,7 +47,7 @@ def everywhere(slow: Sequence[Attempt], evidence: Evidence) -> Finding:
         message=f"All {len(slow):,} pairs miss the limit, so no node stands out; the best is {shown(best, evidence)}.",
         evidence=ids_of(slow),
         hint="check that the limit suits this network, and that the traffic takes it: see `transport`.",
-        command=command_for(best.trial.begun, evidence, rail_of(best)),
+        command=command_for(best.trial.start, evidence, rail_of(best)),
     )
 
 
@@ -113,14 +113,14 @@ def _slow_node(node: str, streaks: Sequence[Streak], evidence: Evidence) -> Find
     directions = {lane.direction for lane in lanes if lane.direction}
     direction = "both" if len(directions) > 1 else next(iter(directions), None)
     how = {"out": " when it sends", "in": " when it receives", "both": " in both directions", None: ""}[direction]
-    if rails and worst.trial.begun.ranks > 1:
+    if rails and worst.trial.start.ranks > 1:
         how += f" on rail{'s' * (len(rails) > 1)} {', '.join(map(str, rails))}"
         how += " with all rails busy" * lanes[0].together
     partners = counted(len({attempt.partner_of(node) for attempt in attempts}), "partner")
     hint = "check its cable, NIC and switch port, and the NIC's PCIe link."
     if lanes[0].together:
         hint = "each rail is fast enough alone: look for rails that share a NIC or a PCIe link."
-    nics = _nics_used(worst.trial.begun.measurement, [node], rails, evidence)
+    nics = _nics_used(worst.trial.start.measurement, [node], rails, evidence)
     return Finding(
         kind="node",
         nodes=[node],
@@ -129,7 +129,7 @@ def _slow_node(node: str, streaks: Sequence[Streak], evidence: Evidence) -> Find
         message=f"{node} misses the limit{how}, with {partners}; the worst is {shown(worst, evidence)}.{nics}",
         evidence=ids_of(attempts),
         hint=advice.AFTER_WRONG_DATA if worst.faults else hint,
-        command=command_for(worst.trial.begun, evidence, rail_of(worst)),
+        command=command_for(worst.trial.start, evidence, rail_of(worst)),
     )
 
 
@@ -137,8 +137,8 @@ def _slow_pair(attempt: Attempt, blame: Blame, evidence: Evidence) -> Finding:
     pair: Pair = attempt.pair
     missed = misses_in([attempt])
     rails, direction = {rail_of(reading) for reading in missed}, None
-    if attempt.trial.begun.measurement.probe == "message":
-        senders = {attempt.trial.begun.nodes[RailFlow.parse(reading.flow).source] for reading in missed}
+    if attempt.trial.start.measurement.probe == "message":
+        senders = {attempt.trial.start.nodes[RailFlow.parse(reading.flow).source] for reading in missed}
         direction = "both" if len(senders) > 1 else "out" if pair[0] in senders else "in"
     message = (
         f"{' and '.join(pair)} miss the limit together, and neither node explains it: {shown(missed[0], evidence)}."
@@ -155,10 +155,10 @@ def _slow_pair(attempt: Attempt, blame: Blame, evidence: Evidence) -> Finding:
         nodes=list(pair),
         rail=next(iter(rails)) if len(rails) == 1 else None,
         direction=direction,
-        message=message + _nics_used(attempt.trial.begun.measurement, pair, rails, evidence),
+        message=message + _nics_used(attempt.trial.start.measurement, pair, rails, evidence),
         evidence=ids_of(blame.attempts[pair]),
         hint=advice.AFTER_WRONG_DATA if missed[0].faults else hint,
-        command=command_for(attempt.trial.begun, evidence, rail_of(missed[0])),
+        command=command_for(attempt.trial.start, evidence, rail_of(missed[0])),
     )
 
 
@@ -187,7 +187,7 @@ def _unmeasured(nodes: list[str], message: str, attempts: Sequence[Attempt], evi
         message=f"{message}: {gap.reason}." if gap else f"{message}.",
         evidence=ids_of(attempts),
         hint=gap.advice if gap else "measure the pair.",
-        command=command_for(lacking[0].trial.begun, evidence, rail_of(lacking[0])) if lacking else None,
+        command=command_for(lacking[0].trial.start, evidence, rail_of(lacking[0])) if lacking else None,
     )
 
 
@@ -196,12 +196,12 @@ _SLOW_UPLINK_HINT = "ask for the state and capacity of those uplinks."
 
 
 def shared_link(blame: Blame, evidence: Evidence) -> Finding:
-    slowed = sorted(blame.excused, key=lambda attempt: attempt.trial.begun.id)
+    slowed = sorted(blame.excused, key=lambda attempt: attempt.trial.start.id)
     worst = misses_in(slowed)[0]
-    company = blame.waves[worst.trial.begun.wave]
+    company = blame.waves[worst.trial.start.wave]
     # Of the cuts' misses only a few are measured alone, and the rest may be behind other uplinks.
     untried = [each for each in blame.unmet if not blame.tried_alone(each.pair) and _is_unexplained(each.pair, blame)]
-    others = untried if worst.trial.begun.measurement.scope == "halves" else []
+    others = untried if worst.trial.start.measurement.scope == "halves" else []
     involved = {node for each in [*slowed, *company, *others] if each.outcome != "pass" for node in each.pair}
     nodes = [node for node in evidence.run.nodes if node in involved and not blame.is_at_fault(node)]
     ratio = oversubscription(blame) or 1
@@ -216,7 +216,7 @@ def shared_link(blame: Blame, evidence: Evidence) -> Finding:
             message += f" All of them use the uplinks of {common.pop()}."
         else:
             message += f" All of them cross between {listing(sorted(set.union(*routes)))}."
-    commands = [command_for(attempt.trial.begun, evidence, rail_of(worst)) for attempt in company[:MANY_PAIRS]]
+    commands = [command_for(attempt.trial.start, evidence, rail_of(worst)) for attempt in company[:MANY_PAIRS]]
     rails = {rail_of(reading) for reading in misses_in(slowed)}
     return Finding(
         kind="shared_link",
@@ -288,5 +288,5 @@ def whole_cut_finding(result: Result, evidence: Evidence) -> Finding:
         message=f"A cut through the cluster is too slow with all its pairs busy: {result.measured}.",
         evidence=list(result.trials),
         hint=_UPLINK_HINT,
-        command=command_for(evidence.trials[result.trials[0]].begun, evidence) if result.trials else None,
+        command=command_for(evidence.trials[result.trials[0]].start, evidence) if result.trials else None,
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pytest_fabric.checks.checks import Check
 from pytest_fabric.checks.fields import PcieLink
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.inventory import Gpu, Reading
+from pytest_fabric.evidence.inventory import Gpu, GpuState
 from pytest_fabric.judge.hardware.observed import gpus_listed, missed_by, not_observable
 from pytest_fabric.judge.nodes import not_reached
 from pytest_fabric.judge.results import Result
@@ -22,13 +22,13 @@ _SLOWDOWNS = {
 """By NVML's bit: its name, and in how many readings it must be seen."""
 
 
-def _busy_readings(node: str, gpu: Gpu, evidence: Evidence) -> list[Reading]:
+def _busy_readings(node: str, gpu: Gpu, evidence: Evidence) -> list[GpuState]:
     strained = evidence.strains.get(node)
     readings = strained.readings.get(gpu.uuid or "", []) if strained else []
     return [reading for reading in readings if (reading.utilization or 0) >= _BUSY_PERCENT]
 
 
-def _times(readings: list[Reading]) -> int:
+def _times(readings: list[GpuState]) -> int:
     return sum(reading.times for reading in readings)
 
 
@@ -66,7 +66,7 @@ def judge_throttling(check: Check, evidence: Evidence) -> Result:
     return Result(check, "pass", statement, measured="none", value="none")
 
 
-def _slowdowns(readings: list[Reading]) -> str:
+def _slowdowns(readings: list[GpuState]) -> str:
     seen = []
     for bit, (name, least) in _SLOWDOWNS.items():
         if (times := _times([each for each in readings if (each.clock_reasons or 0) & bit])) >= least:

@@ -39,7 +39,7 @@ def baseline_fault(check: MeasuredCheck, evidence: Evidence) -> Result | None:
         for trial in evidence.trials_of(measurement, check.node) if measurement != check.measurement else ():
             for series in trial.flows.values():
                 if wrong := series.wrong_data:
-                    where = f"in the run for comparison on {listing(trial.begun.nodes)}"
+                    where = f"in the run for comparison on {listing(trial.start.nodes)}"
                     return as_wrong_data(Result(check, "fail", f"{where}: {wrong[0]}"))
     return None
 
@@ -69,13 +69,15 @@ def _by_flow(
     flows: dict[object, list[Reading]] = {}
     trials = own_trials(measurement, evidence)
     # A pair can be in several cuts, and has other company in each.
-    waves = groupby(trials if measurement.scope == "halves" else (), lambda trial: trial.begun.wave)
-    cuts = {wave: frozenset(trial.begun.nodes for trial in cut) for wave, cut in waves}
+    waves = groupby(trials if measurement.scope == "halves" else (), lambda trial: trial.start.wave)
+    cuts = {wave: frozenset(trial.start.nodes for trial in cut) for wave, cut in waves}
     for trial in trials:
-        begun = trial.begun
-        if node is None or node in begun.nodes:
+        trial_start = trial.start
+        if node is None or node in trial_start.nodes:
             for reading in read_trial(trial, replace(limit, confidence=None)):
-                flows.setdefault((begun.nodes, begun.rail, cuts.get(begun.wave), reading.flow), []).append(reading)
+                flows.setdefault(
+                    (trial_start.nodes, trial_start.rail, cuts.get(trial_start.wave), reading.flow), []
+                ).append(reading)
     return flows
 
 
@@ -91,9 +93,9 @@ def slowdown_of(measurement: Measurement, limit: Limit, node: str | None, eviden
     )
     is_whole &= all(len(each.series.seconds) >= each.criterion.min_samples for pair in pairs for each in pair)
     # Against a quiet figure that more of the scan's own pairs held down, a slowdown would look smaller than it is.
-    company = evidence.derive("company", lambda: Counter(trial.begun.wave for trial in evidence.trials.values()))
+    company = evidence.derive("company", lambda: Counter(trial.start.wave for trial in evidence.trials.values()))
     if measurement.scope == "pairs":
-        is_whole &= all(company[calm.trial.begun.wave] <= company[busy.trial.begun.wave] for busy, calm in pairs)
+        is_whole &= all(company[calm.trial.start.wave] <= company[busy.trial.start.wave] for busy, calm in pairs)
     shares = [(calm.value / busy.value if limit.is_floor else busy.value / calm.value) - 1 for busy, calm in sound]
     worst = shares.index(max(shares))
     return Slowdown(shares[worst], *sound[worst], is_whole and len(sound) == len(pairs))
@@ -101,7 +103,7 @@ def slowdown_of(measurement: Measurement, limit: Limit, node: str | None, eviden
 
 def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
     found = slowdown_of(check.measurement, check.of, None, evidence)
-    measured = {node for trial in evidence.trials_of(check.measurement) for node in trial.begun.nodes}
+    measured = {node for trial in evidence.trials_of(check.measurement) for node in trial.start.nodes}
     lacking = set(check.measurement.nodes_among(evidence.run.nodes)) - measured
     is_scan = check.measurement.scope in ("pairs", "halves")
     is_whole = found and found.is_whole and not lacking and (not is_scan or evidence.is_scanned(check.measurement))

@@ -32,7 +32,7 @@ def job_figures(check: MeasuredCheck, evidence: Evidence) -> JobFigures | None:
     trials = planned_trials(check, evidence)[0]
     if not trials or not (steps := _steps(trial := trials[0])) or not trial.profile:
         return None
-    begun, is_workload = trial.begun, check.measurement.probe == "training"
+    trial_start, is_workload = trial.start, check.measurement.probe == "training"
     ranks = [RankTime(each.node, each.rank, median(each.seconds)) for each in trial.profile.ranks]
     slowest = max(ranks, key=lambda rank: rank.seconds)
     others = [rank.seconds for rank in ranks if rank is not slowest]
@@ -40,14 +40,14 @@ def job_figures(check: MeasuredCheck, evidence: Evidence) -> JobFigures | None:
     # The fastest node, since a slow one would flatter the cluster.
     alone = [_tokens_per_second(each) for each in evidence.trials_of(check.measurement.on_one_node())]
     sound = list(filter(None, alone))
-    best = max(sound) if len(sound) >= len(begun.nodes) > 1 and len(sound) == len(alone) else None
+    best = max(sound) if len(sound) >= len(trial_start.nodes) > 1 and len(sound) == len(alone) else None
     return JobFigures(
-        nodes=len(begun.nodes),
-        ranks=begun.group_size,
+        nodes=len(trial_start.nodes),
+        ranks=trial_start.group_size,
         tokens_per_step=trial.profile.tokens,
         tokens_per_second=rate,
         communication=max(0.0, 1 - slowest.seconds / median(steps)) if is_workload else None,
-        scaling=rate / len(begun.nodes) / best if rate and best else None,
+        scaling=rate / len(trial_start.nodes) / best if rate and best else None,
         is_batched=any(series.repeats > 1 for series in trial.flows.values()),
         rank_times=ranks,
         slowest=slowest,
@@ -138,6 +138,6 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
         samples=len(series.seconds),
         window=series.window,
         coverage=1,
-        trials=[trial.begun.id for trial in trials],
+        trials=[trial.start.id for trial in trials],
         job=job,
     )

@@ -7,7 +7,7 @@ from pytest_fabric.analysis.readings import nodes_of
 from pytest_fabric.checks.checks import PathCheck, TimedCheck
 from pytest_fabric.checks.network import MNNVL, MNNVL_VARIABLE
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.records import Channel
+from pytest_fabric.evidence.records import NcclChannel
 from pytest_fabric.judge.measured.summaries import Gap, with_gaps
 from pytest_fabric.judge.measured.timed import gap_on
 from pytest_fabric.judge.results import Result
@@ -55,7 +55,7 @@ def judge_path(check: PathCheck, evidence: Evidence) -> Result:
     return with_gaps(result, [gap]) if gap and not problems else result
 
 
-def _wrong_paths(check: PathCheck, by_rank: Mapping[int, set[Channel]]) -> list[str]:
+def _wrong_paths(check: PathCheck, by_rank: Mapping[int, set[NcclChannel]]) -> list[str]:
     problems = []
     for rank, channels in sorted(by_rank.items()):
         used = sorted({channel.transport for channel in channels})
@@ -90,7 +90,7 @@ def unless_over_nvlink(result: Result, evidence: Evidence) -> Result:
     return with_gaps(Result(check, "error", ""), gaps)
 
 
-def _ranks_on_nvlink(by_rank: Mapping[int, set[Channel]]) -> list[int]:
+def _ranks_on_nvlink(by_rank: Mapping[int, set[NcclChannel]]) -> list[int]:
     """One such channel is enough: in a cluster of two racks, a rank takes its NIC only to the other rack."""
     return [rank for rank, channels in sorted(by_rank.items()) if any(each.transport == MNNVL for each in channels)]
 
@@ -102,15 +102,15 @@ def _can_take_nvlink(node: str, evidence: Evidence) -> bool:
     return any(gpu.fabric and (gpu.fabric.cluster or "").strip("0-") for gpu in inventory.gpus)
 
 
-def _gap(check: PathCheck, by_rank: Mapping[int, set[Channel]], evidence: Evidence) -> Gap | None:
+def _gap(check: PathCheck, by_rank: Mapping[int, set[NcclChannel]], evidence: Evidence) -> Gap | None:
     node, measurement = check.node or "", check.measurement
-    trials = [trial for trial in evidence.trials_of(measurement) if node in trial.begun.nodes and not trial.aborted]
+    trials = [trial for trial in evidence.trials_of(measurement) if node in trial.start.nodes and not trial.aborted]
     if not trials:
         return gap_on("", [node] if measurement.scope in ("pairs", "halves") else nodes_of(check, evidence), evidence)
     # In a collective over whole nodes, NCCL may leave the network to some of the ranks.
     every_rank = measurement.probe == "message" or measurement.scope == "rail"
-    silent = [f"GPU {rank}" for rank in range(trials[0].begun.ranks) if not by_rank.get(rank)]
-    if silent and (every_rank or len(silent) == trials[0].begun.ranks):
+    silent = [f"GPU {rank}" for rank in range(trials[0].start.ranks) if not by_rank.get(rank)]
+    if silent and (every_rank or len(silent) == trials[0].start.ranks):
         return Gap(listing(silent), "NCCL's log shows no connection to another node", _ADVICE)
     on_nvlink = _ranks_on_nvlink(by_rank)
     if on_nvlink and check.nic_per_rail and not _is_among(MNNVL, check.transports):
@@ -118,7 +118,7 @@ def _gap(check: PathCheck, by_rank: Mapping[int, set[Channel]], evidence: Eviden
     return None
 
 
-def _shared_nics(by_rank: Mapping[int, set[Channel]]) -> list[str]:
+def _shared_nics(by_rank: Mapping[int, set[NcclChannel]]) -> list[str]:
     """A GPU may spread its traffic over two NICs that it shares with a neighbour, so this takes a matching."""
     nics = {rank: sorted({each.nic for each in channels if each.nic}) for rank, channels in sorted(by_rank.items())}
     owners: dict[str, int] = {}

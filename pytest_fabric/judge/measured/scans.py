@@ -26,7 +26,7 @@ def planned_pairs(measurement: Measurement, evidence: Evidence, node: str | None
     def index() -> dict[str | None, list[Pair]]:
         scan, nodes = evidence.scans.get(measurement), measurement.nodes_among(evidence.run.nodes)
         pairs = scan.pairs if scan and scan.pairs is not None else combinations(nodes, 2)
-        tried = (trial.begun.nodes for trial in evidence.trials_of(measurement))
+        tried = (trial.start.nodes for trial in evidence.trials_of(measurement))
         by_node: dict[str | None, list[Pair]] = defaultdict(list)
         for pair in dict.fromkeys(ordered(a, b, evidence) for a, b in (*pairs, *tried)):
             for key in (None, *pair):
@@ -38,7 +38,7 @@ def planned_pairs(measurement: Measurement, evidence: Evidence, node: str | None
 
 def obstacle_of(measurement: Measurement, evidence: Evidence) -> list[Gap]:
     trials = evidence.trials_of(measurement)
-    obstacle = measurement.obstacle(trials[0].begun.group_size) if trials else None
+    obstacle = measurement.obstacle(trials[0].start.group_size) if trials else None
     return [Gap("", obstacle, "change or remove the entry.")] if obstacle else []
 
 
@@ -101,7 +101,7 @@ def cut_gaps(check: MeasuredCheck, evidence: Evidence) -> list[Gap]:
     scan = evidence.scans.get(check.measurement)
     if scan is None:
         return [gap_on("", nodes_of(check, evidence), evidence)]
-    tried = [trial.begun.nodes for trial in evidence.trials_of(check.measurement) if trial.begun.purpose == "first"]
+    tried = [trial.start.nodes for trial in evidence.trials_of(check.measurement) if trial.start.purpose == "first"]
     absent = set(scan.pairs or ()) - set(tried)
     took_part = {node for nodes in tried for node in nodes}
     gaps = [gap_on(node, [node], evidence) for node in nodes_of(check, evidence) if node not in took_part]
@@ -110,7 +110,7 @@ def cut_gaps(check: MeasuredCheck, evidence: Evidence) -> list[Gap]:
 
 def judge_halves(check: TimedCheck, evidence: Evidence) -> Result:
     blame = blame_for(check.measurement, check.limit, evidence)
-    cuts = [wave for wave in blame.waves.values() if wave[0].trial.begun.purpose == "first"]
+    cuts = [wave for wave in blame.waves.values() if wave[0].trial.start.purpose == "first"]
     # Remeasuring erases no miss, and one that it finds counts too.
     attempts = dict.fromkeys(
         [*(each for cut in cuts for each in cut), *(a for a in blame.unmet if a.outcome in ("fail", "error"))]

@@ -11,7 +11,7 @@ from pytest_fabric.checks.checks import TimedCheck
 from pytest_fabric.checks.units import format_duration
 from pytest_fabric.evidence.index import Evidence, Series
 from pytest_fabric.judge.measured.timed import planned_trials
-from pytest_fabric.judge.results import Result, Window
+from pytest_fabric.judge.results import Result, SoakWindow
 from pytest_fabric.text import listing
 
 _OVERRUN = 0.25
@@ -38,7 +38,7 @@ def _slot(place: float, count: int) -> int:
     return count - 1 if count <= place < count + _OVERRUN else int(place)
 
 
-def _windows_of_flow(readings: list[Reading], length: float, count: int) -> list[Window]:
+def _windows_of_flow(readings: list[Reading], length: float, count: int) -> list[SoakWindow]:
     """One too short for the statistic is joined to the next."""
     criterion = readings[0].criterion
     plainly = replace(criterion, limit=replace(criterion.limit, confidence=None))
@@ -61,7 +61,7 @@ def _windows_of_flow(readings: list[Reading], length: float, count: int) -> list
         plain, outcome = plainly.assess(series), criterion.assess(series).outcome
         judged: Outcome = "fail" if outcome == "fail" else "pass" if plain.outcome == "pass" else "inconclusive"
         start, end = (round(slot * length, 9) for slot in (first, last + 1))  # Or a third of 0.3 s is 0.0999... s.
-        windows.append(Window(start, end, judged, plain.value, len(series.seconds)))
+        windows.append(SoakWindow(start, end, judged, plain.value, len(series.seconds)))
     return windows
 
 
@@ -73,7 +73,7 @@ def with_windows(result: Result, check: TimedCheck, evidence: Evidence) -> Resul
         return result
     flows = defaultdict(list)
     for reading in readings:
-        flows[reading.trial.begun.nodes, reading.trial.begun.rail, reading.flow].append(reading)
+        flows[reading.trial.start.nodes, reading.trial.start.rail, reading.flow].append(reading)
     sign = 1 if check.limit.is_floor else -1
     worst_first = sorted(
         (window for flow in flows.values() for window in _windows_of_flow(flow, soak / count, count)),

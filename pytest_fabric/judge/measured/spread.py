@@ -16,7 +16,7 @@ from pytest_fabric.text import counted, listing
 def _readings(check: SpreadCheck, floor: Limit, evidence: Evidence) -> tuple[list[Reading], list[Gap]]:
     measurement = check.measurement
     if measurement.scope == "halves":
-        cuts = [trial for trial in evidence.trials_of(measurement) if trial.begun.purpose == "first"]
+        cuts = [trial for trial in evidence.trials_of(measurement) if trial.start.purpose == "first"]
         return read_trials(cuts, floor), cut_gaps(check, evidence)
     if measurement.scope == "pairs":
         blame = blame_for(measurement, floor, evidence)
@@ -32,7 +32,7 @@ def slow_nodes(check: SpreadCheck, evidence: Evidence) -> list[str]:
     """For a measurement inside each node, those that fall short."""
     floor = floor_of(check, evidence)
     readings = _readings(check, floor, evidence)[0] if floor else []
-    return list(dict.fromkeys(each.trial.begun.nodes[0] for each in readings if each.outcome == "fail"))
+    return list(dict.fromkeys(each.trial.start.nodes[0] for each in readings if each.outcome == "fail"))
 
 
 def judge_spread(check: SpreadCheck, evidence: Evidence) -> Result:
@@ -58,13 +58,13 @@ def judge_spread(check: SpreadCheck, evidence: Evidence) -> Result:
         check,
         "fail" if missed else "pass",
         statement + caveat_on_cuts(check, evidence),
-        advice.after_miss(worst.trial.begun, evidence.run.device),
+        advice.after_miss(worst.trial.start, evidence.run.device),
         measured=f"{spread:.1%}",
         value=spread,
         bound_text="plain",
         samples=len(worst.series.seconds),
         window=worst.series.window,
         coverage=len(ranked) / (len(ranked) + len(gaps)),
-        trials=list(dict.fromkeys(reading.trial.begun.id for reading in missed)),
+        trials=list(dict.fromkeys(reading.trial.start.id for reading in missed)),
     )
     return with_gaps(result, gaps) if gaps and not missed else result

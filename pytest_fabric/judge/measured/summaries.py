@@ -38,10 +38,10 @@ class Gap:
 
 def place_of(reading: Reading, evidence: Evidence) -> str:
     """Its name among the readings of other nodes too."""
-    begun = reading.trial.begun
-    if begun.measurement.between == "loopback":
-        return f"{begun.nodes[0]} to itself"
-    node = begun.nodes[0] if begun.measurement.scope == "node" else ""
+    trial_start = reading.trial.start
+    if trial_start.measurement.between == "loopback":
+        return f"{trial_start.nodes[0]} to itself"
+    node = trial_start.nodes[0] if trial_start.measurement.scope == "node" else ""
     return f"{node} {reading.name(evidence.run.device)}".strip()
 
 
@@ -55,7 +55,7 @@ def gap_of(reading: Reading, evidence: Evidence) -> Gap:
         why = trial.aborted.message, (advice.AFTER_ABORT | _AFTER_LOGS).get(trial.aborted.kind, advice.SEE_NODES)
     else:
         why = why_absent(evidence)
-    lost = next((node for node in trial.begun.nodes if node in evidence.node_faults), None)
+    lost = next((node for node in trial.start.nodes if node in evidence.node_faults), None)
     return Gap(reading.name(evidence.run.device), *why, lost_node=lost)
 
 
@@ -68,12 +68,12 @@ def sum_up(check: TimedCheck, readings: Sequence[Reading], gaps: Sequence[Gap], 
     spoilt = [reading for reading in readings if reading.faults]
     flows = len(assessed) + len(spoilt) + sum(gap.flows for gap in gaps)
     missed = [reading for reading in readings if reading.outcome == "fail"]
-    trials = list(dict.fromkeys(reading.trial.begun.id for reading in missed))
+    trials = list(dict.fromkeys(reading.trial.start.id for reading in missed))
     result = Result(check, "error", "", coverage=len(assessed) / flows, trials=trials)
     if assessed:
         result = _by_worst(result, assessed, flows, device)
         if result.outcome == "fail":
-            result = replace(result, advice=advice.after_miss(missed[0].trial.begun, device))
+            result = replace(result, advice=advice.after_miss(missed[0].trial.start, device))
     if spoilt:
         faults = [": ".join(filter(None, (each.name(device), fault))) for each in spoilt for fault in each.faults]
         also = f". Of the other flows, {result.statement}" if result.outcome == "fail" else ""
@@ -107,7 +107,7 @@ def _by_worst(result: Result, readings: list[Reading], flows: int, device: str) 
     gpu = None
     if worst.outcome != "pass" and flows > 1:
         alike = [reading for reading in ranked if reading.outcome == worst.outcome]
-        figures = listing([f"{each.name(device) or each.trial.begun.origin} at {each.figure}" for each in alike])
+        figures = listing([f"{each.name(device) or each.trial.start.origin} at {each.figure}" for each in alike])
         statement += (
             f". {len(alike)} of {flows} flows {'missed' if worst.outcome == 'fail' else 'undecided'}: {figures}"
         )
@@ -117,7 +117,7 @@ def _by_worst(result: Result, readings: list[Reading], flows: int, device: str) 
         result,
         outcome=worst.outcome,
         statement=statement,
-        advice=MEASURE_AGAIN if worst.trial.begun.origin or worst.criterion.is_single else advice.AFTER_UNDECIDED,
+        advice=MEASURE_AGAIN if worst.trial.start.origin or worst.criterion.is_single else advice.AFTER_UNDECIDED,
         measured=worst.figure,
         value=worst.value,
         bound=bound,
@@ -147,7 +147,7 @@ def _method(reading: Reading, bound: float | None) -> str:
     basis = f"{counted(len(series.seconds), 'sample')} over {format_duration(series.window)}"
     caveat = f"; {series.verified.caveat}" if series.verified and series.verified.caveat else ""
     if criterion.is_single:
-        count, origin = len(series.seconds), reading.trial.begun.origin
+        count, origin = len(series.seconds), reading.trial.start.origin
         figures = "single figure" if count == 1 else f"worst of {count} figures"
         return f"the {figures} {f'in {origin}' if origin else 'from the tool'}, compared plainly{caveat}"
     if not criterion.confidence:
@@ -170,7 +170,7 @@ def _why_undecided(criterion: Criterion, series: Series) -> str:
 
 def _common_device(missed: list[Reading], flows: int) -> int | None:
     """Points at one device only where others were seen to be fine without it."""
-    if missed[0].trial.begun.measurement.probe != "copy" or not 1 < len(missed) < flows:
+    if missed[0].trial.start.measurement.probe != "copy" or not 1 < len(missed) < flows:
         return None
     shared = set.intersection(*(set(reading.flow.split(">")) for reading in missed)) - {HOST, LAST}
     return int(shared.pop()) if len(shared) == 1 else None

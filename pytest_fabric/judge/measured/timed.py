@@ -23,16 +23,16 @@ def planned_trials(check: MeasuredCheck, evidence: Evidence) -> tuple[list[Trial
     if measurement.scope == "node":
         wanted = [(node * (len(nodes) > 1), [node], evidence.trials_of(measurement, node)) for node in nodes]
     else:
-        whole = [trial for trial in evidence.trials_of(measurement) if set(trial.begun.nodes) == set(nodes)]
+        whole = [trial for trial in evidence.trials_of(measurement) if set(trial.start.nodes) == set(nodes)]
         wanted = [("", nodes, whole)]
         if measurement.scope == "rail" and whole:
-            rails = range(whole[0].begun.ranks)
-            wanted = [(f"rail {rail}", nodes, [each for each in whole if each.begun.rail == rail]) for rail in rails]
+            rails = range(whole[0].start.ranks)
+            wanted = [(f"rail {rail}", nodes, [each for each in whole if each.start.rail == rail]) for rail in rails]
     trials, gaps = [], []
     for name, needed, found in wanted:
         if not found:
             gaps.append(gap_on(name, needed, evidence))
-        elif obstacle := measurement.obstacle(found[0].begun.group_size):
+        elif obstacle := measurement.obstacle(found[0].start.group_size):
             gaps.append(Gap(name, obstacle, "change or remove the entry."))
         else:
             trials += found

@@ -35,7 +35,7 @@ _METHODS = {"bandwidth": "fabric.bandwidth", "collectives": "fabric.collective"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asked(TimedCheck):
+class Question(TimedCheck):
     """Met by any sound figure from enough samples."""
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
@@ -43,8 +43,8 @@ class Asked(TimedCheck):
 
 
 def checks_to_answer(
-    family: str, statistic: str, keys: Mapping[str, object], thresholds: Thresholds, run: records.Run
-) -> list[Asked]:
+    family: str, statistic: str, keys: Mapping[str, object], thresholds: Thresholds, run: records.RunStart
+) -> list[Question]:
     """One for each node that has a figure of its own, and one for what has none. All share one measurement."""
     name = _METHODS[family]
     try:
@@ -54,7 +54,7 @@ def checks_to_answer(
     sections: dict[str, Any] = {"bandwidth": {}, "collectives": {}, "step_time": {}, family: {name: entry}}
     alone = thresholds.model_copy(update=sections | {"confidence": None})
     return [
-        Asked(**vars(replace(check, limit=_without_bound(check.limit))))
+        Question(**vars(replace(check, limit=_without_bound(check.limit))))
         for check in expand_checks(alone, run.nodes, from_logs=run.source == "import")
         if isinstance(check, TimedCheck)
     ]
@@ -98,7 +98,7 @@ def _describe(error: ValidationError) -> str:
 
 
 @dataclass(frozen=True)
-class Figure:
+class MeasuredValue:
     value: float
     unit: str
     seconds: tuple[float, ...] = field(repr=False)
@@ -115,7 +115,7 @@ class Fabric:
     ) -> None:
         self._run, self._thresholds, self._measuring = run, thresholds, measuring
         self._count_the_test, self._refuse = outcomes.fixture_was_used, outcomes.refuse
-        self._expanded: dict[str, list[Asked]] = {}
+        self._expanded: dict[str, list[Question]] = {}
 
     def __repr__(self) -> str:
         return "<fabric>"
@@ -136,15 +136,15 @@ class Fabric:
             self._refuse("error", f"the inventory of {node} was {not_reached(INVENTORY, evidence, (node,)).statement}")
         return evidence.inventories[node].model_dump(mode="json")
 
-    def bandwidth(self, *, node: str | None = None, **keys: object) -> Figure:
+    def bandwidth(self, *, node: str | None = None, **keys: object) -> MeasuredValue:
         """The median of the slowest flow. The keys are those of a `bandwidth` entry."""
         return self._figure("bandwidth", "p50", node, keys)
 
-    def collective(self, *, statistic: str = "busbw", node: str | None = None, **keys: object) -> Figure:
+    def collective(self, *, statistic: str = "busbw", node: str | None = None, **keys: object) -> MeasuredValue:
         """The statistic of the worst group. The keys are those of a `collectives` entry."""
         return self._figure("collectives", statistic, node, keys)
 
-    def _figure(self, family: str, statistic: str, node: str | None, keys: Mapping[str, object]) -> Figure:
+    def _figure(self, family: str, statistic: str, node: str | None, keys: Mapping[str, object]) -> MeasuredValue:
         self._count_the_test()
         checks = self._checks(family, statistic, keys)
         wanted = checks if node is None else self._about(node, checks)
@@ -158,13 +158,13 @@ class Fabric:
             if not (result.met or isinstance(result, NotJudged)):
                 self._refuse("error", f"{check.label}: {result.statement}")
         figures = [
-            Figure(result.value, result.unit or "", tuple(result.seconds))
+            MeasuredValue(result.value, result.unit or "", tuple(result.seconds))
             for result in map(results.__getitem__, wanted)
             if isinstance(result.value, float)
         ]
         return (min if checks[0].limit.is_floor else max)(figures, key=lambda figure: figure.value)
 
-    def _checks(self, family: str, statistic: str, keys: Mapping[str, object]) -> list[Asked]:
+    def _checks(self, family: str, statistic: str, keys: Mapping[str, object]) -> list[Question]:
         question = repr((family, statistic, keys))
         if question not in self._expanded:
             try:
@@ -174,7 +174,7 @@ class Fabric:
                 self._refuse("error", str(error))
         return self._expanded[question]
 
-    def _about(self, node: str, checks: Sequence[Asked]) -> list[Asked]:
+    def _about(self, node: str, checks: Sequence[Question]) -> list[Question]:
         self._require_known(node)
         if not (own := [check for check in checks if check.node == node]):
             self._refuse("error", f"{checks[0].label} has no figure for {node} by itself. Remove `node`")

@@ -74,16 +74,16 @@ class Progress:
         if isinstance(record, records.Samples):
             if taking:
                 taking.soaked = record.at or taking.soaked
-        elif isinstance(record, records.Verified):
+        elif isinstance(record, records.FlowEnd):
             if taking and not taking.is_remeasuring:
                 taking.verified += 1
-        elif isinstance(record, records.Begun):
+        elif isinstance(record, records.TrialStart):
             self._begin(record)
-        elif isinstance(record, records.Surveyed) and self._start_left:
+        elif isinstance(record, records.Survey) and self._start_left:
             self._doing = "starting the workers"
-        elif isinstance(record, records.Started):
+        elif isinstance(record, records.WorkersStart):
             self._doing, self._start_left = "preparing a measurement", 0
-        elif isinstance(record, records.Strained):
+        elif isinstance(record, records.GpuStress):
             self._strain_left = 0
 
     def rest(self) -> None:
@@ -94,7 +94,7 @@ class Progress:
             self._spent += now - taking.began
         self._taking = None
 
-    def _begin(self, record: records.Begun) -> None:
+    def _begin(self, record: records.TrialStart) -> None:
         taking, measurement = self._taking, record.measurement
         if taking is None or (taking.wave != record.wave and taking.measurement != measurement):
             if taking:

@@ -61,7 +61,7 @@ class Drawing:
 
 
 @dataclass(frozen=True)
-class Figure:
+class Picture:
     title: str
     caption: str
     drawing: Drawing

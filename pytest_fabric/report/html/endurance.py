@@ -7,13 +7,13 @@ from pytest_fabric.checks.checks import SlowdownCheck
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.measured.contention import describe_load, slowdown_of
 from pytest_fabric.judge.results import Result
-from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Figure, abridged, mark_key
+from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Picture, abridged, mark_key
 from pytest_fabric.report.html.limits import Timed
 from pytest_fabric.report.html.plots import SECONDS, Axis, Plot, from_zero, unit_of
 from pytest_fabric.text import counted
 
 
-def soak_plots(limits: Sequence[Timed]) -> Iterator[Figure]:
+def soak_plots(limits: Sequence[Timed]) -> Iterator[Picture]:
     for timed in limits:
         result = next((each for each in timed.results if each.windows), None)
         if result is None:
@@ -31,10 +31,10 @@ def soak_plots(limits: Sequence[Timed]) -> Iterator[Figure]:
         where = f" on {result.check.node}, the worst node" if result.check.node and len(timed.results) > 1 else ""
         legend = [mark_key(outcome) for outcome in WORST_FIRST if any(each.outcome == outcome for each in windows)]
         caption = f"{counted(len(windows), 'window')} of the soak{where}, each by its worst flow."
-        yield Figure(timed.title, caption, plot, legend, [result])
+        yield Picture(timed.title, caption, plot, legend, [result])
 
 
-def contention_plots(limits: Sequence[Timed], results: Sequence[Result], evidence: Evidence) -> Iterator[Figure]:
+def contention_plots(limits: Sequence[Timed], results: Sequence[Result], evidence: Evidence) -> Iterator[Picture]:
     slowdowns = {
         (each.check.measurement, each.check.of): each for each in results if isinstance(each.check, SlowdownCheck)
     }
@@ -62,7 +62,7 @@ def contention_plots(limits: Sequence[Timed], results: Sequence[Result], evidenc
         bounded = slowdowns.get((measurement, limit))
         allowed = f"; {OUTCOME_WORDS[bounded.outcome]}, against {bounded.required}" if bounded else ""
         caption = f"Slowdown {found.share:.1%}{where}{allowed}. {describe_load(measurement, evidence)}."
-        yield Figure(timed.title, caption, plot, results=[bounded] if bounded else [])
+        yield Picture(timed.title, caption, plot, results=[bounded] if bounded else [])
 
 
 def _quantity(timed: Timed) -> str:

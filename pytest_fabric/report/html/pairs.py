@@ -12,7 +12,7 @@ from pytest_fabric.checks.measurements import HOST
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.measured.scans import planned_pairs
 from pytest_fabric.judge.results import Result
-from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Figure
+from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Picture
 from pytest_fabric.report.html.heat_map import Cell, HeatMap, block_of, severity, worst_of
 from pytest_fabric.report.html.limits import Timed, has_figure
 from pytest_fabric.text import counted
@@ -44,19 +44,19 @@ def _readings_by_pair(timed: Timed, evidence: Evidence) -> dict[Pair, list[Readi
     found: dict[Pair, list[Reading]] = {ordered(a, b, evidence): [] for a, b in (scan.pairs if scan else None) or ()}
     for pair, attempts in blame.attempts.items():
         for attempt in attempts:
-            if attempt.trial.begun.purpose == "first" or attempt.outcome in ("fail", "error"):
+            if attempt.trial.start.purpose == "first" or attempt.outcome in ("fail", "error"):
                 found.setdefault(pair, []).extend(attempt.readings)
     return found
 
 
-def node_pair_maps(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Figure]:
+def node_pair_maps(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Picture]:
     for timed in limits:
         measurement = timed.check.measurement
         if measurement.scope in ("pairs", "halves") and evidence.trials_of(measurement):
             yield _node_pair_map(timed, evidence)
 
 
-def _node_pair_map(timed: Timed, evidence: Evidence) -> Figure:
+def _node_pair_map(timed: Timed, evidence: Evidence) -> Picture:
     measurement, limit = timed.check.measurement, timed.check.limit
     nodes, is_directed = measurement.nodes_among(evidence.run.nodes), measurement.probe == "message"
     place = {node: number for number, node in enumerate(nodes)}
@@ -64,7 +64,7 @@ def _node_pair_map(timed: Timed, evidence: Evidence) -> Figure:
     outcomes: Counter[str] = Counter()
     for (a, b), readings in _readings_by_pair(timed, evidence).items():
         for source, destination in ((a, b), (b, a)):
-            sent = [each for each in readings if not is_directed or each.trial.begun.nodes[int(each.flow[0])] == source]
+            sent = [each for each in readings if not is_directed or each.trial.start.nodes[int(each.flow[0])] == source]
             cell = _cell(sent, limit, evidence.run.device) if sent else Cell("error", None, f"{a} and {b}")
             cells[place[source], place[destination]] = cell
         outcomes[worst_of([cells[place[a], place[b]], cells[place[b], place[a]]], limit).outcome] += 1
@@ -77,10 +77,10 @@ def _node_pair_map(timed: Timed, evidence: Evidence) -> Figure:
     caption += " Rows send to columns, and the worst rail is shown." * is_directed
     caption += " Each pair ran with the rest of its cut." * (measurement.scope == "halves")
     caption += f" A cell is the worst pair between two blocks of {block} nodes, each named by its first." * (block > 1)
-    return Figure(timed.title, caption, drawing, drawing.legend(), _illustrated(timed.results, cells))
+    return Picture(timed.title, caption, drawing, drawing.legend(), _illustrated(timed.results, cells))
 
 
-def gpu_pair_maps(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Figure]:
+def gpu_pair_maps(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Picture]:
     for timed in limits:
         measurement = timed.check.measurement
         if measurement.probe != "copy":
@@ -92,7 +92,7 @@ def gpu_pair_maps(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Figur
         yield from (_gpu_pair_map(timed, result, evidence) for result in shown)
 
 
-def _gpu_pair_map(timed: Timed, result: Result, evidence: Evidence) -> Figure:
+def _gpu_pair_map(timed: Timed, result: Result, evidence: Evidence) -> Picture:
     measurement, limit, device = timed.check.measurement, timed.check.limit, evidence.run.device
     trials = evidence.trials_of(measurement, result.check.node)
     readings = defaultdict(list)
@@ -103,7 +103,7 @@ def _gpu_pair_map(timed: Timed, result: Result, evidence: Evidence) -> Figure:
             readings[row, int(column)].append(reading)
     cells = {place: _cell(each, limit, device) for place, each in readings.items()}
     noun = "GPU" if device == "cuda" else "rank"
-    names = [f"{noun} {rank}" for rank in range(max(trial.begun.ranks for trial in trials))]
+    names = [f"{noun} {rank}" for rank in range(max(trial.start.ranks for trial in trials))]
     drawing = HeatMap(["from host", "to host"] if measurement.between == HOST else names, names, cells, limit)
 
     caption = f"{result.check.node}: {OUTCOME_WORDS[result.outcome]}; {timed.requirement}.{drawing.unit_note}"
@@ -111,4 +111,4 @@ def _gpu_pair_map(timed: Timed, result: Result, evidence: Evidence) -> Figure:
     if (count := len(timed.results)) > 1:
         met = sum(each.met for each in timed.results)
         caption += f" {met:,} of {count:,} nodes met it{'; this one by the least' * result.met}."
-    return Figure(timed.title, caption, drawing, drawing.legend(), _illustrated([result], cells))
+    return Picture(timed.title, caption, drawing, drawing.legend(), _illustrated([result], cells))

@@ -9,7 +9,7 @@ from pytest_fabric.judge.results import Result
 from pytest_fabric.report.context import Report
 from pytest_fabric.report.hosts import bad_nodes, fold
 from pytest_fabric.report.html import overview
-from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Figure
+from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Picture
 from pytest_fabric.report.html.endurance import contention_plots, soak_plots
 from pytest_fabric.report.html.limits import by_limit, timed_limits
 from pytest_fabric.report.html.pages import fill
@@ -27,12 +27,12 @@ _ALL_IS_WELL = WORST_FIRST.index("pass")
 @dataclass
 class Gallery:
     title: str
-    figures: list[Figure] = field(default_factory=list)
+    figures: list[Picture] = field(default_factory=list)
     left_out: int = 0
     failure: str | None = None
 
 
-def _gallery(title: str, figures: Iterable[Figure]) -> Gallery:
+def _gallery(title: str, figures: Iterable[Picture]) -> Gallery:
     gallery = Gallery(title)
     try:
         for figure in figures:
@@ -93,7 +93,7 @@ def run_page(report: Report, warn: Callable[[str], None]) -> bytes:
     )
 
 
-def _take_lead(galleries: Sequence[Gallery], *, is_green: bool) -> Figure | None:
+def _take_lead(galleries: Sequence[Gallery], *, is_green: bool) -> Picture | None:
     """The picture for the first screen: of the worst outcome. Beside a bad verdict, never one in which all is well."""
     shown = [(gallery, figure) for gallery in galleries for figure in gallery.figures if figure.results]
     if not shown:

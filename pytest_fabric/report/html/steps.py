@@ -8,7 +8,7 @@ from pytest_fabric.checks.checks import NO_LIMIT, MeasuredCheck
 from pytest_fabric.evidence.index import Evidence, Series
 from pytest_fabric.judge.measured.timed import planned_trials
 from pytest_fabric.judge.results import Result
-from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Figure
+from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Picture
 from pytest_fabric.report.html.limits import Timed, has_figure, timed_limits
 from pytest_fabric.report.html.plots import COUNT, SECONDS, Axis, Plot, around, from_zero
 from pytest_fabric.text import counted
@@ -17,7 +17,7 @@ _BINS = 70
 _MAX_DOTS = 600
 
 
-def step_plots(groups: Sequence[Sequence[Result]], evidence: Evidence) -> Iterator[Figure]:
+def step_plots(groups: Sequence[Sequence[Result]], evidence: Evidence) -> Iterator[Picture]:
     jobs = defaultdict(list)
     for group in groups:
         check = group[0].check
@@ -36,7 +36,7 @@ def step_plots(groups: Sequence[Sequence[Result]], evidence: Evidence) -> Iterat
             axis = around("step time", [*series.seconds, *_lines(budgets).values()], SECONDS)
             caption = _caption(series, budgets) + f" One of {len(sound)} runs." * (len(sound) > 1)
             histogram = _histogram(series.seconds, axis, budgets)
-            yield Figure(f"{title}: distribution", caption, histogram, results=[each.worst for each in budgets])
+            yield Picture(f"{title}: distribution", caption, histogram, results=[each.worst for each in budgets])
             yield _in_order(f"{title}: over time", series, axis, budgets, is_soak=bool(measurement.soak))
 
 
@@ -61,7 +61,7 @@ def _histogram(seconds: Sequence[float], axis: Axis, budgets: Sequence[Timed]) -
     return plot
 
 
-def _in_order(title: str, series: Series, axis: Axis, budgets: Sequence[Timed], *, is_soak: bool) -> Figure:
+def _in_order(title: str, series: Series, axis: Axis, budgets: Sequence[Timed], *, is_soak: bool) -> Picture:
     points = list(series.by_time() if is_soak else enumerate(series.seconds, 1))
     name, unit = ("time into the soak", SECONDS) if is_soak else ("sample, after the warm-up", COUNT)
     plot = Plot(from_zero(name, (when for when, _ in points), unit, room=1.02), axis)
@@ -76,7 +76,7 @@ def _in_order(title: str, series: Series, axis: Axis, budgets: Sequence[Timed], 
         strokes = [f"M{x} {plot.y(min(each)):.1f}V{plot.y(max(each)):.1f}" for x, each in columns.items()]
     plot.add("path", "samples dots" if len(points) <= _MAX_DOTS else "samples", d="".join(strokes))
     plot.levels(_lines(budgets))
-    return Figure(title, caption, plot)
+    return Picture(title, caption, plot)
 
 
 def _lines(budgets: Sequence[Timed]) -> dict[str, float]:

@@ -12,9 +12,9 @@ from pytest_fabric.checks.checks import NO_LIMIT
 from pytest_fabric.checks.measurements import QUIET, bus_factor
 from pytest_fabric.checks.units import RATE, format_size
 from pytest_fabric.evidence.index import Evidence, Trial
-from pytest_fabric.evidence.records import Begun
+from pytest_fabric.evidence.records import TrialStart
 from pytest_fabric.judge.measured.timed import planned_trials
-from pytest_fabric.report.html.drawing import Figure, line_key, mark_key
+from pytest_fabric.report.html.drawing import Picture, line_key, mark_key
 from pytest_fabric.report.html.limits import Timed
 from pytest_fabric.report.html.plots import SECONDS, Plot, around, from_zero, rate_unit, size_axis
 from pytest_fabric.text import counted, listing
@@ -33,8 +33,8 @@ class Sweep(NamedTuple):
     in_place: bool
 
     @classmethod
-    def of(cls, begun: Begun) -> "Sweep":
-        each = begun.measurement
+    def of(cls, trial_start: TrialStart) -> "Sweep":
+        each = trial_start.measurement
         manner = {
             "across a cut": each.scope == "halves",
             "both ways": each.direction == "both",
@@ -42,7 +42,9 @@ class Sweep(NamedTuple):
             f"under {each.under}": each.under != QUIET,
         }
         words = "".join(f", {word}" for word, applies in manner.items() if applies)
-        return cls(each.op, len(begun.nodes), begun.group_size // len(begun.nodes), words, each.in_place)
+        return cls(
+            each.op, len(trial_start.nodes), trial_start.group_size // len(trial_start.nodes), words, each.in_place
+        )
 
     def __str__(self) -> str:
         group = f"{counted(self.nodes, 'node')} \N{MULTIPLICATION SIGN} {counted(self.ranks, 'rank')}"
@@ -54,15 +56,15 @@ class Point(NamedTuple):
     worst: float
 
 
-def sweep_plots(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Figure]:
+def sweep_plots(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Picture]:
     trials: dict[Sweep, dict[int, list[Trial]]] = defaultdict(lambda: defaultdict(list))
     judged = {timed.check.measurement for timed in limits}
     for trial in evidence.trials.values():
-        measurement = trial.begun.measurement
+        measurement = trial.start.measurement
         if measurement.load and measurement not in judged:
             continue  # Only the judge knows whether the load was up.
-        if measurement.probe in ("collective", "message") and measurement.size and trial.begun.purpose == "first":
-            trials[Sweep.of(trial.begun)][measurement.size].append(trial)
+        if measurement.probe in ("collective", "message") and measurement.size and trial.start.purpose == "first":
+            trials[Sweep.of(trial.start)][measurement.size].append(trial)
     limited: dict[Sweep, list[Timed]] = defaultdict(list)
     for timed in limits:
         for sweep in _sweeps_under(timed, evidence):
@@ -80,20 +82,20 @@ def _sweeps_under(timed: Timed, evidence: Evidence) -> list[Sweep]:
         return []
     is_whole = measurement.scope == "cluster"
     trials = planned_trials(timed.check, evidence)[0] if is_whole else evidence.trials_of(measurement)
-    return list(dict.fromkeys(Sweep.of(trial.begun) for trial in trials))
+    return list(dict.fromkeys(Sweep.of(trial.start) for trial in trials))
 
 
 def _times(trials: Sequence[Trial]) -> list[float]:
     """One for each flow with a sound figure. Timing one by one adds its own cost, so batches are preferred."""
-    batched = [trial for trial in trials if trial.begun.measurement.timing == "batch"]
+    batched = [trial for trial in trials if trial.start.measurement.timing == "batch"]
     readings = (reading for trial in batched or trials for reading in read_trial(trial, NO_LIMIT) if reading.assessment)
     return [(max if each.criterion.is_single else median)(each.series.seconds) for each in readings]
 
 
 def _plots(
     sweep: Sweep, times: Mapping[int, list[float]], trials: Mapping[int, list[Trial]], limits: Sequence[Timed]
-) -> Iterator[Figure]:
-    ranks, measurements = sweep.nodes * sweep.ranks, {size: trials[size][0].begun.measurement for size in times}
+) -> Iterator[Picture]:
+    ranks, measurements = sweep.nodes * sweep.ranks, {size: trials[size][0].start.measurement for size in times}
     latency = {size: Point(median(seconds), max(seconds)) for size, seconds in times.items()}
     basis = "The tool's own figures" if all(each.tool for each in measurements.values()) else "Medians"
     groups = max(map(len, times.values()))
@@ -112,7 +114,7 @@ def _plots(
         yield _plot(f"Latency of {sweep}", caption, None, latency, ceilings)
 
 
-def _plot(title: str, caption: str, rate: str | None, points: Mapping[int, Point], limits: Sequence[Timed]) -> Figure:
+def _plot(title: str, caption: str, rate: str | None, points: Mapping[int, Point], limits: Sequence[Timed]) -> Picture:
     judged = [(each, each.worst.value) for each in limits if isinstance(each.worst.value, float)]
     heights = [value for point in points.values() for value in point]
     heights += [each.check.limit.quantity.value for each in limits] + [value for _, value in judged]
@@ -135,7 +137,7 @@ def _plot(title: str, caption: str, rate: str | None, points: Mapping[int, Point
     legend += [line_key("limit solid", listing(stated, "; "))] * bool(limits)
     legend += [mark_key(outcome) for outcome in WORST_FIRST if any(each.worst.outcome == outcome for each, _ in judged)]
     caption += " Large marks are the figures that were judged." * bool(judged)
-    return Figure(title, caption, plot, legend, [each.worst for each, _ in judged])
+    return Picture(title, caption, plot, legend, [each.worst for each, _ in judged])
 
 
 def _curve(plot: Plot, kind: str, values: Mapping[int, float], show: Callable[[float], str]) -> None:

@@ -50,13 +50,13 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Section:
+class TableSection:
     title: str
     tally: str
     rows: list[Row]
 
 
-def sections(groups: Sequence[Sequence[Result]]) -> list[Section]:
+def sections(groups: Sequence[Sequence[Result]]) -> list[TableSection]:
     """The clauses in their own order, then by family whatever names none."""
     clauses: dict[str, list[Sequence[Result]]] = defaultdict(list)
     families: dict[str, list[Sequence[Result]]] = defaultdict(list)
@@ -66,7 +66,8 @@ def sections(groups: Sequence[Sequence[Result]]) -> list[Section]:
     titled = [(f"Clause {clause}", clauses[clause]) for clause in sorted(clauses, key=_naturally)]
     titled += [(f"{family}{', no clause' * bool(clauses)}", members) for family, members in families.items()]
     return [
-        Section(title, _tally(members), [row for group in members for row in _rows(group)]) for title, members in titled
+        TableSection(title, _tally(members), [row for group in members for row in _rows(group)])
+        for title, members in titled
     ]
 
 

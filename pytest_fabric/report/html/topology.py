@@ -9,7 +9,7 @@ from pytest_fabric.checks.fields import PCI_DISTANCES
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory, Port
 from pytest_fabric.report.hosts import fold
-from pytest_fabric.report.html.drawing import Drawing, Figure, abridged, line_key
+from pytest_fabric.report.html.drawing import Drawing, Picture, abridged, line_key
 from pytest_fabric.text import counted, listing
 
 _ROW, _WIDTH = 28, 540
@@ -19,7 +19,7 @@ _NEAR = {"PIX": "wire", "PXB": "wire dashed", "PHB": "wire dotted"}
 _MAX_PORTS = 40
 
 
-def topology_pictures(evidence: Evidence) -> Iterator[Figure]:
+def topology_pictures(evidence: Evidence) -> Iterator[Picture]:
     alike = defaultdict(list)
     for node, inventory in evidence.inventories.items():
         if inventory.ports or any(map(any, inventory.gpu_links)):
@@ -41,7 +41,7 @@ def _nearest(port: Port) -> tuple[str | None, list[int]]:
     return distance, [gpu for gpu, each in enumerate(port.distances) if each == distance and each in _NEAR]
 
 
-def _picture(nodes: Sequence[str], inventory: Inventory) -> Figure:
+def _picture(nodes: Sequence[str], inventory: Inventory) -> Picture:
     gpus = inventory.gpus
     ports = sorted(inventory.ports, key=lambda port: fmean(_nearest(port)[1] or [len(gpus)]))[:_MAX_PORTS]
     # The GPUs stand opposite the ports that are near them. The other ports go below, where no wire crosses them.
@@ -67,7 +67,7 @@ def _picture(nodes: Sequence[str], inventory: Inventory) -> Figure:
     used = {_nearest(port)[0] for port in ports} | {link for row in inventory.gpu_links for link in row}
     legend = [line_key(kind, distance) for distance, kind in _NEAR.items() if distance in used]
     title = nodes[0] if len(nodes) == 1 else f"{len(nodes):,} nodes alike: {abridged(fold(nodes), 90)}"
-    return Figure(title, f"{'. '.join(filter(None, sentences))}.", drawing, legend)
+    return Picture(title, f"{'. '.join(filter(None, sentences))}.", drawing, legend)
 
 
 def _spread(count: int, span: float) -> list[float]:

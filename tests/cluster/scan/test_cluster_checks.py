@@ -91,7 +91,7 @@ def test_what_every_node_misses_is_no_reason_to_exclude_them_all(simulate):
 def test_a_scaling_curve_shows_where_it_breaks(simulate):
     curve = "collectives: {a: {op: broadcast, size: 1 GiB, scope: scaling, floor: {busbw: 300 Gb/s}}}"
     run = simulate(Model([4, 4, 2], uplink=0.5), curve)
-    assert [len(begun.nodes) for begun in run.trials] == [2, 4, 8, 10]
+    assert [len(trial_start.nodes) for trial_start in run.trials] == [2, 4, 8, 10]
     assert list(run.unmet) == [f"a-broadcast-1GiB-busbw-quiet-first{count}" for count in (8, 10)]
 
 

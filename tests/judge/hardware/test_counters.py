@@ -149,7 +149,7 @@ def test_a_required_link_that_dies_in_the_run_rejects_though_counters_are_adviso
 
 
 def test_nothing_passes_without_a_whole_closing_survey(h100, survey):
-    hung = records.SurveyedAgain(node=NODE, seconds=90, problem="no answer")
+    hung = records.ClosingSurvey(node=NODE, seconds=90, problem="no answer")
     for node in (replace(h100, closing=None), replace(h100, closing=None, others=(hung,))):
         assert set(node.outcomes(f"{OF_GPUS}, {RAILS}").values()) == {"error"}
     for result in h100.ending_as(survey(scenarios.lost_gpu())).results(OF_GPUS).values():

@@ -21,7 +21,7 @@ HEALTHY = (
 
 
 def started(cuda="12.8", nccl="2.27.3"):
-    return (records.Started(node=NODE, ranks=[records.Rank(pid=1, torch="2.8", cuda=cuda, nccl=nccl)]),)
+    return (records.WorkersStart(node=NODE, ranks=[records.Rank(pid=1, torch="2.8", cuda=cuda, nccl=nccl)]),)
 
 
 def test_a_healthy_node_meets_every_limit(h100):

@@ -8,7 +8,7 @@ from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.cluster.admission import refuse_unsupported, unfit_nodes
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.records import Run, Surveyed
+from pytest_fabric.evidence.records import RunStart, Survey
 from tests.support.hardware import scenarios
 from tests.support.hardware.parts import PciDevice
 
@@ -41,9 +41,9 @@ def test_another_maker_s_accelerator_is_refused(survey, devices, found):
 
 def test_such_a_node_among_nvidia_nodes_is_a_wrong_delivery(h100, survey):
     amd = survey(having(MI300X)).inventory.model_copy(update={"hostname": "n2", "boot_id": "n2"})
-    evidence = Evidence(Run(version="0", device="cuda", nodes=["n1", "n2"]))
-    evidence.add(Surveyed(node="n1", inventory=h100.inventory))
-    evidence.add(Surveyed(node="n2", inventory=amd))
+    evidence = Evidence(RunStart(version="0", device="cuda", nodes=["n1", "n2"]))
+    evidence.add(Survey(node="n1", inventory=h100.inventory))
+    evidence.add(Survey(node="n2", inventory=amd))
     refuse_unsupported(evidence.inventories)
     faults = unfit_nodes(Thresholds(device="cuda"), evidence)
     assert [fault.node for fault in faults if fault.kind == "gpu"] == ["n2"]

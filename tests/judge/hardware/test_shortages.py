@@ -45,13 +45,13 @@ def ports(*closed, **changes):
 def cluster(device="cuda", nodes=3, env=None, **second):
     """Each node has 8 CPUs and two ranks. `second` is what differs on n2."""
     names = [f"n{number + 1}" for number in range(nodes)]
-    evidence = Evidence(records.Run(version="0", device=device, nodes=names, env=env or {}))
+    evidence = Evidence(records.RunStart(version="0", device=device, nodes=names, env=env or {}))
     usual = {"gpus": [Gpu(cpus=[0, 1, 2, 3]), Gpu(cpus=[4, 5, 6, 7])], "ports": ports()}
     usual |= {"cpu_count": 8, "cpus_allowed": list(range(8))}
     for name in names:
         inventory = Inventory(**usual | (second if name == "n2" or nodes == 1 else {}))
-        evidence.add(records.Surveyed(node=name, inventory=inventory))
-        evidence.add(records.Started(node=name, ranks=[records.Rank(pid=1, torch="2.8")] * 2))
+        evidence.add(records.Survey(node=name, inventory=inventory))
+        evidence.add(records.WorkersStart(node=name, ranks=[records.Rank(pid=1, torch="2.8")] * 2))
     return evidence
 
 
@@ -60,7 +60,7 @@ def miss(evidence, measurement, *places, node=None):
     trials = []
     for place in places:
         trials.append(len(evidence.trials))
-        evidence.add(records.Begun(id=trials[-1], measurement=measurement, nodes=place, ranks=2, wave=0))
+        evidence.add(records.TrialStart(id=trials[-1], measurement=measurement, nodes=place, ranks=2, wave=0))
     common = {"family": "bandwidth", "test": "test_floor", "name": "a", "timeout": 1}
     check = TimedCheck(**common, node=node, measurement=measurement, limit=NO_LIMIT)
     return Result(check, "fail", "it is 1 GB/s", trials=trials)

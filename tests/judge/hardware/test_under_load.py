@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_fabric.evidence import records
-from pytest_fabric.evidence.inventory import Reading
+from pytest_fabric.evidence.inventory import GpuState
 from tests.support.hardware import scenarios
 from tests.support.hardware.surveying import NODE
 
@@ -25,7 +25,7 @@ def slowed(survey):
 def with_readings(node, *readings):
     """In place of the first GPU's."""
     full = {"times": 10, "utilization": 100, "pcie_generation": 5, "pcie_width": 16, "clock_reasons": 0}
-    first = {node.inventory.gpus[0].uuid: [Reading(**full | reading) for reading in readings]}
+    first = {node.inventory.gpus[0].uuid: [GpuState(**full | reading) for reading in readings]}
     return replace(node, readings=node.readings | first)
 
 
@@ -80,6 +80,6 @@ def test_readings_from_before_the_gpu_was_busy_do_not_count(h100):
 
 
 def test_a_load_that_fails_passes_nothing(h100):
-    failed = records.Strained(node=NODE, seconds=3, problem="rank 2 was killed by SIGSEGV")
+    failed = records.GpuStress(node=NODE, seconds=3, problem="rank 2 was killed by SIGSEGV")
     for result in replace(h100, readings=None, others=(failed,)).results(BOTH).values():
         assert (result.outcome, result.statement) == ("error", f"not measured: the load failed: {failed.problem}")

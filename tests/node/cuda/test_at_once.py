@@ -36,12 +36,12 @@ def rates(worker, flows, repeats=16):
 def trial_of(between, at_once, direction="one"):
     about = {"between": between, "direction": direction, "at_once": at_once, "size": SIZE}
     measurement = Measurement(probe="copy", scope="node", under="quiet", **about)
-    return Trial(records.Begun(id=1, measurement=measurement, nodes=("n1",), ranks=3, wave=1))
+    return Trial(records.TrialStart(id=1, measurement=measurement, nodes=("n1",), ranks=3, wave=1))
 
 
 def unmet(trial, samples, floor):
     for flow, seconds in samples.items():
-        verified = records.Verified(id=1, flow=flow, samples=len(seconds), faults=[])
+        verified = records.FlowEnd(id=1, flow=flow, samples=len(seconds), faults=[])
         trial.flows[flow] = Series(seconds, sum(seconds), verified=verified)
     limit = Limit("p50", RATE.parse(floor), is_floor=True, confidence=None, min_samples=1)
     return {each.flow for each in with_slowest_flows(read_trial(trial, limit)) if each.outcome != "pass"}
@@ -49,7 +49,7 @@ def unmet(trial, samples, floor):
 
 def missing(worker, between, at_once, floor):
     trial, samples = trial_of(between, at_once), {}
-    for flows in trial.begun.measurement.rounds(3):
+    for flows in trial.start.measurement.rounds(3):
         samples |= worker.measure(1, 8, probe="copy", flows=list(flows), size=SIZE, at_once=at_once)
     return unmet(trial, samples, floor)
 
@@ -110,18 +110,18 @@ def test_a_host_that_outlasts_the_hold_gives_no_flow_the_switch_to_itself(worker
 
 
 def test_flows_that_take_turns_at_being_slow_do_not_pass():
-    begun = trial_of("host", True).begun
-    evidence = Evidence(records.Run(version="0", device="cuda", nodes=["n1"]))
-    evidence.add(begun)
-    for place, flow in enumerate(flow for each in begun.measurement.rounds(3) for flow in each):
+    trial_start = trial_of("host", True).start
+    evidence = Evidence(records.RunStart(version="0", device="cuda", nodes=["n1"]))
+    evidence.add(trial_start)
+    for place, flow in enumerate(flow for each in trial_start.measurement.rounds(3) for flow in each):
         seconds = [2e-3 if turn % 3 == place % 3 else 1e-3 for turn in range(9)]
         evidence.add(records.Samples(id=1, flow=flow, look=1, repeats=1, seconds=seconds))
-        evidence.add(records.Verified(id=1, flow=flow, samples=9, faults=[]))
+        evidence.add(records.FlowEnd(id=1, flow=flow, samples=9, faults=[]))
 
     def judged(floor):
         limit = Limit("p50", RATE.parse(floor), is_floor=True, confidence=None)
         about = {"family": "bandwidth", "test": "test_floor", "name": "all", "node": "n1", "timeout": 1}
-        return judge_timed(TimedCheck(**about, measurement=begun.measurement, limit=limit), evidence)
+        return judge_timed(TimedCheck(**about, measurement=trial_start.measurement, limit=limit), evidence)
 
     assert (judged("3 MB/s").outcome, judged("2 MB/s").outcome) == ("fail", "pass")
     assert "2.048 MB/s on the slowest flow of each sample" in judged("3 MB/s").statement
@@ -174,4 +174,4 @@ def test_each_gpu_keeps_the_host_buffers_that_were_pinned_near_it(worker, node, 
     ],
 )
 def test_the_command_to_reproduce_it_keeps_all_gpus_busy(between, direction, command):
-    assert gpu_command(trial_of(between, True, direction).begun) == command
+    assert gpu_command(trial_of(between, True, direction).start) == command

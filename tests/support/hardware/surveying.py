@@ -47,11 +47,11 @@ class Node:
         return replace(self, closing=other.inventory)
 
     def records(self, name):
-        yield records.Surveyed(node=name, inventory=self.inventory)
+        yield records.Survey(node=name, inventory=self.inventory)
         if self.readings is not None:
-            yield records.Strained(node=name, seconds=3, readings=self.readings)
+            yield records.GpuStress(node=name, seconds=3, readings=self.readings)
         if self.closing:
-            yield records.SurveyedAgain(node=name, seconds=90, inventory=self.closing)
+            yield records.ClosingSurvey(node=name, seconds=90, inventory=self.closing)
         yield from self.others
 
     def judgement(self, topology):
@@ -74,7 +74,7 @@ def judge_nodes(topology, *nodes):
     path.write_text(f"version: 1\ntopology: {{{topology}}}\n")
     thresholds = load_thresholds(path)
     names = [f"n{number + 1}" for number in range(len(nodes))]
-    run = records.Run(version="0", device="cuda", nodes=names, source=nodes[0].source, format=nodes[0].format)
+    run = records.RunStart(version="0", device="cuda", nodes=names, source=nodes[0].source, format=nodes[0].format)
     evidence = Evidence(run)
     for name, node in zip(names, nodes, strict=True):
         for record in node.records(name):

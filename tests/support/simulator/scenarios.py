@@ -126,7 +126,7 @@ def score(scenario, run):
     failing = {result.check.node for result in run.results.values() if result.check.node and result.outcome == "fail"}
     pairs = [set(finding.nodes) for finding in run.findings if finding.kind == "pair"]
     shared = {node for finding in run.findings if finding.kind == "shared_link" for node in finding.nodes}
-    tried = {frozenset(begun.nodes) for begun in run.trials if begun.measurement.scope == "pairs"}
+    tried = {frozenset(trial_start.nodes) for trial_start in run.trials if trial_start.measurement.scope == "pairs"}
     scanned = [pair for pair in scenario.pairs if frozenset(pair) in tried]
     fabric, possible = run.results["rails-quiet"], len(model.nodes) * (len(model.nodes) - 1) // 2
     is_stated = fabric.coverage == len(tried) / possible and f"of {possible:,} pairs measured" in fabric.message

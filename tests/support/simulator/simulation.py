@@ -24,8 +24,8 @@ class Simulated:
         self.results = {result.check.label: result for result in judgement.results}
         self.unmet = {label: result.outcome for label, result in self.results.items() if not result.met}
         self.causes = [(finding.kind, *finding.nodes) for finding in self.findings]
-        self.trials = [trial.begun for trial in self.report.evidence.trials.values()]
-        self.waves = Counter({begun.wave: begun.purpose for begun in self.trials}.values())
+        self.trials = [trial.start for trial in self.report.evidence.trials.values()]
+        self.waves = Counter({trial_start.wave: trial_start.purpose for trial_start in self.trials}.values())
 
 
 class UnwrittenRecorder(Recorder):
@@ -42,7 +42,7 @@ def measure(model, thresholds, folder, *, switches=False, automatic=False, recor
     (folder / THRESHOLDS).write_bytes(resolved := limits.to_yaml().encode())
     checks = expand_checks(limits, model.nodes, automatic=automatic)
     about = {"version": "0", "thresholds": "simulated", "thresholds_sha256": hashlib.sha256(resolved).hexdigest()}
-    recorder = recorder(folder, records.Run(device="cuda", nodes=model.nodes, **about))
+    recorder = recorder(folder, records.RunStart(device="cuda", nodes=model.nodes, **about))
     try:
         if switches:
             recorder.add(records.Switches(paths=model.switches))
