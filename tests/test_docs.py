@@ -11,7 +11,7 @@ from pytest_fabric.evidence.records import RunStart
 from pytest_fabric.judge.verdict import judge_run
 from tests.support.running import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = [
     pytest.param(example, id=f"{page.name}-{number}")
     for page in PAGES
@@ -59,9 +59,9 @@ def test_links_lead_somewhere(page):
 
 def test_every_test_of_the_suites_is_in_the_manual():
     names = re.findall(r"^def (test_\w+)", "".join(path.read_text() for path in ROOT.glob("suites/*.py")), re.MULTILINE)
-    assert set(names) == set(re.findall(r"`(test_\w+)`", (ROOT / "docs/results.md").read_text()))
+    assert set(names) == set(re.findall(r"`(test_\w+)`", (ROOT / "docs/reference/results.md").read_text()))
 
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []

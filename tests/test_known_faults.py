@@ -1,4 +1,4 @@
-"""The rows of docs/faults.md that no other test shows, and that the page names only what exists."""
+"""The rows of docs/reference/faults.md that no other test shows, and that the page names only what exists."""
 
 import json
 import re
@@ -218,7 +218,7 @@ def test_the_average_of_a_sweep_neither_fails_nor_passes_a_size(judge_capture):
 
 
 def page_rows():
-    lines = (ROOT / "docs/faults.md").read_text().splitlines()
+    lines = (ROOT / "docs/reference/faults.md").read_text().splitlines()
     rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines if line.startswith("| ")]
     return [row for row in rows if len(row) == 4 and row[2] != "Tested on"]
 
