@@ -1,6 +1,5 @@
 """A worker's place in one measured group. Each group meets on a store of its own."""
 
-import hashlib
 import socket
 import sys
 from datetime import timedelta
@@ -47,14 +46,6 @@ class Group:
         dist.all_reduce(ones)  # NCCL connects on first use.
         if (total := ones.item()) != size:
             raise RuntimeError(f"the group should have {size} ranks, but a one from each adds up to {total:g}")
-
-    def ranks_sharing(self, device: Device, name: str) -> set[int]:
-        """The ranks that give the same name as this one. All must call it."""
-        digest = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest(), "big")
-        digests = torch.zeros(dist.get_world_size(), dtype=torch.int64, device=device.torch_device)
-        digests[dist.get_rank()] = digest
-        dist.all_reduce(digests)
-        return {rank for rank, theirs in enumerate(digests.tolist()) if theirs == digest}
 
     def leave(self) -> None:
         if dist.is_initialized():

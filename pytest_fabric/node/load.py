@@ -56,8 +56,7 @@ class LoadWorker(Worker):
 
     def _run(self, operation: Operation, duty: float) -> None:
         try:
-            if self._device.torch_device.type == "cuda":
-                torch.cuda.set_device(self._device.torch_device)  # Each thread has its own current device.
+            self._device.use_in_this_thread()
             cycle_began = time.monotonic()
             while True:
                 # Or a rank would count a peer's rest as work, rest longer for it, and so on without end.

@@ -25,7 +25,9 @@ _MERGED = re.compile(r"NET/IB : Made virtual device \[(\d+)\] name=(\S+\+\S+)")
 _VERBS_NETWORK = re.compile(r"IB|RDMA Plugin")
 
 
-class Channel(TypedDict):
+class NetworkPath(TypedDict):
+    """One way in which a rank reaches other nodes. The evidence stores these as `channels`."""
+
     transport: str
     nic: str | None
     gpudirect: bool
@@ -59,10 +61,10 @@ class NcclLog:
     def forget_connections(self) -> None:
         self._connections.clear()
 
-    def channels(self, own_node: Collection[int] = ()) -> list[Channel]:
+    def channels(self, own_node: Collection[int] = ()) -> list[NetworkPath]:
         """The distinct ones. NCCL logs those between the ranks in `own_node` in the same words, so it takes them."""
         paths = {each[1:] for each in self._connections if not (each.ranks and each.ranks.issubset(own_node))}
-        return [Channel(transport=name, nic=nic, gpudirect=direct) for name, nic, direct in sorted(paths, key=str)]
+        return [NetworkPath(transport=name, nic=nic, gpudirect=direct) for name, nic, direct in sorted(paths, key=str)]
 
     def _read_connection(self, line: str) -> None:
         if found := _MNNVL.search(line):

@@ -5,10 +5,11 @@ import os
 import select
 import threading
 import time
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, get_args
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeVar, get_args
 
 Message = dict[str, Any]
+_Entry = TypeVar("_Entry")
 
 HEARTBEAT_SECONDS = 5
 SILENCE_LIMIT = 60
@@ -145,6 +146,13 @@ class Failure(Exception):
 
     def to_message(self) -> Message:
         return {"kind": self.kind, "message": self.message, "detail": self.detail, "warnings": self.warnings}
+
+
+def look_up(table: Mapping[str, _Entry], name: str, noun: str) -> _Entry:
+    """Return the entry that a request names. A name that is not in the table is an error, never a default."""
+    if name not in table:
+        raise LookupError(f"there is no {noun} named {name!r}; the known ones are {', '.join(sorted(table))}")
+    return table[name]
 
 
 def last_output(fd: int, start: int = 0) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import torch
 
+from ..nccl_log import NetworkPath
 from ..protocol import Failure
 
 Operation = Callable[[], object]
@@ -45,11 +46,29 @@ class NoPeerAccess(Exception):
 class Device(Protocol):
     backend: str
     torch_device: torch.device
+    is_gpu: bool
+    group_allows_graphs: bool
+    """False where `capture` would distort the time of the current group's collectives."""
 
     def describe(self) -> dict[str, str | None]: ...
 
     def require_backend(self) -> None:
         """Raises the error, if any, that kept the backend from starting when the device was opened."""
+
+    def use_in_this_thread(self) -> None:
+        """Make this the calling thread's current device."""
+
+    def before_group(self) -> None:
+        """The worker calls this before it joins a process group."""
+
+    def group_joined(self) -> None:
+        """Every rank calls this once the process group works, so it may run a collective."""
+
+    def group_left(self) -> None:
+        """The worker calls this when it leaves the process group."""
+
+    def network_paths(self) -> list[NetworkPath]:
+        """Return the paths by which this rank has reached other nodes in the current group, if the backend says."""
 
     def mark(self) -> Any:
         """The moment at which the work queued so far is done."""

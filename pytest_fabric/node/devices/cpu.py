@@ -7,6 +7,7 @@ from threading import Barrier
 import torch
 import torch.distributed as dist
 
+from ..nccl_log import NetworkPath
 from .base import HOST, Lane, Operation, Transfer, check_arithmetic, ends_of
 from .cpu_at_once import GlooMessagesAtOnce, MemoryCopiesAtOnce
 from .gloo_work import SIGNAL_TAG, buffer_of, wait_for
@@ -15,6 +16,8 @@ from .gloo_work import SIGNAL_TAG, buffer_of, wait_for
 class CpuDevice:
     backend = "gloo"
     torch_device = torch.device("cpu")
+    is_gpu = False
+    group_allows_graphs = True
 
     def __init__(self, rank: int) -> None:
         self._rank = rank
@@ -25,6 +28,21 @@ class CpuDevice:
 
     def require_backend(self) -> None:
         """gloo starts with each group."""
+
+    def use_in_this_thread(self) -> None:
+        """A thread has no current CPU device to set."""
+
+    def before_group(self) -> None:
+        """This device keeps no state about a group."""
+
+    def group_joined(self) -> None:
+        """This device keeps no state about a group."""
+
+    def group_left(self) -> None:
+        """This device keeps no state about a group."""
+
+    def network_paths(self) -> list[NetworkPath]:
+        return []  # gloo does not log its connections.
 
     def mark(self) -> float:
         return time.perf_counter()

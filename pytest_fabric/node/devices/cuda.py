@@ -1,5 +1,6 @@
 """CUDA with NCCL. Calls only queue work, so events on the stream time it."""
 
+import hashlib
 import os
 from contextlib import suppress
 from typing import Any
@@ -8,19 +9,28 @@ import torch
 import torch.cuda.nccl
 import torch.distributed as dist
 
+from ..nccl_log import NcclLog, NetworkPath
 from ..protocol import Failure
 from .base import HOST, Operation, Transfer, check_arithmetic, ends_of
 from .cuda_buffers import Buffers, gpus_of
 from .cuda_copies import CudaCopies, CudaCopiesAtOnce, hold_stream
 from .cuda_errors import classified_errors, require_cuda_build
 from .cuda_messages import CudaMessages, CudaMessagesAtOnce
+from .nccl_logging import NcclLogFile
 
 
 class CudaDevice:
     backend = "nccl"
+    is_gpu = True
 
     def __init__(self, rank: int, gpus: list[dict[str, Any]]) -> None:
         """`gpus` are the node's visible GPUs, in PCI order, and rank i takes the i-th."""
+        self._log_file, self._log = NcclLogFile(), NcclLog()
+        # Host names can repeat. Pretend nodes share one GPU, and NCCL tells them apart by this variable.
+        self._node_id = gpus[0]["uuid"] + os.environ.get("NCCL_HOSTID", "")
+        self._ranks_on_node: set[int] = set()
+        """The current group's ranks that are on this node. It is empty outside a group."""
+        self.group_allows_graphs = True
         # CUDA has its own order, which need not be NVML's. Naming the GPUs by UUID makes it ours.
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu["uuid"] for gpu in gpus)
         self._rank, self._gpu = rank, gpus[rank]
@@ -81,6 +91,30 @@ class CudaDevice:
     def describe(self) -> dict[str, str | None]:
         nccl = ".".join(map(str, torch.cuda.nccl.version()))
         return {"uuid": self._gpu["uuid"], "cuda": torch.version.cuda, "nccl": nccl}
+
+    def use_in_this_thread(self) -> None:
+        torch.cuda.set_device(self.torch_device)
+
+    def before_group(self) -> None:
+        self._log.feed(self._log_file.read())
+        self._log.forget_connections()
+
+    def group_joined(self) -> None:
+        """Find the ranks that share this node, by exchanging a hash of each rank's node id."""
+        digest = int.from_bytes(hashlib.blake2b(self._node_id.encode(), digest_size=7).digest(), "big")
+        digests = torch.zeros(dist.get_world_size(), dtype=torch.int64, device=self.torch_device)
+        digests[dist.get_rank()] = digest
+        dist.all_reduce(digests)
+        self._ranks_on_node = {rank for rank, theirs in enumerate(digests.tolist()) if theirs == digest}
+        # In a graph, NCCL puts a host callback before every kernel that uses the network, and it would be timed.
+        self.group_allows_graphs = len(self._ranks_on_node) == dist.get_world_size()
+
+    def group_left(self) -> None:
+        self._ranks_on_node, self.group_allows_graphs = set(), True
+
+    def network_paths(self) -> list[NetworkPath]:
+        self._log.feed(self._log_file.read())
+        return self._log.channels(self._ranks_on_node) if self._ranks_on_node else []
 
     def mark(self) -> torch.cuda.Event:
         event = torch.cuda.Event(enable_timing=True)

@@ -1,1 +1,26 @@
-"""What is timed: copies, collectives and training steps. Each is written once, for any device."""
+"""The probes, which are the things that a worker can time. Each is written once, for any device.
+
+To add a probe, write a class that implements `base.Probe` and add it to `PROBES`.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from ..devices.base import Device
+from ..protocol import Message, look_up
+from .base import Probe
+from .collectives import CollectiveProbe
+from .copies import CopyProbe
+from .training import TrainingProbe
+
+PROBES: dict[str, Callable[..., Probe]] = {
+    "copy": CopyProbe,
+    "message": partial(CopyProbe, between_nodes=True),
+    "collective": CollectiveProbe,
+    "training": TrainingProbe,
+}
+"""Each factory is called as `factory(device, **parameters)`, with the parameters that the controller sent."""
+
+
+def make_probe(name: str, device: Device, parameters: Message) -> Probe:
+    return look_up(PROBES, name, "probe")(device, **parameters)

@@ -11,8 +11,7 @@ from .patterns import POISON
 GRAPH_LIMIT = 2**20
 """Up to this many bytes an operation can take less time than Python needs to launch it.
 
-Inside a node it is therefore captured in a graph. Between nodes it is not: in a graph, NCCL puts a host callback before
-every kernel that uses the network, and the callback would be timed.
+Such an operation is therefore captured in a graph, unless the device rules that out for the current group.
 """
 
 # Operations queued at once. With their events they stay well inside CUDA's launch queue, where a plain call takes more
@@ -21,10 +20,10 @@ _CAPTURED_BURST, _PLAIN_BURST = 100, 32
 
 
 class CollectiveProbe:
-    def __init__(self, device: Device, op: str, size: int, timing: str, *, between_nodes: bool = False) -> None:
+    def __init__(self, device: Device, op: str, size: int, timing: str) -> None:
         self._device, self._timing = device, timing
         self._collective = build_collective(op, size, device.torch_device)
-        self._is_captured = size <= GRAPH_LIMIT and not between_nodes
+        self._is_captured = size <= GRAPH_LIMIT and device.group_allows_graphs
         self._token = token = torch.zeros(1, device=device.torch_device)  # A captured graph does not keep it alive.
         self._verifications = 0
         self._batches: dict[int, Operation] = {}

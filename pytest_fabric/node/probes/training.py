@@ -23,7 +23,7 @@ class TrainingProbe:
         where = device.torch_device
         self._subgroups = Subgroups(where)
         try:
-            self.workload = workload_named(workload)(where, model, self._subgroups)
+            self.workload = workload_named(workload)(device, model, self._subgroups)
         except Exception:
             self._subgroups.close()
             raise
@@ -49,7 +49,7 @@ class TrainingProbe:
         """This rank's time for a step's computation, on a copy of its part of the model that talks to no other."""
         real = self.workload
         real.model.zero_grad()  # Makes room.
-        alone = type(real)(real.where, real.sizes, self._subgroups, alone=True)
+        alone = type(real)(self._device, real.sizes, self._subgroups, alone=True)
         for _ in range(_WARMUP_ALONE):
             alone.step()
         return {"compute": self._time(alone.step, count), "tokens": real.tokens}

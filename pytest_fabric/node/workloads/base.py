@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from ..devices.base import Device
 from .subgroups import Subgroups
 
 _BATCHES = 16
@@ -21,14 +22,15 @@ class Workload(ABC):
     Its loss then means nothing.
     """
 
-    def __init__(self, where: torch.device, sizes: dict[str, int], subgroups: Subgroups, alone: bool = False) -> None:
-        self.where, self.sizes, self.subgroups, self.alone = where, sizes, subgroups, alone
+    def __init__(self, device: Device, sizes: dict[str, int], subgroups: Subgroups, alone: bool = False) -> None:
+        self.device, self.where = device, device.torch_device
+        self.sizes, self.subgroups, self.alone = sizes, subgroups, alone
         self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
         sharing = self.ranks_per_batch()
         self.tokens = self.ranks // sharing * sizes["batch"] * sizes["sequence"]
         shape = (_BATCHES, sizes["batch"], sizes["sequence"] + 1)
         seed = torch.Generator().manual_seed(self.rank // sharing)
-        self.batches = torch.randint(sizes["vocabulary"], shape, generator=seed).to(where)
+        self.batches = torch.randint(sizes["vocabulary"], shape, generator=seed).to(self.where)
         self._next_batch = cycle(self.batches)
         torch.manual_seed(0)
         self.model = self.build()
@@ -42,7 +44,7 @@ class Workload(ABC):
 
     @property
     def on_gpu(self) -> bool:
-        return self.where.type == "cuda"
+        return self.device.is_gpu
 
     def ranks_per_batch(self) -> int:
         """How many consecutive ranks work on the same tokens."""

@@ -63,7 +63,7 @@ class Pipeline(Workload):
         examples = tokens if stage.first else self._states, logits if stage.last else self._states
         piped = PipelineStage(stage, place, stages, self.where, *examples, group=group)
         # 1F1B sends and receives in one batch. Older torch waits for only part of a batch, and gloo then hangs.
-        can_batch = self.where.type == "cuda" or hasattr(schedules, "_wait_batch_p2p")
+        can_batch = self.device.is_gpu or hasattr(schedules, "_wait_batch_p2p")
         kind = Schedule1F1B if can_batch and self._microbatches >= stages else ScheduleGPipe
         self._schedule = kind(piped, self._microbatches, loss_fn=self._loss, **_if_taken(kind, scale_grads=False))
         self._step_options = _if_taken(self._schedule.step, return_outputs=False)
