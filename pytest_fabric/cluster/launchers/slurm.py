@@ -9,9 +9,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
-from pytest_fabric.cluster.launchers.hosts import MAX_HOSTS
+from pytest_fabric.cluster.launchers.hosts import MAX_HOSTS, expand
 from pytest_fabric.cluster.launchers.listings import located
-from pytest_fabric.cluster.launchers.ranges import expand
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
 

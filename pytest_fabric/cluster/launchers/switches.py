@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from pytest_fabric.cluster.launchers import Site, slurm
+from pytest_fabric.cluster.launchers.hosts import excerpt, expand
 from pytest_fabric.cluster.launchers.listings import located, numbered_lines, read_listing
-from pytest_fabric.cluster.launchers.ranges import excerpt, expand
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
 
