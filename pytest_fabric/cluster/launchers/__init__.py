@@ -1,6 +1,21 @@
-"""Which nodes a run has, and how an agent is started on each."""
+"""Which nodes a run has, and how an agent is started on each.
 
-from pytest_fabric.cluster.launchers.choosing import SiteOptions, find_site
-from pytest_fabric.cluster.launchers.site import Launch, Site, local_launch, local_node_name
+A launcher is one way to start a command on a node. Each is a small class in its own file: `local`, `rehearsal`, `ssh`,
+`exec` and `slurm`. `find_site` asks each in turn whether the user's options and environment call for it.
 
-__all__ = ["Launch", "Site", "SiteOptions", "find_site", "local_launch", "local_node_name"]
+To add a launcher:
+
+1. Write one file with a subclass of `base.RemoteLauncher`. Its `choose` says when it applies and finds the nodes, and
+   its `commands` gives the command that reaches each node.
+2. Add one line for it to `site.LAUNCHERS`.
+
+`shipping` and `loader` send the agent's code over the command's stdin, so nodes need no installation. `refusals` reads
+the errors that launchers print. `hosts`, `switches` and `listings` read lists of nodes and switch maps, and `tasks`
+refuses a pytest that was started once for each task.
+"""
+
+from pytest_fabric.cluster.launchers.base import Launch, SiteOptions
+from pytest_fabric.cluster.launchers.local import local_node_name
+from pytest_fabric.cluster.launchers.site import Site, find_site
+
+__all__ = ["Launch", "Site", "SiteOptions", "find_site", "local_node_name"]

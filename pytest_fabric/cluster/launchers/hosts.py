@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_fabric.cluster.launchers.listings import located, numbered_lines, read_listing
 from pytest_fabric.errors import InputError
+from pytest_fabric.text import one_line
 
 MAX_HOSTS = 4096
 
@@ -18,7 +19,7 @@ _MPICH_SLOTS = re.compile(r"([^:]+):[0-9]+")
 
 
 def read_hosts(text: str, folder: Path) -> list[str]:
-    """`text` is a list of names and ranges, or `@FILE`."""
+    """Return the nodes that `text` names. It is a list of names and ranges, or `@FILE`."""
     text = text.strip()
     path = None
     if text.startswith("@"):
@@ -60,7 +61,10 @@ def _advice(name: str) -> str:
         return "Give a user, a port or an IPv6 address in your ssh config, under a Host name."
     if "/" in name:
         return "For a file of hosts, write --fabric-hosts=@FILE."
-    return "Use up to 253 letters, digits, `_`, `.` and `-`, and start with neither `.` nor `-`."
+    rule = "Use up to 253 letters, digits, `_`, `.` and `-`, and start with neither `.` nor `-`."
+    # Such a character may be invisible, or look like an ASCII one.
+    other = next((each for each in name if not each.isascii()), None)
+    return f"It holds the character U+{ord(other):04X}. {rule}" if other else rule
 
 
 _ENTRY = re.compile(r"(?:[^\[\],]|\[[^\[\]]*\])*")
@@ -68,12 +72,15 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
 
 def excerpt(text: str) -> str:
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:60])
-    return f"`{shown}{'...' if len(text) > 60 else ''}`"
+    """Quote the start of a user's text for an error message."""
+    return f"`{one_line(text[:60])}{'...' if len(text) > 60 else ''}`"
 
 
 def expand(text: str, limit: int) -> list[str]:
-    """The names in their written order. They are counted before they are made."""
+    """Return the names in their written order. A range is counted first, so that a huge one is refused at once.
+
+    ClusterShell reads the same syntax, but it would sort the names and drop duplicates.
+    """
     names: list[str] = []
     for entry in _entries(text):
         parts = re.split(r"\[([^\]]*)\]", entry)
@@ -102,7 +109,7 @@ def _entries(text: str) -> list[str]:
 
 
 def _numbers(text: str, entry: str) -> tuple[range, int]:
-    """The numbers, and the width that they are padded to."""
+    """Return the numbers of a range, and the width that they are padded to."""
     if not (match := _RANGE.fullmatch(text.strip())):
         raise InputError(f"the brackets in {excerpt(entry)} must hold numbers and ranges, as in `gpu[01-16,20]`")
     first, last = match[1], match[2] or match[1]

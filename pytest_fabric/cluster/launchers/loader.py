@@ -1,4 +1,4 @@
-"""Runs on the node, where it arrives as text: sets the agent's environment, and imports the agent from memory."""
+"""This module is sent to the node as text. It sets the agent's environment, and imports the agent from memory."""
 
 import base64
 import importlib
@@ -11,16 +11,16 @@ from types import ModuleType
 
 
 def restart(stub: str, defaults: dict[str, str], variables: dict[str, str]) -> None:
-    """A new process, because the dynamic loader and Python read some variables only at start-up."""
+    """Run the stub in a new Python, because the dynamic loader and Python read some variables only at start-up."""
     os.execve(sys.executable, [sys.executable, "-c", stub], {**defaults, **os.environ, **variables})
 
 
 def serve(archive: str, silence_limit: int) -> None:
-    sys.meta_path.insert(0, _Shipped(json.loads(zlib.decompress(base64.b64decode(archive)))))
+    sys.meta_path.insert(0, _ArchiveImporter(json.loads(zlib.decompress(base64.b64decode(archive)))))
     importlib.import_module("fabric_node.agent").main(silence_limit)
 
 
-class _Shipped:
+class _ArchiveImporter:
     """Finds and loads modules, given their sources by path."""
 
     def __init__(self, sources: dict[str, str]) -> None:

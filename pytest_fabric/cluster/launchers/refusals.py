@@ -1,12 +1,14 @@
 """What ssh, srun, kubectl and docker print when they fail to start an agent.
 
-They report through text alone, so it is turned into a kind here, once. Nothing later reads their words.
+They report only through text. This module turns that text into a failure kind, and no later code reads the wording.
 """
 
 import re
 from typing import NamedTuple
 
 from pytest_fabric.node.protocol import NoAgentKind
+from pytest_fabric.node.step_log import plain
+from pytest_fabric.text import printable
 
 
 class Refusal(NamedTuple):
@@ -17,9 +19,9 @@ class Refusal(NamedTuple):
 
 _UNTIL_THE_TIMEOUT = float("inf")
 _COMMAND_NOT_FOUND = 127
-"""The exit status of a shell, of `env` and of `docker exec`. With 126, the node or its container may be broken."""
+"""A shell, `env` and `docker exec` all use this status. 126 is left out, since it can mean a broken node."""
 
-# The first that matches counts. A node is blamed only for the kind `lost`, and only if others work.
+# The first pattern that matches decides. A node is blamed only for the kind `lost`, and only if other nodes work.
 _REFUSALS = {
     r"(?m)Host key verification failed|You must be logged in|Unauthorized\)?\s*$": Refusal("launcher_login", 0),
     r"Error from server \(Forbidden\)|is forbidden: User": Refusal("launcher_rights", 0),
@@ -40,7 +42,7 @@ _REFUSALS = {
 }
 _UNKNOWN = Refusal("lost", 2)
 
-# What the launchers print after the line that has the cause.
+# The launchers print these lines after the one that names the cause.
 _EPILOGUE = re.compile(
     r"srun: error: .*: (Exited with exit code|Terminated|Killed)|srun: (Job step aborted|Terminating |Force Terminated)"
     r'|srun: error: Timed out waiting for job step|\*\*\* STEP .* CANCELLED|Try "srun --help"'
@@ -60,7 +62,7 @@ def refusal_in(output: str, status: int | None) -> Refusal:
 
 
 def reason_in(output: str) -> str:
-    """The line that names the cause, as plain text."""
-    lines = [line.strip() for line in re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", output).splitlines() if line.strip()]
+    """Return the line of a launcher's output that names the cause, as plain text."""
+    lines = [line.strip() for line in plain(output).splitlines() if line.strip()]
     line = next((line for line in reversed(lines) if not _EPILOGUE.search(line)), "".join(lines[-1:]))
-    return "".join(filter(str.isprintable, line))[:_LONGEST_REASON]
+    return printable(line)[:_LONGEST_REASON]

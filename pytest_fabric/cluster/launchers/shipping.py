@@ -1,4 +1,9 @@
-"""What turns a node's bare Python into an agent. All but a one-line stub travels over stdin."""
+"""Turns a node's bare Python into an agent, with nothing installed there.
+
+The launcher runs a one-line stub. The stub writes a greeting, reads one order from stdin, and runs it. An order holds
+the source of `loader.py` and names the function in it to call: `restart` sets the environment and runs the stub again,
+and `serve` imports the agent from an archive of `node/` and its subpackages.
+"""
 
 import base64
 import functools
@@ -15,12 +20,12 @@ from pytest_fabric.node.protocol import MARK, SILENCE_LIMIT, encode
 
 OLDEST_PYTHON = (3, 10)
 
-# Greets, and runs the one message that answers. Any Python can greet, so that an old one can be named. It has no
-# line break, single quote, backslash or exclamation mark, which some login shells mangle.
+# Every version of Python can run the stub as far as its greeting, so the controller can report one that is too old.
+# The stub has no line break, single quote, backslash or exclamation mark, which some login shells mangle.
 _STUB = ";".join(
     [
         "import sys",
-        # Drops the current folder, so that a user's `torch.py` or `random.py` is not imported.
+        # This drops the current folder, so that a user's `torch.py` or `random.py` is not imported.
         "sys.path[:]=filter(None,sys.path)",
         "import json,os,signal",
         "signal.signal(signal.SIGALRM,signal.SIG_DFL)",
@@ -37,17 +42,18 @@ _THIS_PYTHON_OR_PYTHON3 = 'test -x "$1" && exec "$1" -c "$2"; exec python3 -c "$
 
 
 def python_command(python: str | None) -> list[str]:
-    """With no interpreter named: the controller's where the node has it, else python3."""
+    """Return the command that runs the stub. By default it tries the controller's Python's path, and then python3."""
     return [python, "-c", _STUB] if python else ["sh", "-c", _THIS_PYTHON_OR_PYTHON3, "sh", sys.executable, _STUB]
 
 
 def restart_order(defaults: Mapping[str, str], variables: Mapping[str, str]) -> bytes:
-    """Starts the stub again, in the agent's environment."""
+    """Return the order that starts the stub again, in the agent's environment."""
     return _order("restart", stub=_STUB, defaults=dict(defaults), variables=dict(variables))
 
 
 @functools.cache
 def serve_order(silence_limit: int) -> bytes:
+    """Return the order that carries the agent's code and runs it."""
     archive = base64.b64encode(zlib.compress(json.dumps(_sources()).encode())).decode()
     return _order("serve", archive=archive, silence_limit=silence_limit)
 
@@ -60,7 +66,7 @@ def _order(function: str, **arguments: object) -> bytes:
 def _sources() -> dict[str, str]:
     folder = Path(pytest_fabric.node.__file__).parent
     files = {f"fabric_node/{path.relative_to(folder)}": path for path in folder.rglob("*.py")}
-    # By its distribution, since another one has a package of the same name. Without it, nodes use their own.
+    # pynvml is found by its distribution, since another one uses the same name. If it is absent, nodes use their own.
     with suppress(importlib.metadata.PackageNotFoundError):
         files["pynvml.py"] = Path(str(importlib.metadata.distribution("nvidia-ml-py").locate_file("pynvml.py")))
     return {name: path.read_text(encoding="utf-8") for name, path in files.items() if path.is_file()}

@@ -1,94 +1,108 @@
-"""The nodes of a run, and the process that reaches each."""
+"""The site of a run: its nodes, and the launcher that the user's options and environment call for."""
 
-import os
-import socket
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import resource
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from pytest_fabric.checks.rehearsal import rehearsed_env
-from pytest_fabric.cluster.launchers import prefixes, slurm
-from pytest_fabric.cluster.launchers.shipping import python_command, restart_order, serve_order
+from pytest_fabric.cluster.launchers.base import Launch, Launcher, RemoteLauncher, SiteOptions
+from pytest_fabric.cluster.launchers.exec import ExecLauncher
+from pytest_fabric.cluster.launchers.local import LocalLauncher
+from pytest_fabric.cluster.launchers.rehearsal import RehearsalLauncher
+from pytest_fabric.cluster.launchers.shipping import serve_order
+from pytest_fabric.cluster.launchers.slurm import SlurmLauncher, in_allocation
+from pytest_fabric.cluster.launchers.ssh import SshLauncher
+from pytest_fabric.cluster.launchers.tasks import refuse_many_tasks
 from pytest_fabric.cluster.stopping import StopRequest
+from pytest_fabric.errors import InputError
 from pytest_fabric.node.protocol import SILENCE_LIMIT
 
-CONNECT_SECONDS = 60
+LAUNCHERS: list[type[Launcher]] = [
+    RehearsalLauncher,
+    ExecLauncher,
+    SshLauncher,
+    SlurmLauncher,
+    LocalLauncher,
+]
+"""The first one that applies is used. The last one always applies."""
 
-_DEFAULTS = {"OMP_NUM_THREADS": "1"}  # One thread a rank, as torchrun gives.
-_ONE_NODE_DEFAULTS = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}  # No port is open beyond loopback.
-_PASSED_ON = ("NCCL_", "FI_")
-
-
-@dataclass(frozen=True)
-class Launch:
-    node: str
-    command: list[str]
-    environment: Mapping[str, str]
-    """Of the command, on this machine."""
-    orders: Sequence[bytes]
-    """The answer to each greeting of the node's Python. After the last, it is the agent."""
-    carrier: str | None = None
-    """`ssh` or `srun`, whose exit status need not be the agent's."""
+_MAX_CONNECT_SECONDS = 86400
+_OPEN_FILES_PER_NODE, _SPARE_OPEN_FILES = 3, 256
 
 
 @dataclass(frozen=True)
 class Site:
-    launcher: str
-    """`local`, `ssh`, `exec` or `slurm`."""
-    nodes: list[str]
-    arguments: Sequence[str] = ()
-    """The words of `--fabric-exec` or `--fabric-srun-args`."""
-    python: str | None = None
-    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The controller's."""
-    connect_timeout: float = CONNECT_SECONDS
+    """What other packages know of a run's nodes. They never need to know which launcher it holds."""
+
+    chosen: Launcher
     silence_limit: int = SILENCE_LIMIT
-    is_rehearsal: bool = False
-    """Whether the nodes are pretend ones, which all run on this machine."""
+    """An agent ends itself when it has heard nothing from the controller for this many seconds."""
 
     @property
-    def carrier(self) -> str | None:
-        if self.launcher == "ssh" or (self.launcher == "exec" and prefixes.is_ssh(self.arguments)):
-            return "ssh"
-        return "srun" if self.launcher == "slurm" else None
+    def launcher(self) -> str:
+        """The launcher's name, for the evidence and for messages."""
+        return self.chosen.name
+
+    @property
+    def nodes(self) -> list[str]:
+        return self.chosen.nodes
+
+    @property
+    def is_rehearsal(self) -> bool:
+        """Whether the nodes are pretend ones, which all run on this machine."""
+        return self.chosen.is_rehearsal
+
+    @property
+    def connect_timeout(self) -> float:
+        return self.chosen.connect_timeout
+
+    @property
+    def fan_out(self) -> int:
+        return self.chosen.fan_out
 
     def launches(self, env: Mapping[str, str], stop: StopRequest | None = None) -> list[Launch]:
-        defaults = _DEFAULTS | (_ONE_NODE_DEFAULTS if len(self.nodes) == 1 else {})
-        serve = serve_order(self.silence_limit)
-        if self.launcher == "local":
-            command = python_command(self.python or sys.executable)
-            return [Launch(node, command, defaults | self._local_variables(node, env), [serve]) for node in self.nodes]
-        passed_on = {name: value for name, value in self.environment.items() if name.startswith(_PASSED_ON)}
-        orders = [restart_order(defaults, {**passed_on, **env}), serve]
-        # Launchers can pass their environment on, and this machine's choice of GPUs is not the nodes'.
-        environment = {name: value for name, value in self.environment.items() if name != "CUDA_VISIBLE_DEVICES"}
-        if self.carrier == "ssh":
-            environment |= prefixes.SSH_VARIABLES
-        elif self.carrier == "srun":
-            environment = slurm.without_task_settings(environment)
-        commands = self._commands(environment, stop or StopRequest())
-        return [Launch(node, commands[node], environment, orders, self.carrier) for node in self.nodes]
-
-    def _local_variables(self, node: str, env: Mapping[str, str]) -> dict[str, str]:
-        if not self.is_rehearsal:
-            return {**os.environ, **env}
-        # NCCL refuses two ranks on one GPU only if they have the same host id. With different ones it uses the network.
-        inherited = {name: value for name, value in os.environ.items() if name != "NCCL_COMM_ID"}
-        return inherited | rehearsed_env(env) | {"NCCL_HOSTID": node}
-
-    def _commands(self, environment: Mapping[str, str], stop: StopRequest) -> dict[str, list[str]]:
-        python = python_command(self.python)
-        if self.launcher == "slurm":
-            gpus = slurm.allocated_gpus(environment, stop)
-            return {node: slurm.srun_command(node, gpus.get(node, 0), self.arguments, python) for node in self.nodes}
-        template = self.arguments if self.launcher == "exec" else prefixes.ssh_template(self.connect_timeout)
-        return {node: prefixes.prefixed(template, node, python) for node in self.nodes}
+        return self.chosen.launches(env, serve_order(self.silence_limit), stop or StopRequest())
 
 
-def local_node_name() -> str:
-    first_label = socket.gethostname().split(".")[0]
-    return first_label if first_label and not first_label.isdigit() else socket.gethostname() or "localhost"
+def find_site(options: SiteOptions, environment: Mapping[str, str]) -> Site:
+    """Choose the launcher and find the nodes. This starts no process and touches no network."""
+    refuse_many_tasks(environment, in_allocation(environment))
+    _check_options(options, environment)
+    launcher = next(filter(None, (kind.choose(options, environment) for kind in LAUNCHERS)))
+    if isinstance(launcher, RemoteLauncher):
+        _check_open_files(len(launcher.nodes))
+    return Site(launcher)
 
 
-def local_launch(env: Mapping[str, str]) -> Launch:
-    return Site("local", [local_node_name()]).launches(env)[0]
+def _check_options(options: SiteOptions, environment: Mapping[str, str]) -> None:
+    """Refuse bad values, and options that the chosen launcher would silently ignore."""
+    if options.exec_template is not None and options.hosts is None:
+        raise InputError("--fabric-exec needs --fabric-hosts, to name the nodes")
+    if options.srun_args is not None and options.hosts is not None:
+        raise InputError("--fabric-srun-args cannot go with --fabric-hosts, whose nodes are not reached by srun")
+    if options.srun_args is not None and not in_allocation(environment):
+        raise InputError("--fabric-srun-args needs a Slurm allocation. Run pytest in an sbatch script or under salloc.")
+    if options.python is not None and (not options.python.strip() or options.python.startswith("-")):
+        raise InputError(f"--fabric-python needs the path or name of an interpreter, not `{options.python}`")
+    if options.connect_timeout is not None and not 0 < options.connect_timeout <= _MAX_CONNECT_SECONDS:
+        raise InputError("--fabric-connect-timeout must be more than 0 s and at most 24 h")
+
+
+def _check_open_files(nodes: int) -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if _is_below(hard, needed := _open_files_for(nodes)):
+        raise InputError(f"{nodes} nodes need {needed} open files, but the limit (`ulimit -Hn`) is {hard}")
+
+
+def allow_open_files(nodes: int) -> None:
+    """Raise the controller's limit on open files, since the usual 1,024 is too few for some hundred nodes."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if _is_below(soft, needed := _open_files_for(nodes)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if _is_below(hard, needed) else needed, hard))
+
+
+def _open_files_for(nodes: int) -> int:
+    return nodes * _OPEN_FILES_PER_NODE + _SPARE_OPEN_FILES
+
+
+def _is_below(limit: int, needed: int) -> bool:
+    return limit != resource.RLIM_INFINITY and limit < needed

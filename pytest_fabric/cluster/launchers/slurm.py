@@ -1,4 +1,4 @@
-"""A Slurm allocation: its nodes, and a job step on each."""
+"""The launcher for a Slurm allocation, and the questions that are put to scontrol."""
 
 import re
 import shlex
@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
+from pytest_fabric.cluster.launchers.base import Launcher, RemoteLauncher, SiteOptions, is_program, split_arguments
 from pytest_fabric.cluster.launchers.hosts import MAX_HOSTS, expand
 from pytest_fabric.cluster.launchers.listings import located
+from pytest_fabric.cluster.launchers.local import LocalLauncher
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
 
@@ -30,15 +32,60 @@ _PARTITION_TOPOLOGY = re.compile(r"^\s+Topology=(\S+)", re.MULTILINE)
 _GPU_COUNT = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:,]+)?:([0-9]+)(?=,|$)")
 
 
-def job_id(environment: Mapping[str, str]) -> str | None:
+class SlurmLauncher(RemoteLauncher):
+    """Runs one job step on each node of the allocation that pytest was started in."""
+
+    name = "slurm"
+    client = "srun"
+    needs_sigterm = True  # srun then kills its step. SIGKILL alone would leave a stuck agent on its node.
+    default_connect_timeout = 600  # A step may first pull a container image.
+
+    def __init__(
+        self, nodes: list[str], options: SiteOptions, environment: Mapping[str, str], arguments: list[str]
+    ) -> None:
+        super().__init__(nodes, options, environment)
+        self._arguments = arguments
+
+    @classmethod
+    def choose(cls, options: SiteOptions, environment: Mapping[str, str]) -> Launcher | None:
+        if not in_allocation(environment):
+            return None
+        nodes = _allocated_nodes(environment)
+        arguments = split_arguments("--fabric-srun-args", options.srun_args or "")
+        _check_arguments(arguments)
+        if is_program("srun", environment):
+            return cls(nodes, options, environment, arguments)
+        if nodes == [environment.get("SLURMD_NODENAME")] and not arguments:
+            return LocalLauncher(nodes, options, environment)  # pytest runs in a container on the job's only node.
+        raise InputError(
+            f"this is Slurm job {_job_id(environment)}, but srun is not on PATH. Run pytest outside the container, "
+            "and give the image with --fabric-srun-args; or name the nodes with --fabric-hosts."
+        )
+
+    def client_environment(self) -> dict[str, str]:
+        return {
+            name: value
+            for name, value in super().client_environment().items()
+            if _KEPT.fullmatch(name) or not name.startswith(_TASK_SETTINGS)
+        }
+
+    def commands(self, python: list[str], stop: StopRequest) -> dict[str, list[str]]:
+        details = ask_scontrol(
+            ["--details", "show", "job", _job_id(self._environment) or ""], self.client_environment(), stop
+        )
+        gpus = gpus_in(details)
+        return {node: srun_command(node, gpus.get(node, 0), self._arguments, python) for node in self.nodes}
+
+
+def _job_id(environment: Mapping[str, str]) -> str | None:
     return environment.get("SLURM_JOB_ID") or environment.get("SLURM_JOBID")
 
 
 def in_allocation(environment: Mapping[str, str]) -> bool:
-    return bool(job_id(environment) and _node_list(environment))
+    return bool(_job_id(environment) and _node_list(environment))
 
 
-def allocated_nodes(environment: Mapping[str, str]) -> list[str]:
+def _allocated_nodes(environment: Mapping[str, str]) -> list[str]:
     if environment.get("SLURM_HET_SIZE", "1") != "1":
         raise InputError("this Slurm job is heterogeneous. Use a plain one, or name the nodes with --fabric-hosts.")
     with located("SLURM_JOB_NODELIST"):
@@ -49,7 +96,7 @@ def _node_list(environment: Mapping[str, str]) -> str:
     return environment.get("SLURM_JOB_NODELIST") or environment.get("SLURM_NODELIST", "")
 
 
-def check_arguments(arguments: Sequence[str]) -> None:
+def _check_arguments(arguments: Sequence[str]) -> None:
     if arguments and not arguments[0].startswith("-"):
         raise InputError(f"--fabric-srun-args takes srun's options, but starts with `{arguments[0]}`")
     for argument in filter(_RESERVED.fullmatch, arguments):
@@ -58,16 +105,8 @@ def check_arguments(arguments: Sequence[str]) -> None:
         )
 
 
-def without_task_settings(environment: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in environment.items()
-        if _KEPT.fullmatch(name) or not name.startswith(_TASK_SETTINGS)
-    }
-
-
 def srun_command(node: str, gpus: int, arguments: Sequence[str], command: Sequence[str]) -> list[str]:
-    """A step for each node, because in a shared step one dead task stalls the input of all the others."""
+    """Each node gets its own step, because in a shared step one dead task stalls the input of all the others."""
     options = ["--nodes=1", "--ntasks=1", f"--nodelist={node}", "--job-name=pytest-fabric"]
     options += ["--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL"]
     if gpus and not any(map(_NAMES_GPUS.fullmatch, arguments)):
@@ -76,12 +115,8 @@ def srun_command(node: str, gpus: int, arguments: Sequence[str], command: Sequen
     return ["srun", *options, *arguments, *command]
 
 
-def allocated_gpus(environment: Mapping[str, str], stop: StopRequest) -> dict[str, int]:
-    """How many the job has on each node. Empty if Slurm does not say."""
-    return gpus_in(ask_scontrol(["--details", "show", "job", job_id(environment) or ""], environment, stop))
-
-
 def gpus_in(job_details: str) -> dict[str, int]:
+    """Return how many GPUs the job has on each node, according to `scontrol --details show job`."""
     gpus: dict[str, int] = {}
     for nodes, resources in _NODE_SHARE.findall(job_details):
         count = sum(map(int, _GPU_COUNT.findall(re.sub(r"\([^)]*\)", "", resources.replace("(null)", "any")))))
@@ -91,9 +126,9 @@ def gpus_in(job_details: str) -> dict[str, int]:
 
 
 def job_topology(environment: Mapping[str, str], stop: StopRequest) -> str:
-    """As scontrol lists it. Raises InputError if it lists nothing.
+    """Return the job's switch topology as scontrol lists it. Raise InputError if it lists nothing.
 
-    From 25.05 a cluster can have several topologies, and a partition that does not use the default one names its own.
+    From Slurm 25.05 a cluster can have several topologies. A partition that does not use the default names its own.
     """
     partition = environment.get("SLURM_JOB_PARTITION")
     details = ask_scontrol(["--all", "show", "partition", partition], environment, stop) if partition else ""
@@ -101,7 +136,7 @@ def job_topology(environment: Mapping[str, str], stop: StopRequest) -> str:
 
 
 def ask_scontrol(arguments: Sequence[str], environment: Mapping[str, str], stop: StopRequest) -> str:
-    """Its output, or nothing if it is absent, fails or is late."""
+    """Return scontrol's output, or an empty string if scontrol is absent, fails or does not answer in time."""
     try:
         return _scontrol(arguments, environment, stop)
     except InputError:
@@ -109,7 +144,7 @@ def ask_scontrol(arguments: Sequence[str], environment: Mapping[str, str], stop:
 
 
 def _scontrol(arguments: Sequence[str], environment: Mapping[str, str], stop: StopRequest) -> str:
-    """Raises InputError with the reason if it gives no output. Some of its failures end with status 0."""
+    """Return scontrol's output, or raise InputError with the reason. Some of its failures end with status 0."""
     command = ["scontrol", *arguments]
     deadline = time.monotonic() + SCONTROL_SECONDS
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:

@@ -1,4 +1,4 @@
-"""Which switches each node hangs from, by Slurm's topology.conf or by the running Slurm."""
+"""Reads which switches each node is connected to, from Slurm's topology.conf or from the running Slurm."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,14 +28,17 @@ class _Switch:
 
 
 def read_switches(path: Path, nodes: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """Each node's switches, from root to leaf. Nodes that the file does not name are left out."""
+    """Return each node's switches, from root to leaf. Nodes that the file does not name are left out."""
     return _switches_in(read_listing(path), str(path), nodes)
 
 
 def discover_switches(
     site: Site, environment: Mapping[str, str], on_problem: Callable[[str], None] | None = None
 ) -> dict[str, tuple[str, ...]]:
-    """Empty outside Slurm. Empty too where Slurm gives no map that can be used, and `on_problem` is then told why."""
+    """Ask Slurm for each node's switches.
+
+    The result is empty outside Slurm. It is also empty if Slurm has no usable map, and `on_problem` is then told why.
+    """
     if not slurm.in_allocation(environment):
         return {}
     try:
@@ -78,7 +81,7 @@ def _parse(text: str, source: str) -> dict[str, _Switch]:
 
 
 def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
-    """A backslash continues a line."""
+    """Yield each line with its number. A backslash at the end of a line joins it to the next."""
     first, parts = 0, []
     for number, line in numbered_lines(text):
         first = first or number
@@ -130,7 +133,7 @@ def _check_tree(switches: Mapping[str, _Switch], source: str) -> None:
 
 
 def _leaves(switches: Mapping[str, _Switch], nodes: Sequence[str]) -> dict[str, str]:
-    """Where a node has several, one a rail, the first listed counts."""
+    """Return each node's leaf switch. If a node has one for each rail, the first that is listed is used."""
     listed = {node: name for name, switch in reversed(list(switches.items())) for node in switch.nodes}
     leaves = {}
     for node in nodes:
@@ -141,7 +144,7 @@ def _leaves(switches: Mapping[str, _Switch], nodes: Sequence[str]) -> dict[str, 
 
 
 def _paths(switches: Mapping[str, _Switch], leaves: Mapping[str, str], source: str) -> dict[str, tuple[str, ...]]:
-    """Where a switch has several parents, the first listed counts."""
+    """Return each node's switches from root to leaf. Of a switch's parents, the first that is listed is used."""
     _check_tree(switches, source)
     parents = {child: name for name, switch in reversed(list(switches.items())) for child in switch.children}
     paths = {}

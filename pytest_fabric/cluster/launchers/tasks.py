@@ -1,4 +1,4 @@
-"""Refusing to run once per task, where every copy would start agents on the same devices."""
+"""Refuses a pytest that was started once for each task, since every copy would start agents on the same devices."""
 
 import time
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ FIRST_TASK_SECONDS = 3
 """Launchers kill every task once one fails, so the others wait this long for the first to print its message."""
 
 _SRUN = ("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID")
-# Innermost first, as in `srun torchrun`.
+# The innermost starter comes first: under `srun torchrun`, the message should name torchrun.
 _STARTERS = (
     ("torchrun", "WORLD_SIZE", "RANK"),
     ("mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
@@ -21,12 +21,12 @@ _STARTERS = (
 
 def refuse_many_tasks(environment: Mapping[str, str], in_allocation: bool) -> None:
     for starter, size_name, rank_name in _STARTERS:
-        size, rank = _place(environment, size_name, rank_name)
+        size, rank = _size_and_rank(environment, size_name, rank_name)
         if size < 2 or not _applies(size_name, environment):
             continue
         if rank:
             time.sleep(FIRST_TASK_SECONDS)
-            raise InputError("")
+            raise InputError("")  # Only the first task prints the explanation.
         command = (
             "`pytest --fabric`, in the sbatch script or under salloc"
             if in_allocation
@@ -38,7 +38,7 @@ def refuse_many_tasks(environment: Mapping[str, str], in_allocation: bool) -> No
         )
 
 
-def _place(environment: Mapping[str, str], size_name: str, rank_name: str) -> tuple[int, int]:
+def _size_and_rank(environment: Mapping[str, str], size_name: str, rank_name: str) -> tuple[int, int]:
     try:
         return int(environment[size_name]), int(environment[rank_name])
     except (KeyError, ValueError):
@@ -51,7 +51,7 @@ def _applies(size_name: str, environment: Mapping[str, str]) -> bool:
         return "LOCAL_RANK" in environment
     if size_name == "PMI_SIZE":
         # srun sets these too.
-        return _place(environment, "PMI_SIZE", "PMI_RANK") != _place(environment, *_SRUN[1:])
+        return _size_and_rank(environment, "PMI_SIZE", "PMI_RANK") != _size_and_rank(environment, *_SRUN[1:])
     if size_name == "SLURM_STEP_NUM_TASKS":
         # Of the shells of `srun -N2 --pty bash`, only the first gets the user's commands.
         return not ("SLURM_PTY_PORT" in environment and environment["SLURM_PROCID"] == "0")

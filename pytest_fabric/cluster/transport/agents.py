@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.1
 _ANSWER_MARGIN = 10
 """An agent keeps a request's deadline itself. One that is silent this much longer is lost."""
 _SETTLE_SECONDS = 1
-"""How long a failed node's team mates get to report what they saw, before they are told to stop."""
+"""The other nodes of a failed node's team get this long to report what they saw, before they are told to stop."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Answer(NamedTuple):
 
 
 @dataclass
-class _Awaited:
+class _PendingRequest:
     link: AgentLink
     request: Request
     deadline: float
@@ -51,18 +51,31 @@ def _is_start(request: Request) -> bool:
 
 
 class Agents:
+    """The controller's connection to the agents of all nodes.
+
+    1. The constructor starts a heartbeat thread, and runs the handshake with every node. It does not raise for a node
+       that fails to start, but records the node as lost.
+    2. `ask` sends one request to each of some nodes, and waits for all the answers. An answer is a result or a Failure.
+    3. When a node fails, the other nodes of its request's team get a moment to report what they saw. They are then
+       told to stop, since they may be waiting for it in a collective.
+    4. A node is lost when its connection closes, or when its agent is silent past the deadline. It stays lost: every
+       later request to it gets the same Failure at once.
+    5. `close` ends the heartbeats and the agents. If the controller dies instead, each agent ends itself when its
+       stdin closes or the heartbeats stop.
+    """
+
     def __init__(
         self, site: Site, env: Mapping[str, str], stop: StopRequest, while_starting: Callable[[], None] | None = None
     ) -> None:
-        """`while_starting` is done once, in the seconds that the nodes take to import torch."""
+        """`while_starting` is called once, to use the seconds that the nodes take to import torch."""
         self._stop, self._while_starting = stop, while_starting
         self.start_hints: Message = {}
-        """Added to each request to start workers."""
+        """These fields are added to each request that starts workers."""
         self._links: dict[str, AgentLink] = {}
         self._losses: dict[str, Failure] = {}
         self._clock, self._silence_limit = Clock(), site.silence_limit
         self._alive_at: dict[str, float] = {}
-        """By node, when the latest request that it answered was sent."""
+        """For each node, this is when the latest request that it answered was sent."""
         self._closing = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, name="fabric-heartbeat", daemon=True)
         self._heartbeat.start()
@@ -77,11 +90,11 @@ class Agents:
             raise
 
     def ask(self, requests: Mapping[str, Request]) -> dict[str, Answer]:
-        """Each answer costs the same, however many are awaited."""
+        """Send each node its request, and return every node's answer. The work grows linearly with the nodes."""
         self._stop.raise_if_set()
         start = checked = self._clock.now()
         answers: dict[str, Answer] = {}
-        waiting: dict[str, _Awaited] = {}
+        waiting: dict[str, _PendingRequest] = {}
         stop_at: dict[Hashable, float] = {}
 
         def settle(node: str, value: Any) -> None:
@@ -98,7 +111,7 @@ class Agents:
                     # Starting is two stages, importing torch and opening the devices, and each gets the whole timeout.
                     patience = request.timeout * (2 if _is_start(request) else 1) + _ANSWER_MARGIN
                     now = self._clock.now()
-                    waiting[node] = _Awaited(self._links[node], request, now + patience, now)
+                    waiting[node] = _PendingRequest(self._links[node], request, now + patience, now)
                     selector.register(self._links[node].channel, selectors.EVENT_READ, waiting[node])
                     hints = self.start_hints if _is_start(request) else {}
                     self._post(self._links[node], {**hints, **request.message, "timeout": request.timeout})
@@ -111,7 +124,7 @@ class Agents:
                 for key, _ in selector.select(_POLL_SECONDS):
                     for value in self._read(key.data):
                         settle(key.data.link.node, value)
-                # After reading: a signal to the whole job also kills the agents, which is not the nodes' fault.
+                # A signal to the whole job also kills the agents. Checking after the read keeps them from being blamed.
                 self._stop.raise_if_set()
                 if self._clock.now() - checked >= _POLL_SECONDS:
                     checked = self._clock.now()
@@ -127,7 +140,7 @@ class Agents:
         except ChannelClosed:
             self._lose(link, link.loss())
 
-    def _read(self, awaited: _Awaited) -> list[Any]:
+    def _read(self, awaited: _PendingRequest) -> list[Any]:
         try:
             values = awaited.link.answers()
         except ChannelClosed:
@@ -137,7 +150,8 @@ class Agents:
             return [Failure("stopped", "another node failed", warnings=awaited.link.warnings) for _ in values]
         return values
 
-    def _overdue(self, awaited: _Awaited, start: float, stop_at: float) -> Failure | None:
+    def _overdue(self, awaited: _PendingRequest, start: float, stop_at: float) -> Failure | None:
+        """Stop the node's workers if its team has failed. Return a Failure if the node is now lost."""
         now, link = self._clock.now(), awaited.link
         if now >= stop_at and not awaited.stopped:
             awaited.stopped, awaited.deadline, awaited.last_heard = True, now + _ANSWER_MARGIN, now

@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 TICK_SECONDS = 1
-"""How often the clock must be read, at least."""
+"""The clock must be read at least this often, since it takes a long gap between reads for a pause."""
 _SHORTEST_PAUSE = 3
 
 

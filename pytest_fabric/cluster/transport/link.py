@@ -21,17 +21,19 @@ _CANCEL_SECONDS = 1
 
 
 class AgentLink:
+    """The launcher's process for one node, and the channel to the agent over that process's stdin and stdout."""
+
     def __init__(self, launch: Launch) -> None:
         self.node = launch.node
-        self._carrier = launch.carrier
+        self._client, self._needs_sigterm = launch.client, launch.needs_sigterm
         self._ready_at: int | None = None
         self._cancelled_at: float | None = None
         self._ids = count(1)
         self._awaited = 0
         self.warnings: list[str] = []
-        """NCCL's, from a failure since the latest request was sent. That may be the failure of the request before."""
+        """NCCL's warnings from any failure that arrived since the latest request, even an earlier request's."""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `end`
-        # In a session of its own, so that Ctrl-C reaches only the controller, which ends it in order.
+        # The process gets its own session, so that Ctrl-C reaches only the controller, which then ends it cleanly.
         try:
             self._process = subprocess.Popen(
                 launch.command,
@@ -50,7 +52,7 @@ class AgentLink:
         self.channel = Channel(self._stdout.fileno(), self._stdin.fileno())
 
     def mark_ready(self) -> None:
-        """What was printed up to now, such as a login banner, is not the cause of a later loss."""
+        """Note that the agent is ready. Earlier output, such as a login banner, is not the cause of a later loss."""
         self._ready_at = os.fstat(self._errors.fileno()).st_size
 
     def post(self, request: Message) -> None:
@@ -58,7 +60,7 @@ class AgentLink:
         self.channel.send({**request, "id": self._awaited}, SEND_SECONDS)
 
     def answers(self) -> list[Any]:
-        """The answer to the latest request, if it has come: a result or a Failure."""
+        """Return the answer to the latest request, which is a result or a Failure. The list is empty until it comes."""
         received = self.channel.receive()
         for failure in (reply["failure"] for reply in received if "failure" in reply):
             self.warnings = failure["warnings"]
@@ -69,7 +71,7 @@ class AgentLink:
         return self._status(0) is not None
 
     def loss(self, patience: float = 1) -> Failure:
-        """Why its channel closed."""
+        """Explain why the channel closed, waiting up to `patience` seconds for the process's exit status."""
         status = self._status(time.monotonic() + patience)
         if status is None:
             ending = "closed its connection"
@@ -78,12 +80,12 @@ class AgentLink:
         else:
             ending = f"was killed by {signal_name(-status)}" if status < 0 else f"exited with status {status}"
         if self._ready_at is None:
-            return self._failure(f"the agent did not start, as {self._carrier or 'its command'} {ending}", ": ")
-        subject = f"the agent's {self._carrier}" if self._carrier else "the agent"
+            return self._failure(f"the agent did not start, as {self._client or 'its command'} {ending}", ": ")
+        subject = f"the agent's {self._client}" if self._client else "the agent"
         return self._failure(f"{subject} {ending}", ": " if status and status > 0 else None)
 
     def refusal(self) -> Refusal:
-        """What the launcher's output and exit status say of a start that has failed."""
+        """Classify a failed start by the launcher's output and exit status."""
         return refusal_in(self.loss(0).detail, self._status(0))
 
     def silence(self, seconds: float) -> Failure:
@@ -102,8 +104,8 @@ class AgentLink:
         self._stdin.close()
 
     def cancel(self) -> None:
-        """Has srun kill its step. Killing srun would leave an agent that is stopped or stuck on its node."""
-        if self._carrier == "srun" and self._cancelled_at is None and not self.has_exited():
+        """Send SIGTERM to a launcher that needs it in order to end the agent on its node."""
+        if self._needs_sigterm and self._cancelled_at is None and not self.has_exited():
             self._cancelled_at = time.monotonic()
             os.kill(self._process.pid, signal.SIGTERM)
 
@@ -112,6 +114,7 @@ class AgentLink:
             self._status(deadline)
 
     def end(self, deadline: float) -> None:
+        """Close the agent's stdin, wait until the deadline for it to exit, and then kill its process group."""
         if self._errors.closed:
             return
         self.hang_up()
@@ -128,7 +131,7 @@ class AgentLink:
         self._errors.close()
 
     def _status(self, deadline: float) -> int | None:
-        """The exit status, negative for a signal, without reaping the process."""
+        """Return the exit status, negative for a signal, or None at the deadline. The process is not reaped."""
         while True:
             try:
                 ended = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -142,7 +145,7 @@ class AgentLink:
 
 
 def end_all(links: Sequence[AgentLink], deadline: float = 0) -> None:
-    """The agents have until the deadline to end by themselves."""
+    """End all the links together. The agents have until the deadline to exit by themselves."""
     for link in links:
         link.hang_up()
     for link in links:

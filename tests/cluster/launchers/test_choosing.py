@@ -7,9 +7,11 @@ import subprocess
 import pytest
 
 from pytest_fabric.cluster.launchers import local_node_name, slurm, tasks
+from pytest_fabric.cluster.launchers.base import RemoteLauncher
+from pytest_fabric.cluster.launchers.site import LAUNCHERS
 from pytest_fabric.cluster.stopping import Stopped, StopRequest
 from pytest_fabric.errors import InputError
-from tests.support.agents import site_of
+from tests.support.agents import SURVEY, ask, connected, site_of
 
 JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "gpu[09-10]"}
 STEP = JOB | {"SLURM_STEP_NUM_TASKS": "16", "SLURM_PROCID": "0"}
@@ -72,7 +74,7 @@ def test_a_container_without_srun_on_the_jobs_only_node_tests_that_node():
     assert (site.launcher, site.nodes) == ("local", ["a"])
 
 
-def test_too_low_a_hard_limit_on_open_files_is_not_laid_on_the_nodes(programs, monkeypatch):
+def test_too_low_a_hard_limit_on_open_files_is_a_usage_error(programs, monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda _: (1024, 1024))
     with pytest.raises(InputError, match=r"500 nodes need \d+ open files.*1024"):
         site_of(programs.environment(), hosts="n[1-500]")
@@ -114,6 +116,33 @@ def test_a_single_task_is_not_mistaken_for_many(variables, programs):
 def test_a_template_is_not_given_to_a_shell_or_to_format(programs):
     site = site_of(programs.environment(), hosts="a", exec_template="kubectl 'x {y} $HOME' pod/{host} --", python="p q")
     assert site.launches({})[0].command[:6] == ["kubectl", "x {y} $HOME", "pod/a", "--", "p q", "-c"]
+
+
+@pytest.mark.parametrize(("template", "name"), [(None, "ssh"), ("ssh -p 2222 {host}", "exec")])
+def test_ssh_logs_in_to_few_nodes_at_once_and_never_asks_for_a_password(template, name, programs):
+    site = site_of(programs.environment(), hosts="a,b", exec_template=template)
+    launch = site.launches({})[1]
+    assert (site.launcher, site.fan_out, launch.client, launch.command[-2]) == (name, 8, "ssh", "b")
+    assert ("2222" in launch.command) == bool(template)
+    assert launch.environment["SSH_ASKPASS_REQUIRE"] == "never"
+
+
+def test_a_new_launcher_is_one_class_and_one_entry_in_the_table(programs, monkeypatch):
+    class ToyLauncher(RemoteLauncher):
+        name = "toy"
+
+        @classmethod
+        def choose(cls, options, environment):
+            return cls(environment["TOY_NODES"].split(), options, environment) if "TOY_NODES" in environment else None
+
+        def commands(self, python, stop):
+            return {node: ["env", f"NCCL_TOY={node}", *python] for node in self.nodes}
+
+    monkeypatch.setattr("pytest_fabric.cluster.launchers.site.LAUNCHERS", [ToyLauncher, *LAUNCHERS])
+    site = site_of(programs.environment(TOY_NODES="a b"))
+    with connected(site) as links:
+        found = {node: ask(link, SURVEY)["variables"]["NCCL_TOY"] for node, link in links.items()}
+    assert (site.launcher, found) == ("toy", {"a": "a", "b": "b"})
 
 
 def test_srun_inherits_the_job_but_no_task_settings(programs):

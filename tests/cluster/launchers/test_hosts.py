@@ -69,3 +69,8 @@ def test_an_error_in_a_file_has_its_line(tmp_path):
     (tmp_path / "hosts").write_text("n1\n# spare\n10.0.0.2 n2\n")
     with pytest.raises(InputError, match=r"hosts:3: `10\.0\.0\.2 n2` cannot be"):
         read_hosts("@hosts", tmp_path)
+
+
+def test_an_invisible_character_in_a_name_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"It holds the character U\+200B"):
+        read_hosts("n1\u200b", tmp_path)

@@ -2,11 +2,13 @@ import re
 
 import pytest
 
-from pytest_fabric.cluster.launchers import Site
+from pytest_fabric.cluster.launchers import Site, SiteOptions
+from pytest_fabric.cluster.launchers.slurm import SlurmLauncher
 from pytest_fabric.cluster.launchers.switches import discover_switches, read_switches
 from pytest_fabric.errors import InputError
 
 JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n[1-2]"}
+SITE = Site(SlurmLauncher(["n1", "n2"], SiteOptions(), JOB, []))
 
 
 @pytest.fixture
@@ -93,7 +95,7 @@ def test_a_bad_file_is_refused_with_its_line(read, second_line, problem):
 )
 def test_discovery_gives_a_map_only_where_slurm_has_one(programs, script, variables, expected):
     programs.add("scontrol", script)
-    assert discover_switches(Site("slurm", ["n1", "n2"]), programs.environment(**variables)) == expected
+    assert discover_switches(SITE, programs.environment(**variables)) == expected
 
 
 @pytest.mark.parametrize("empty", ["SwitchName=c", "SwitchName=c LinkSpeed=4", "SwitchName=c Nodes=  LinkSpeed = 4"])
@@ -121,7 +123,7 @@ SEVERAL_TOPOLOGIES = """
 def test_discovery_asks_for_the_topology_of_the_jobs_partition(programs, partition, leaf):
     programs.add("scontrol", SEVERAL_TOPOLOGIES)
     environment = programs.environment(**JOB, SLURM_JOB_PARTITION=partition)
-    assert discover_switches(Site("slurm", ["n1", "n2"]), environment) == {"n1": (leaf,), "n2": (leaf,)}
+    assert discover_switches(SITE, environment) == {"n1": (leaf,), "n2": (leaf,)}
 
 
 @pytest.mark.parametrize(
@@ -138,6 +140,6 @@ def test_discovery_says_why_slurms_answer_cannot_be_used(programs, monkeypatch, 
     monkeypatch.setattr("pytest_fabric.cluster.launchers.slurm.SCONTROL_SECONDS", 2)
     programs.add("scontrol", script)
     problems = []
-    assert discover_switches(Site("slurm", ["n1", "n2"]), programs.environment(**JOB), problems.append) == {}
+    assert discover_switches(SITE, programs.environment(**JOB), problems.append) == {}
     [problem] = problems
     assert reason in problem

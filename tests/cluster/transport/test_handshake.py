@@ -1,19 +1,23 @@
 """Real agents on this machine, behind launchers that misbehave."""
 
+import base64
+import json
+import pkgutil
 import resource
 import shlex
 import sys
 import threading
-import time
+import zlib
 from contextlib import closing
 from dataclasses import replace
 
 import psutil
 import pytest
 
+from pytest_fabric import node
 from pytest_fabric.cluster.launchers import shipping
 from pytest_fabric.cluster.stopping import Stopped, StopRequest
-from pytest_fabric.cluster.transport import handshake as connecting
+from pytest_fabric.cluster.transport import handshake
 from pytest_fabric.cluster.transport.handshake import connect
 from pytest_fabric.node.protocol import MARK, Failure
 from tests.support.agents import START, SURVEY, ask, connected, links_of, site_of
@@ -138,16 +142,36 @@ def test_a_node_that_stops_reading_holds_up_no_other(behind, tmp_path):
         assert outcomes["a"].message == "the agent did not start within 1.5 s. The last output was: pulling"
 
 
+class SteppedClock:
+    """Stands still, except for a fixed step each time the handshake's loop polls. The machine's load cannot move it."""
+
+    def __init__(self, monkeypatch, step):
+        self.seconds = 0
+        advance = handshake._advance
+
+        def advance_and_step(attempts):
+            settled = advance(attempts)
+            self.seconds += step
+            return settled
+
+        monkeypatch.setattr(handshake, "_advance", advance_and_step)
+
+    def now(self):
+        return self.seconds
+
+
 def test_dead_hosts_are_tried_a_few_at_a_time_but_wait_together(behind, monkeypatch):
-    starts = []
-    start_link = connecting.AgentLink
-    monkeypatch.setattr(connecting, "AgentLink", lambda launch: starts.append(time.monotonic()) or start_link(launch))
-    monkeypatch.setattr(connecting, "FAN_OUT", 2)
-    monkeypatch.setattr(connecting, "TURN_SECONDS", 0.05)
-    with connected(behind("exec sleep 30", "n[1-8]", connect_timeout=0.6)) as outcomes:
-        assert (len(outcomes), links_of(outcomes)) == (8, {})
-    assert min(later - earlier for earlier, later in zip(starts, starts[2:], strict=False)) >= 0.05
-    assert time.monotonic() - starts[0] < 3 * 0.6
+    clock, starts = SteppedClock(monkeypatch, step=1), []
+    start_link = handshake.AgentLink
+    monkeypatch.setattr(handshake, "AgentLink", lambda launch: starts.append(clock.now()) or start_link(launch))
+    site = behind("exec sleep 30", "n[1-8]", connect_timeout=10)
+    site.chosen.fan_out = 2
+    ends = [(clock.now(), outcome.message) for _, outcome in connect(site, {}, StopRequest(), clock)]
+    assert starts == [turn * handshake.LOGIN_SECONDS for turn in range(4) for _ in range(2)]
+    assert [message for _, message in ends] == ["the agent did not start within 10 s"] * 8
+    # Every host was started before the first was given up, and each was given the whole timeout and little more.
+    assert starts[-1] < ends[0][0]
+    assert all(10 <= end - start <= 12 for start, (end, _) in zip(starts, ends, strict=True))
 
 
 def test_a_stop_ends_the_wait(behind):
@@ -175,6 +199,15 @@ def test_the_limit_on_open_files_is_raised_for_many_nodes(behind):
             assert {each.message for each in outcomes.values()} == {"the agent did not start within 0.1 s"}
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_the_shipped_archive_holds_every_module_of_the_node_package_and_its_subpackages():
+    order = json.loads(shipping.serve_order(60).removeprefix(MARK))
+    shipped = json.loads(zlib.decompress(base64.b64decode(order["arguments"]["archive"])))
+    found = {module.name for module in pkgutil.walk_packages(node.__path__, "pytest_fabric.node.")}
+    names = {path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in shipped}
+    assert "pytest_fabric.node.probes.copies" in found
+    assert names == {"pynvml", "fabric_node", *(name.replace("pytest_fabric.node", "fabric_node") for name in found)}
 
 
 def test_the_command_holds_nothing_that_a_login_shell_mangles():
