@@ -14,7 +14,7 @@ from pytest_fabric.cli.values import read_path
 from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.evidence import storage
 from pytest_fabric.evidence.records import Source
-from pytest_fabric.importers.assembly import Import
+from pytest_fabric.importers.assemble import Import
 from pytest_fabric.report.hosts import fold
 from pytest_fabric.text import counted, printable
 

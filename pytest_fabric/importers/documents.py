@@ -3,12 +3,11 @@
 import json
 import re
 
-from .contents import Content, Unreadable
-from .figures import Reader
-from .lines import LONGEST_DOCUMENT
-from .nccl_tests_json import read_nccl_tests_json
-from .nvbandwidth_json import read_nvbandwidth_json
-from .smi_xml import read_smi_xml
+from pytest_fabric.importers.formats.nccl_tests.json_output import read_nccl_tests_json
+from pytest_fabric.importers.formats.nvbandwidth.json_output import read_nvbandwidth_json
+from pytest_fabric.importers.formats.nvidia_smi_xml import read_smi_xml
+from pytest_fabric.importers.model import Content, Unreadable
+from pytest_fabric.importers.text import LONGEST_DOCUMENT, Reader
 
 _FIRST_KEY = r'\s*"(?:nvbandwidth|version|args|start_time|end_time|env|config|results|errors)"'
 OPENING = rf"\s*(?:\{{(?:\s*$|{_FIRST_KEY})|<\?xml|<nvidia_smi_log)"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_fabric.importers.contents import CollectiveRun, Content, CopyRun, Hardware, PerftestRun, Unreadable
+from pytest_fabric.importers.model import CollectiveRun, Content, CopyRun, Hardware, PerftestRun, Unreadable
 
 _ONLY_NODE = "node"
 _PLACEHOLDER = re.compile(r"\{(file|folder)\}")

@@ -7,11 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import documents, nccl_tests, nvbandwidth, perftest, step_logs
-from .contents import Content, CopyRun, Hardware, PerftestRun, Unreadable
-from .ibstat import IbstatReader
-from .lines import HOST_PREFIX, LONGEST_LINE, HashedFile, decoded_lines, numbered, without_prefix
-from .topo import TopoReader
+from pytest_fabric.importers import documents
+from pytest_fabric.importers.formats import perftest, step_logs
+from pytest_fabric.importers.formats.ibstat import IbstatReader
+from pytest_fabric.importers.formats.nccl_tests import text_output as nccl_tests
+from pytest_fabric.importers.formats.nvbandwidth import text_output as nvbandwidth
+from pytest_fabric.importers.formats.nvidia_smi_topo import TopoReader
+from pytest_fabric.importers.model import Content, CopyRun, Hardware, PerftestRun, Unreadable
+from pytest_fabric.importers.text import HOST_PREFIX, LONGEST_LINE, HashedFile, decoded_lines, numbered, without_prefix
 
 _HARDWARE_OPENING = r"\s*(?:\[4m)?GPU0\s|\s*CA '|\s*ibpanic:"
 _OPENS = re.compile(

@@ -2,7 +2,7 @@
 
 import json
 
-from pytest_fabric.importers.contents import CollectiveRun, CopyRun, PerftestRun, StepLog
+from pytest_fabric.importers.model import CollectiveRun, CopyRun, PerftestRun, StepLog
 from pytest_fabric.importers.reading import read_lines
 
 NCCL = """\

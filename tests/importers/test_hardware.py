@@ -8,12 +8,12 @@ from collections import Counter
 import pytest
 
 from pytest_fabric.evidence.inventory import Gpu, Inventory
-from pytest_fabric.importers.contents import Hardware, Unreadable
-from pytest_fabric.importers.ibstat import IbstatReader
-from pytest_fabric.importers.merging import merge
+from pytest_fabric.importers.formats.ibstat import IbstatReader
+from pytest_fabric.importers.formats.nvidia_smi_topo import TopoReader
+from pytest_fabric.importers.formats.nvidia_smi_xml import read_smi_xml
+from pytest_fabric.importers.inventory import merge
+from pytest_fabric.importers.model import Hardware, Unreadable
 from pytest_fabric.importers.reading import read_file
-from pytest_fabric.importers.smi_xml import read_smi_xml
-from pytest_fabric.importers.topo import TopoReader
 
 KINDS = ("nvidia-smi-topo", "nvidia-smi-xml", "ibstat")
 REFUSED = {

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from pytest_fabric.importers.contents import Unreadable
+from pytest_fabric.importers.model import Unreadable
 from pytest_fabric.importers.reading import read_file
 
 READ_HERE = {"nccl-tests", "nvbandwidth", "perftest", "step-logs"}

@@ -9,7 +9,7 @@ import re
 
 import pytest
 
-from pytest_fabric.importers.contents import Unreadable
+from pytest_fabric.importers.model import Unreadable
 from pytest_fabric.importers.reading import read_file
 from tests.importers.outputs import MEGATRON, NCCL, NVBANDWIDTH, PERFTEST, figures, nccl_json, nvbandwidth_json, read
 

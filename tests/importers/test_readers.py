@@ -9,7 +9,7 @@ import tracemalloc
 
 import pytest
 
-from pytest_fabric.importers.contents import CollectiveRun, Hardware, LoggedDevice, Unreadable
+from pytest_fabric.importers.model import CollectiveRun, Hardware, LoggedDevice, Unreadable
 from pytest_fabric.importers.reading import read_file, read_lines
 from tests.importers.outputs import (
     BOTH_WAYS,

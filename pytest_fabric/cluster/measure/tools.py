@@ -11,10 +11,9 @@ from pytest_fabric.checks.units import format_size
 from pytest_fabric.cluster.fleet import MAIN, Fleet, WorkerCalls, call_of
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
-from pytest_fabric.importers.contents import CollectiveRun, Content, CopyRun, Unreadable
-from pytest_fabric.importers.logged import Figures
-from pytest_fabric.importers.logged_collectives import collective_figures
-from pytest_fabric.importers.logged_copies import copy_figures
+from pytest_fabric.importers.formats.nccl_tests.run import collective_figures
+from pytest_fabric.importers.formats.nvbandwidth.run import copy_figures
+from pytest_fabric.importers.model import CollectiveRun, Content, CopyRun, Figures, Unreadable
 from pytest_fabric.importers.naming import forget_localhost
 from pytest_fabric.importers.reading import read_lines
 from pytest_fabric.node.protocol import Failure, Message

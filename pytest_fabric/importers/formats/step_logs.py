@@ -2,10 +2,9 @@
 
 import re
 
+from pytest_fabric.importers.model import Content, StepLog, Unreadable
+from pytest_fabric.importers.text import Reader, note, quoted
 from pytest_fabric.node.step_log import FORMATS, read_step
-
-from .contents import Content, StepLog, Unreadable
-from .figures import Reader, note, quoted
 
 MARKS = {"megatron": "elapsed time per iteration (ms): ", "nemo": "train_step_timing in s: "}
 FAILURE = (

@@ -1,14 +1,55 @@
-"""The figures of a run of nvbandwidth."""
+"""One run of nvbandwidth."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 from pytest_fabric.checks.measurements import HOST, QUIET, WHOLE_GROUP, Measurement
 from pytest_fabric.checks.tools import NVBANDWIDTH_SIZE
-from pytest_fabric.importers.contents import WAIVED, CopyRun, Matrix, Unreadable
-from pytest_fabric.importers.logged import Figures, caveat_of
+from pytest_fabric.importers.model import WAIVED, CopyRun, Figures, LoggedDevice, Matrix, Unreadable, caveat_of
+from pytest_fabric.importers.text import IS_NUMBER, quoted
 from pytest_fabric.text import listing
+
+_NAME_AND_BUS = re.compile(r"(.*?) \(([0-9a-fA-F]+:[0-9a-fA-F:.]+)\)")
+
+
+def device(host: str | None, index: int, text: str) -> LoggedDevice:
+    match = _NAME_AND_BUS.fullmatch(text := quoted(text))
+    return LoggedDevice(host, index, *((match[1], match[2]) if match else (text, None)))
+
+
+def cell(text: object, line: int) -> float | None:
+    if text == "N/A":
+        return None
+    if not isinstance(text, str) or not IS_NUMBER(text):
+        raise Unreadable(f"a cell of nvbandwidth's matrix is not a number: {quoted(str(text))[:40]}", line)
+    return float(text)
+
+
+def height(description: str, width: int) -> int:
+    return width if "GPU(row)" in description else 1
+
+
+def part(description: str) -> Literal["one_way", "total"] | None:
+    if re.search(r"\b(?:Read|Write)[12] ", description):
+        return "one_way"
+    return "total" if "GPU(row) <-> GPU(column) Total" in description.replace("CPU(", "GPU(") else None
+
+
+def check_width(run: CopyRun, matrix: Matrix) -> None:
+    width = len(matrix.cells[0])
+    # Some multinode tests have a column for each pair or group.
+    if run.devices and width != len(run.devices) and not matrix.test.startswith("multinode"):
+        raise Unreadable(f"{matrix.test} has {width} columns, but {len(run.devices)} GPUs are listed", matrix.line)
+
+
+def check_sum(matrix: Matrix, printed: float, line: int) -> None:
+    values = [value for row in matrix.cells for value in row if value is not None]
+    # Text has two decimals, and JSON six digits.
+    if abs(sum(values) - printed) > 0.00501 * (len(values) + 1) + 1e-5 * printed:
+        raise Unreadable(f"the cells of {matrix.test} add up to {sum(values):.2f}, not to {printed:.2f}", line)
+
 
 NVBANDWIDTH = "nvbandwidth"
 # Copy-engine tests only, which is how the probe copies.

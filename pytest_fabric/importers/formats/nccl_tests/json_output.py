@@ -3,10 +3,17 @@
 import math
 from typing import Any
 
-from .contents import CollectiveRow, CollectiveRun, LoggedDevice, Timing, Unreadable
-from .figures import member, note, optional, quoted
-from .nccl_runs import CPU_TIME, Timings, check_average, check_ranks, kept_variables, operation
-from .nccl_tests import nccl_version
+from pytest_fabric.importers.formats.nccl_tests.run import (
+    CPU_TIME,
+    Timings,
+    check_average,
+    check_ranks,
+    kept_variables,
+    operation,
+)
+from pytest_fabric.importers.formats.nccl_tests.text_output import nccl_version
+from pytest_fabric.importers.model import CollectiveRow, CollectiveRun, LoggedDevice, Timing, Unreadable
+from pytest_fabric.importers.text import member, note, optional, quoted
 
 _MOST_GPUS_IN_A_PROCESS = 256
 

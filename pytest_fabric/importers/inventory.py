@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from pytest_fabric.checks.profiles import model_of
 from pytest_fabric.evidence.inventory import Gpu, Inventory, Port
-from pytest_fabric.importers import ibstat, smi_xml, topo
-from pytest_fabric.importers.contents import Hardware, Unreadable
+from pytest_fabric.importers.formats import ibstat
+from pytest_fabric.importers.formats import nvidia_smi_topo as topo
+from pytest_fabric.importers.formats import nvidia_smi_xml as smi_xml
+from pytest_fabric.importers.model import Hardware, Unreadable
 
 _COMMANDS = {smi_xml.FORMAT: "`nvidia-smi -q -x`", topo.FORMAT: "`nvidia-smi topo -m`", ibstat.FORMAT: "`ibstat`"}
 _LISTS_EVERY_GPU = (smi_xml.FORMAT, topo.FORMAT, "nvbandwidth")

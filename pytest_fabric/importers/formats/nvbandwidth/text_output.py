@@ -2,9 +2,9 @@
 
 import re
 
-from .contents import WAIVED, Content, CopyRun, Matrix, Unreadable
-from .copy_matrices import cell, check_sum, check_width, device, height, part
-from .figures import NUMBER, Reader, note, quoted
+from pytest_fabric.importers.formats.nvbandwidth.run import cell, check_sum, check_width, device, height, part
+from pytest_fabric.importers.model import WAIVED, Content, CopyRun, Matrix, Unreadable
+from pytest_fabric.importers.text import NUMBER, Reader, note, quoted
 
 _TEST = r"(?:multinode|host|device|all|one)_\w{1,100}"
 _WRONG_DATA = "Invalid value when checking the pattern"

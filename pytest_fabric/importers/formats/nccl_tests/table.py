@@ -3,9 +3,9 @@
 import math
 import re
 
-from .contents import CollectiveRow, CollectiveRun, Timing, Unreadable
-from .figures import IS_NUMBER, NUMBER, quoted
-from .nccl_runs import CPU_TIME, Timings
+from pytest_fabric.importers.formats.nccl_tests.run import CPU_TIME, Timings
+from pytest_fabric.importers.model import CollectiveRow, CollectiveRun, Timing, Unreadable
+from pytest_fabric.importers.text import IS_NUMBER, NUMBER, quoted
 
 HEADING = r"\s*#\s*(?:size\s+count|bytes\s+N)\s+type\s"
 ROW_START = r"\s*\d+\s+\d+\s+(?:u?int\d*|b?float\d*|half|double|char|f(?:p)?8\w*)\s+\S+\s+\S+\s+\d"

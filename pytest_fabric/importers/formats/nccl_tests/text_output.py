@@ -2,10 +2,10 @@
 
 import re
 
-from .contents import CollectiveRun, Content, LoggedDevice, Unreadable
-from .figures import NUMBER, Reader, note, quoted
-from .nccl_runs import check_average, check_ranks, kept_variables, operation
-from .nccl_table import HEADING, ROW_START, Table
+from pytest_fabric.importers.formats.nccl_tests.run import check_average, check_ranks, kept_variables, operation
+from pytest_fabric.importers.formats.nccl_tests.table import HEADING, ROW_START, Table
+from pytest_fabric.importers.model import CollectiveRun, Content, LoggedDevice, Unreadable
+from pytest_fabric.importers.text import NUMBER, Reader, note, quoted
 
 OPENING = rf"\s*#\s*(?:nccl-tests version|Collective test starting|nThread|Using devices|Rank\s)|{HEADING}|{ROW_START}"
 FAILURE = r"Test (?:NCCL |CUDA )?failure|Test timeout|\*\*\* (?:JOB|STEP) .{0,200}CANCELLED|Segmentation fault"

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from .contents import WAIVED, CopyRun, Matrix, Unreadable
-from .copy_matrices import cell, check_sum, check_width, device, height, part
-from .figures import member, optional, quoted
+from pytest_fabric.importers.formats.nvbandwidth.run import cell, check_sum, check_width, device, height, part
+from pytest_fabric.importers.model import WAIVED, CopyRun, Matrix, Unreadable
+from pytest_fabric.importers.text import member, optional, quoted
 
 _DEVICE = re.compile(r"(\d{1,6}): (.*?)(?:: \((\S*)\))?")
 # The assertion that fails when copied data differs from the pattern.

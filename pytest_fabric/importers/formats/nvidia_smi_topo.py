@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pytest_fabric.checks.fields import PCI_DISTANCES
 from pytest_fabric.checks.topology import closeness
 from pytest_fabric.evidence.inventory import Gpu, Inventory, Port
-from pytest_fabric.importers.contents import Content, Hardware, Unreadable
+from pytest_fabric.importers.model import Content, Hardware, Unreadable
 
 FORMAT = "nvidia-smi-topo"
 
