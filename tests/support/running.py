@@ -13,7 +13,6 @@ from junitparser import JUnitXml, Properties
 from pytest_fabric.cluster.launchers import local_node_name
 
 ROOT = Path(__file__).resolve().parents[2]
-CAPTURES = ROOT.parent / "shared" / "captures"
 NODE = local_node_name()
 DEADLINE = 180
 
