@@ -1,11 +1,11 @@
-"""Reading the small text files that list hosts and switches, however an editor saved them."""
+"""Reads the small text files that list hosts and switches, however an editor saved them."""
 
-import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_fabric.errors import InputError
+from pytest_fabric.text import decoded
 
 _MAX_MIB = 8
 
@@ -18,13 +18,14 @@ def read_listing(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
     if len(content) > _MAX_MIB << 20:
         raise InputError(f"{path} is larger than the limit of {_MAX_MIB} MiB")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # A comment may be in any encoding. A name that is not ASCII is refused later, with its line.
-    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = decoded(content)
+    if "\0" in text:
+        raise InputError(f"{path} is not text, or not in a known encoding. Save it as UTF-8")
+    return text
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that hold more than a comment."""
+    """Yields each line's number and its text without the comment. Lines with nothing else are skipped."""
     for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
         if content := line.partition("#")[0].strip():
             yield number, content
@@ -32,6 +33,7 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
+    """Puts the place, such as FILE:LINE, before the message of any InputError."""
     try:
         yield
     except InputError as error:
