@@ -14,7 +14,7 @@ from pytest_fabric.cli.values import read_path
 from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.evidence import storage
 from pytest_fabric.evidence.records import Source
-from pytest_fabric.importers.assemble import Import
+from pytest_fabric.importers.assemble import ImportedRun
 from pytest_fabric.report.hosts import fold
 from pytest_fabric.text import counted, printable
 
@@ -41,7 +41,7 @@ def import_files(options: Namespace) -> int:
     if options.node is not None and not options.node.strip(", "):
         raise InputError("--node is empty. Was it meant to come from a variable that is not set?")
     paths = list(dict.fromkeys(file for path in options.paths for file in _files_at(read_path("FILE_OR_DIR", path))))
-    imported = Import(paths, _operation(options.op), options.node)
+    imported = ImportedRun(paths, _operation(options.op), options.node)
     run = imported.run_record()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def import_files(options: Namespace) -> int:
                 recorder.add(record)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}.") from None
-    for line in (*_notes(imported.sources), _contents(imported.sources, imported.nodes)):
+    for line in (*_notes(imported.sources), _summary_line(imported.sources, imported.nodes)):
         print(printable(line))
     evidence = shlex.quote(f"--fabric-evidence={folder}")
     print(printable(f"Judge it with: pytest --fabric {evidence} --fabric-thresholds=FILE"))
@@ -65,15 +65,17 @@ def _operation(name: str | None) -> str | None:
 
 
 def _files_at(path: Path) -> list[Path]:
+    """The file itself, or every file under the folder apart from hidden ones."""
+
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}.")
 
-    if not os.path.isdir(path):  # noqa: PTH112 - pathlib's raises on an unreadable path
+    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a path that cannot be read
         return [path]
     files = []
     for parent, folders, names in os.walk(path, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        # A link to a folder is not followed, and is named as a file that cannot be read.
+        # A link to a folder is not followed. It is listed with the files, so that it is refused and not skipped.
         links = [name for name in folders if Path(parent, name).is_symlink()]
         files += [Path(parent, name) for name in names + links if not name.startswith(".")]
     if not files:
@@ -88,7 +90,7 @@ def _notes(sources: Sequence[Source]) -> Iterator[str]:
         yield f"The evidence's `source` records have {counted(len(notes) - _MAX_NOTES_SHOWN, 'more note')}."
 
 
-def _contents(sources: Sequence[Source], nodes: Sequence[str]) -> str:
+def _summary_line(sources: Sequence[Source], nodes: Sequence[str]) -> str:
     formats = Counter(name for source in sources for name in source.formats)
     kinds = ", ".join(f"{count} {name}" for name, count in formats.items())
     return f"Imported {counted(len(sources), 'file')} ({kinds}) about {counted(len(nodes), 'node')}: {fold(nodes)}."

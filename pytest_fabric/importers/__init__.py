@@ -1,1 +1,20 @@
-"""Other tools' output, read and turned into evidence."""
+"""Reads the output of stock tools, such as nccl-tests and ibstat, and turns it into evidence.
+
+An import has four steps:
+
+1. `text` turns a file's bytes into numbered lines, without colours and launchers' prefixes.
+2. `reading` gives each line to the reader of every format. A file is recognised by its content, never by its name,
+   and may hold several tools' output. Each run or dump that a reader finds is one `Content` (see `model`).
+3. Each `Content` adds its trials, hardware and notes to the `FileEvidence` of its file.
+4. `assemble` joins all the files into the records of one run. `inventory` merges what they show of each node.
+
+To add a format:
+
+1. Write one module in `formats/`, or a package if the tool has several kinds of output. It holds the parser (a `Reader`
+   for text, or a function for JSON or XML), a `Content` subclass whose `add_to` converts it to evidence, and a `FORMAT`
+   that describes it (see `formats.base`). `formats.perftest` is a short example of a benchmark.
+2. List that `FORMAT` in `FORMATS`, in `formats/__init__.py`.
+3. A tool that describes hardware returns `Hardware` and needs no `Content` of its own, as `formats.ibstat` shows.
+   Say in `inventory.merge` which facts are taken from it.
+4. Write a small sample in tests/importers/outputs.py, and list it in `SAMPLES`. A test fails for a format without one.
+"""

@@ -1,25 +1,31 @@
-"""JSON and XML among a log's lines: a tool's warnings and a launcher's prefixes often come with them."""
+"""Finds JSON and XML documents among a log's lines, where they often come with warnings and launchers' prefixes."""
 
 import json
 import re
 
-from pytest_fabric.importers.formats.nccl_tests.json_output import read_nccl_tests_json
-from pytest_fabric.importers.formats.nvbandwidth.json_output import read_nvbandwidth_json
-from pytest_fabric.importers.formats.nvidia_smi_xml import read_smi_xml
+from pytest_fabric.importers.formats import FORMATS
+from pytest_fabric.importers.formats.base import JsonOutput, Reader, XmlOutput
 from pytest_fabric.importers.model import Content, Unreadable
-from pytest_fabric.importers.text import LONGEST_DOCUMENT, Reader
+from pytest_fabric.importers.text import MAX_DOCUMENT_LENGTH
 
-_FIRST_KEY = r'\s*"(?:nvbandwidth|version|args|start_time|end_time|env|config|results|errors)"'
-OPENING = rf"\s*(?:\{{(?:\s*$|{_FIRST_KEY})|<\?xml|<nvidia_smi_log)"
+_JSON_OUTPUTS = [each.json for each in FORMATS if each.json]
+_XML_OUTPUTS = [each.xml for each in FORMATS if each.xml]
+_FIRST_KEY = rf'\s*"(?:{"|".join(re.escape(key) for each in _JSON_OUTPUTS for key in each.first_keys)})"'
+_XML_ROOT = "|".join(each.root for each in _XML_OUTPUTS)
+OPENING = rf"\s*(?:\{{(?:\s*$|{_FIRST_KEY})|<\?xml|<(?:{_XML_ROOT}))"
 
 _OPENS = re.compile(OPENING).match
 _IS_FIRST_KEY = re.compile(_FIRST_KEY).match
+_ENDS_XML = re.compile(f"</(?:{_XML_ROOT})>").search
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')  # The last quote is optional, so it never backtracks.
-_IS_OURS = re.compile(r'"(?:nvbandwidth|nccl_version)"\s*:|_perf(?:_mpi)?"|<nvidia_smi_log').search
+_LINES_SEARCHED_FOR_XML_ROOT = 20
 
 
 class DocumentReader(Reader):
-    """Other programs' documents, such as a training job's settings, are passed over."""
+    """Collects each document's lines and gives them to its format's parser.
+
+    Other programs' documents, such as a training job's settings, are ignored.
+    """
 
     def __init__(self, notes: list[str]) -> None:
         super().__init__(notes)
@@ -39,12 +45,13 @@ class DocumentReader(Reader):
         self._lines.append(line)
         self._size += len(line) + 1
         if self._is_xml:
-            has_ended = "</nvidia_smi_log>" in line or (len(self._lines) == 20 and not _IS_OURS("".join(self._lines)))
+            is_unknown = len(self._lines) == _LINES_SEARCHED_FOR_XML_ROOT and not _xml_output_of("".join(self._lines))
+            has_ended = is_unknown or bool(_ENDS_XML(line))
         else:
             bare = _STRING.sub("", line)
             self._depth += bare.count("{") - bare.count("}")
             has_ended = self._depth <= 0
-        if has_ended or self._size > LONGEST_DOCUMENT:
+        if has_ended or self._size > MAX_DOCUMENT_LENGTH:
             self._read()
 
     def finish(self) -> list[Content]:
@@ -53,29 +60,40 @@ class DocumentReader(Reader):
 
     def _read(self) -> None:
         text, self._lines = "\n".join(self._lines), []
-        if not _IS_OURS(text):
+        output = _xml_output_of(text) if self._is_xml else _json_output_of(text)
+        if output is None:
             return
-        if self._size > LONGEST_DOCUMENT:
-            raise Unreadable(f"a document of more than {LONGEST_DOCUMENT >> 20} MiB starts here", self._first)
-        self._contents += self._xml(text) if self._is_xml else self._json(text)
+        if self._size > MAX_DOCUMENT_LENGTH:
+            raise Unreadable(f"a document of more than {MAX_DOCUMENT_LENGTH >> 20} MiB starts here", self._first)
+        self._contents += self._xml(output, text) if isinstance(output, XmlOutput) else self._json(output, text)
 
-    def _xml(self, text: str) -> list[Content]:
+    def _xml(self, output: XmlOutput, text: str) -> list[Content]:
         before = self._first - 1
         try:
-            contents = read_smi_xml(text.encode(errors="replace"))
+            contents = output.parse(text.encode(errors="replace"))
         except Unreadable as error:
             raise Unreadable(str(error), before + (error.line or 1)) from None
         for content in contents:
             content.line += before
         return contents
 
-    def _json(self, text: str) -> list[Content]:
+    def _json(self, output: JsonOutput, text: str) -> list[Content]:
         try:
             document, _ = json.JSONDecoder(strict=False).raw_decode(text)
         except json.JSONDecodeError as error:
             raise Unreadable(f"the JSON is damaged or cut off: {error.msg}", self._first + error.lineno - 1) from None
         except (RecursionError, ValueError):
-            raise Unreadable("the JSON is nested too deeply, or has an endless number", self._first) from None
-        if "nvbandwidth" in document:
-            return [read_nvbandwidth_json(document, self._first)]
-        return [read_nccl_tests_json(document, self._first, self._notes)]
+            raise Unreadable(
+                "the JSON is nested too deeply, or has a number with too many digits", self._first
+            ) from None
+        return [output.parse(document, self._first, self._notes)]
+
+
+def _xml_output_of(text: str) -> XmlOutput | None:
+    return next((each for each in _XML_OUTPUTS if f"<{each.root}" in text), None)
+
+
+def _json_output_of(text: str) -> JsonOutput | None:
+    """The format whose signature comes first in the text."""
+    starts = {each: match.start() for each in _JSON_OUTPUTS if (match := re.search(each.signature, text))}
+    return min(starts, key=starts.__getitem__, default=None)

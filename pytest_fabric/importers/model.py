@@ -1,175 +1,118 @@
-"""What the readers find in a file."""
+"""The types that all formats share: what a reader returns, and the evidence that it is converted to.
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Literal
+Values are in bytes, seconds and bytes per second. A `line` counts from 1.
+"""
 
-from pytest_fabric.checks.measurements import QUIET, WHOLE_GROUP, Measurement, Scope
+import re
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pytest_fabric.checks.measurements import Measurement, Scope
 from pytest_fabric.evidence import records
-from pytest_fabric.evidence.inventory import Inventory
+from pytest_fabric.evidence.inventory import Gpu, Inventory
 
-WAIVED = "waived"
-"""Why a copy test has no figure, where nvbandwidth finds that the hardware is not made for it."""
+_DEFAULT_NODE = "node"
+_PLACEHOLDER = re.compile(r"\{(file|folder)\}")
 
 
 class Unreadable(Exception):
-    """The text is not what it seems, or is damaged at that line."""
+    """The text is in no known format, or is damaged at `line`."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
         self.line = line
 
 
-@dataclass(frozen=True)
-class LoggedDevice:
-    """A GPU that a benchmark used."""
+@dataclass
+class Content(ABC):
+    """One run of a benchmark, one job's log or one hardware dump, as a reader found it."""
 
-    host: str | None
-    index: int
-    """On its host."""
-    name: str | None
-    bus_id: str | None
-
-
-@dataclass(frozen=True)
-class Timing:
-    seconds: float
-    algbw: float
-    busbw: float
-    wrong: int | None
-    """How many elements were. None where the log does not say."""
-
-
-@dataclass(frozen=True)
-class CollectiveRow:
     line: int
-    size: int
-    out_of_place: Timing | None
-    in_place: Timing | None
-    variant: str = ""
-    """The data type, reduction and root. A run may hold a size once for each, and again for each cycle."""
+    """Where it starts in its file."""
+
+    @abstractmethod
+    def add_to(self, file: "FileEvidence") -> None:
+        """Converts it to evidence. Raises Unreadable if it cannot be used."""
+
+    def resolve_hosts(self, prefix_host: str | None) -> None:  # noqa: B027 - not every tool's output is about a host
+        """Called once after reading, with the host that pdsh or clush wrote before each line, if there is one."""
+
+    def named_hosts(self) -> list[str]:
+        """The hosts that the output or its prefix names."""
+        return []
 
 
 @dataclass
-class CollectiveRun:
-    """One run of nccl-tests."""
+class Hardware(Content):
+    """What one tool shows of one node's hardware."""
 
-    line: int
-    op: str | None = None
-    """Where the log names it. As threshold files spell it, if they know it."""
-    ranks: list[LoggedDevice] = field(default_factory=list)
-    """May lack its end where the run is cut off before its first row."""
-    has_heading: bool = False
-    """Whether its table began, which shows that the list of ranks is whole."""
-    iterations: int | None = None
-    rows: list[CollectiveRow] = field(default_factory=list)
-    average_busbw: float | None = None
-    wrong_data: str | None = None
-    """What shows that the run as a whole moved wrong data."""
-    problem: str | None = None
-    """Why it did not come to its end."""
-    doubt: str | None = None
-    variables: dict[str, str] = field(default_factory=dict)
-    nccl: str | None = None
-
-
-@dataclass(frozen=True)
-class Matrix:
-    line: int
-    test: str
-    description: str
-    cells: list[list[float | None]]
-    """By row, then column, in the unit that the description names."""
-    part: Literal["one_way", "total"] | None = None
-    """Newer bidirectional tests print three matrices: one for each way, and their sum."""
-
-
-@dataclass
-class CopyRun:
-    """One run of nvbandwidth."""
-
-    line: int
-    version: str | None = None
-    devices: list[LoggedDevice] = field(default_factory=list)
-    driver: str | None = None
-    matrices: list[Matrix] = field(default_factory=list)
-    without_figures: dict[str, str] = field(default_factory=dict)
-    """By test, why it has no matrix: waived, failed or cut off."""
-    wrong_data: str | None = None
-    problem: str | None = None
-    """Why it did not come to its end."""
-
-
-@dataclass(frozen=True)
-class PerftestRow:
-    line: int
-    size: int
-    rate: float | None = None
-    typical_seconds: float | None = None
-    mean_seconds: float | None = None
-
-
-@dataclass
-class PerftestRun:
-    """One table of ib_write_bw and its kin."""
-
-    line: int
-    test: str | None = None
-    is_bidirectional: bool = False
-    is_loopback: bool = False
-    """Whether both ends are shown to be on one machine."""
-    rows: list[PerftestRow] = field(default_factory=list)
-    problem: str | None = None
-    headings: int = 1
-    """Two where client and server wrote into one table."""
-    host: str | None = None
-    """Where pdsh or the like names it."""
-
-
-@dataclass
-class StepLog:
-    line: int
-    format: str
-    steps: list[tuple[int, float]] = field(default_factory=list)
-    """Each step's number and seconds, in the order printed."""
-    problem: str | None = None
-    wrong_data: str | None = None
-
-
-@dataclass
-class Hardware:
-    """What one tool shows of one node."""
-
-    line: int
     format: str
     inventory: Inventory
     notes: list[str] = field(default_factory=list)
     host: str | None = None
-    """Where pdsh or the like names it."""
+
+    def resolve_hosts(self, prefix_host: str | None) -> None:
+        self.host = prefix_host
+
+    def named_hosts(self) -> list[str]:
+        return [self.host] if self.host else []
+
+    def add_to(self, file: "FileEvidence") -> None:
+        file.add_hardware(self.host or file.node(self.line), self)
+        file.source.notes += self.notes
 
 
-Content = CollectiveRun | CopyRun | PerftestRun | StepLog | Hardware
+@dataclass(frozen=True)
+class LoggedDevice:
+    """A GPU that a benchmark lists."""
+
+    host: str | None
+    index: int
+    """Its number on its host."""
+    name: str | None
+    bus_id: str | None
+
+    def with_resolved_host(self, prefix_host: str | None = None) -> "LoggedDevice":
+        """Drops the name `localhost`, which does not tell one node from another."""
+        host = self.host or prefix_host
+        return replace(self, host=None if host == "localhost" else host)
+
+
+def gpus_by_node(devices: Sequence[LoggedDevice], default_node: str) -> dict[str, list[Gpu]]:
+    by_node = defaultdict(list)
+    for device in devices:
+        by_node[device.host or default_node].append(Gpu(name=device.name, bus_id=device.bus_id))
+    return by_node
 
 
 @dataclass
-class Figures:
-    """What one trial would have recorded."""
+class LoggedTrial:
+    """Figures from a tool's output, in the form of one trial of a live run."""
 
     measurement: Measurement
     nodes: tuple[str, ...]
     ranks: int
+    """How many ranks ran on each node."""
     line: int
     flows: dict[str, list[float]] = field(default_factory=dict)
-    """Seconds."""
+    """Each flow's samples, in seconds."""
     repeats: int = 1
+    """How many operations each sample is the mean of."""
     fault: str | None = None
+    """What shows that the data was wrong."""
     caveat: str | None = None
+    """What a result should say about the limits of these figures."""
     problem: str | None = None
-    """Why there is no figure."""
+    """Why the trial has no figure."""
     is_waived: bool = False
+    """Whether the tool itself chose not to run this test."""
     steps: list[int] | None = None
+    """For a training job, the step number of each sample."""
 
-    def start(self, number: int, wave: int, origin: str) -> records.TrialStart:
+    def start_record(self, number: int, wave: int, origin: str) -> records.TrialStart:
         return records.TrialStart(
             id=number, measurement=self.measurement, nodes=self.nodes, ranks=self.ranks, wave=wave, origin=origin
         )
@@ -185,8 +128,8 @@ class Figures:
         if self.problem:
             yield records.TrialAbort(id=number, kind="waived" if self.is_waived else "log", message=self.problem)
 
-    def take_in(self, other: "Figures") -> None:
-        """Copies of one node may be spread over several tests and runs."""
+    def extend(self, other: "LoggedTrial") -> None:
+        """Adds the other's flows. The flows of one measurement may be spread over several tests, runs and files."""
         for flow, seconds in other.flows.items():
             self.flows.setdefault(flow, []).extend(seconds)
         self.fault, self.problem = self.fault or other.fault, self.problem or other.problem
@@ -200,11 +143,93 @@ def caveat_of(*parts: str | None) -> str | None:
     return "; ".join(filter(None, parts)) or None
 
 
-def step_figures(log: StepLog, nodes: tuple[str, ...]) -> Figures:
-    scope: Scope = "node" if len(nodes) == 1 else "cluster"
-    measurement = Measurement(probe="command", scope=scope, under=QUIET, timing="each", format=log.format)
-    if log.problem and not log.wrong_data:
-        return Figures(measurement, nodes, 1, log.line, problem=f"the job did not end well: {log.problem}")
-    flows, steps = {WHOLE_GROUP: [seconds for _, seconds in log.steps]}, [step for step, _ in log.steps]
-    caveat = "the log does not show which nodes the job ran on"
-    return Figures(measurement, nodes, 1, log.line, flows, fault=log.wrong_data, caveat=caveat, steps=steps)
+class NodeNames:
+    """Decides which node a file is about, when the file does not say."""
+
+    def __init__(self, option: str | None, named_in_files: Iterable[str]) -> None:
+        """`option` is the value of --node."""
+        self._option, self._named = option, sorted(set(named_in_files))
+
+    def from_option(self, path: Path) -> list[str]:
+        """The names that --node gives this file, with `{file}` and `{folder}` filled in."""
+        parts = {"file": path.name.removesuffix(".gz").rsplit(".", 1)[0], "folder": path.absolute().parent.name}
+        text = _PLACEHOLDER.sub(lambda found: parts[found[1]], self._option or "")
+        return [name.strip() for name in text.split(",") if name.strip()]
+
+    def one_node(self, path: Path, line: int) -> str:
+        """The name from --node, or else the only host that any file names."""
+        given = self.from_option(path)
+        if len(given) > 1:
+            raise Unreadable(f"it is about one node, and --node names {len(given)}. Import it separately", line)
+        if given:
+            return given[0]
+        if len(self._named) > 1:
+            raise Unreadable(
+                f"it does not name its node, and the other files name {len(self._named)}. "
+                "Add --node=NAME. In NAME, `{file}` and `{folder}` stand for each file's name and folder",
+                line,
+            )
+        return self._named[0] if self._named else _DEFAULT_NODE
+
+    def client_and_server(self, path: Path) -> tuple[str, str] | None:
+        """None if the two cannot be told. Made-up names are used only if no file names a real host."""
+        given = self.from_option(path)
+        if not given and not self._named:
+            return "client", "server"
+        return (given[0], given[1]) if len(given) == len(set(given)) == 2 else None
+
+    def default_nodes(self, path: Path) -> list[str]:
+        """The nodes of an import in which no figure and no hardware belongs to a particular node."""
+        return self.from_option(path) or self._named or [_DEFAULT_NODE]
+
+
+@dataclass
+class FileEvidence:
+    """All that one file adds to an import. Each `Content` of the file fills it in, and `assemble` reads it."""
+
+    path: Path
+    source: records.Source
+    node_names: NodeNames
+    op: str | None
+    """The value of --op."""
+    nodes: set[str] = field(default_factory=set)
+    waves: list[list[LoggedTrial]] = field(default_factory=list)
+    """Complete trials, with one list for each run of the tool."""
+    partial_trials: list[LoggedTrial] = field(default_factory=list)
+    """Trials with only some of their flows. Those of one measurement on the same nodes are joined, across files."""
+    jobs: list[Callable[[tuple[str, ...]], LoggedTrial]] = field(default_factory=list)
+    """A job's log does not name its nodes. Each of these makes the job's trial from all the nodes of the import."""
+    hardware: list[tuple[str, Hardware]] = field(default_factory=list)
+    variables: list[dict[str, str]] = field(default_factory=list)
+    """The environment variables that each run is shown to have had."""
+
+    def add_run(self, format_name: str, line: int, problem: str | None, variables: dict[str, str]) -> None:
+        """Every run of a benchmark or job calls this first. `problem` says why the run did not finish."""
+        self._add_format(format_name)
+        self.variables.append(variables)
+        if problem:
+            self.add_note(line, problem)
+
+    def add_hardware(self, node: str, hardware: Hardware) -> None:
+        self._add_format(hardware.format)
+        self.hardware.append((node, hardware))
+        self.nodes.add(node)
+
+    def add_note(self, line: int, text: str) -> None:
+        self.source.notes.append(f"line {line}: {text}")
+
+    def add_run_without_nodes(self, line: int, problem: str | None) -> None:
+        """Records a run that failed before its list of devices was complete. It prevents a pass and blames no node."""
+        self.source.unplaced.append(f"line {line}: {problem or 'the run has no figure'}")
+
+    def node(self, line: int) -> str:
+        """The node of output that names none."""
+        return self.node_names.one_node(self.path, line)
+
+    def default_node(self, devices: Sequence[LoggedDevice], line: int) -> str:
+        """The node of the devices that have no host. It is empty if they all have one."""
+        return "" if all(device.host for device in devices) else self.node(line)
+
+    def _add_format(self, name: str) -> None:
+        if name not in self.source.formats:
+            self.source.formats.append(name)

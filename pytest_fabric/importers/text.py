@@ -1,6 +1,5 @@
-"""Lines, numbers and JSON values."""
+"""Turns a file's bytes into clean, numbered lines, and reads the numbers and JSON values that tools print."""
 
-import codecs
 import gzip
 import hashlib
 import io
@@ -8,16 +7,26 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
-from pytest_fabric.importers.model import Content, Unreadable
+from pytest_fabric.importers.model import Unreadable
 from pytest_fabric.node.step_log import plain
+from pytest_fabric.text import encoding_of, printable, shortened
 
-LONGEST_DOCUMENT = 32 * 2**20
-"""In characters, for JSON and XML, which may be all on one line."""
-LONGEST_LINE = 8192
-"""The readers of text see no more of a line. No tool's rows come near it."""
+T = TypeVar("T")
+
+NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?(?:e[+-]?[0-9]{1,2})?"
+IS_NUMBER = re.compile(NUMBER).fullmatch
+
+MAX_DOCUMENT_LENGTH = 32 * 2**20
+"""The most characters of JSON or XML in one document, which may be all on one line."""
+MAX_LINE_LENGTH = 8192
+"""Readers of text see only this many characters of a line. No tool's rows come near it."""
+
+_BUFFER_BYTES = 2**16
+_MAX_NOTES = 100
 
 _MPI_TAG = r"\[(?P<mpi>\d+(?:,\d+)?)\](?:\[[^\]\s]+\])?<std(?:out|err)>:"
 _MPI_TAGS = re.compile(_MPI_TAG)
+# What mpirun, srun, kubectl, torchrun and Ray write before each line, and the usual timestamps.
 _PREFIX = re.compile(
     rf"""(?:{_MPI_TAG}
     | [ ]{{0,6}}(?P<srun>\d{{1,6}}):(?:[ ]|$)
@@ -32,11 +41,11 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 HOST_PREFIX = re.compile(r"([A-Za-z0-9][\w.-]{0,252}):(?: |$)")
-"""As pdsh and clush write it. Many an ordinary line starts that way too."""
+"""The `host: ` that pdsh and clush write before each line. Many ordinary lines match it too."""
 
 
-class HashedFile(io.RawIOBase):
-    """Hashes the bytes as they are read, so the hash holds even if the file then changes."""
+class HashingReader(io.RawIOBase):
+    """Hashes the bytes as they are read, so the hash is of what was read even if the file then changes."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -54,29 +63,33 @@ class HashedFile(io.RawIOBase):
         return len(data)
 
 
-def decoded_lines(file: HashedFile) -> Iterator[str]:
-    """With their newlines, whichever kind the file has. A line is cut short after LONGEST_DOCUMENT."""
-    buffered = io.BufferedReader(file, 2**16)
-    stream: Any = gzip.GzipFile(fileobj=buffered) if buffered.peek(2).startswith(b"\x1f\x8b") else buffered
-    with io.TextIOWrapper(stream, _encoding(stream.peek(8)[:8]), errors="replace") as text:
-        while line := text.readline(LONGEST_DOCUMENT):
+def decoded_lines(file: HashingReader) -> Iterator[str]:
+    """Streams a plain or gzipped file's lines, with their newlines. A line is cut short at MAX_DOCUMENT_LENGTH."""
+    stream = io.BufferedReader(file, _BUFFER_BYTES)
+    if stream.peek(2).startswith(b"\x1f\x8b"):
+        unzipped: Any = gzip.GzipFile(fileobj=stream)
+        stream = io.BufferedReader(unzipped, _BUFFER_BYTES)
+    with io.TextIOWrapper(stream, encoding_of(_whole_characters(stream.peek())), errors="replace") as text:
+        while line := text.readline(MAX_DOCUMENT_LENGTH):
             rest = line
-            while len(rest) >= LONGEST_LINE and not rest.endswith("\n"):
-                rest = text.readline(LONGEST_LINE)
+            while len(rest) >= MAX_LINE_LENGTH and not rest.endswith("\n"):
+                rest = text.readline(MAX_LINE_LENGTH)
             yield line
 
 
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for encoding, high, low in (("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2])):
-        if any(low) and not any(high) and len(start) > 1:
-            return encoding
-    return "utf-8"
+def _whole_characters(head: bytes) -> bytes:
+    """Shortens the head of a file so that it cannot end inside a character, which would rule out its true encoding."""
+    end = len(head) - len(head) % 4
+    while end and not head[end - 4 : end].isascii():
+        end -= 4
+    return head[:end]
 
 
-def numbered(lines: Iterable[str]) -> Iterator[tuple[int, str, bool]]:
-    """Each line's number, its plain text, and whether it surely is whole: the last needs its newline for that."""
+def clean_lines(lines: Iterable[str]) -> Iterator[tuple[int, str, bool]]:
+    """Yields each line's number, its text without colours, and whether it is whole.
+
+    A last line without a newline may have been cut short, so it does not count as whole.
+    """
     number, held = 0, ""
     for line in lines:
         if number:
@@ -95,46 +108,29 @@ def _cleaned(line: str) -> str:
     return line
 
 
-def without_prefix(line: str) -> tuple[str, str]:
-    """Who wrote the line, as far as a launcher says, and what they wrote."""
+def split_prefix(line: str) -> tuple[str, str]:
+    """Splits a line into the process that a launcher's prefix names, if any, and the text that it printed."""
     writer = ""
-    for _ in range(4):  # Launchers nest: kubectl's name and time, then mpirun's tag.
+    for _ in range(4):  # Prefixes can be nested, such as kubectl's pod and time, then mpirun's tag.
         if not (match := _PREFIX.match(line)):
             break
         line = line[match.end() :]
         if match.lastgroup:
             writer += f"{match[match.lastgroup]} "
         if match.lastgroup == "mpi" and "<std" in line:
-            line = _MPI_TAGS.sub("", line)  # It tags each write, and a row takes several.
+            line = _MPI_TAGS.sub("", line)  # mpirun tags every write, and one row takes several writes.
     return writer, line
 
 
-NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?(?:e[+-]?[0-9]{1,2})?"
-IS_NUMBER = re.compile(NUMBER).fullmatch
-
-T = TypeVar("T")
-
-
-class Reader:
-    """Takes one writer's lines in turn. `is_whole` is false for a last line that may have been cut short."""
-
-    def __init__(self, notes: list[str]) -> None:
-        self._notes = notes
-
-    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
-        raise NotImplementedError
-
-    def finish(self) -> list[Content]:
-        raise NotImplementedError
+def add_note(notes: list[str], number: int, text: str) -> None:
+    """Adds a note about a line. A file keeps only its first hundred."""
+    if len(notes) < _MAX_NOTES:
+        notes.append(f"line {number}: {text}")
+    elif len(notes) == _MAX_NOTES:
+        notes.append(f"line {number}: further notes are left out")
 
 
-def note(notes: list[str], number: int, text: str) -> None:
-    most = 100
-    if len(notes) <= most:
-        notes.append(f"line {number}: {text if len(notes) < most else 'further notes are left out'}")
-
-
-def bounds(printed: str) -> tuple[float, float]:
+def rounding_range(printed: str) -> tuple[float, float]:
     """The least and the most that a number may have been before it was rounded."""
     digits, _, exponent = printed.partition("e")
     half = 0.5001 * 10.0 ** (int(exponent or 0) - len(digits.partition(".")[2]))
@@ -142,18 +138,19 @@ def bounds(printed: str) -> tuple[float, float]:
 
 
 def quoted(line: str) -> str:
-    """Short, and safe to print."""
-    return "".join(each if each.isprintable() else "?" for each in " ".join(line[:2000].split())[:200])
+    """The text on one short line that is safe to print, for a message or a record."""
+    return shortened(printable(" ".join(line[:2000].split())), 200)
 
 
-def member(parent: object, key: str, kind: type[T], line: int) -> T:
-    """The message never shows the value, which may be a secret from the environment."""
-    if (value := optional(parent, key, kind, line)) is None:
+def required_field(parent: object, key: str, kind: type[T], line: int) -> T:
+    """Like `optional_field`, but raises Unreadable if the field is missing or null."""
+    if (value := optional_field(parent, key, kind, line)) is None:
         raise Unreadable(f"the JSON has no `{key}` where one belongs", line)
     return value
 
 
-def optional(parent: object, key: str, kind: type[T], line: int) -> T | None:
+def optional_field(parent: object, key: str, kind: type[T], line: int) -> T | None:
+    """A JSON object's field, checked for its type. Errors never show the value, which may be a secret."""
     if not isinstance(parent, dict):
         raise Unreadable(f"the JSON has no object where `{key}` belongs", line)
     value: Any = parent.get(key)

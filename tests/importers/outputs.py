@@ -2,7 +2,10 @@
 
 import json
 
-from pytest_fabric.importers.model import CollectiveRun, CopyRun, PerftestRun, StepLog
+from pytest_fabric.importers.formats.nccl_tests.run import CollectiveRun
+from pytest_fabric.importers.formats.nvbandwidth.run import CopyRun
+from pytest_fabric.importers.formats.perftest import PerftestRun
+from pytest_fabric.importers.formats.step_logs import StepLog
 from pytest_fabric.importers.reading import read_lines
 
 NCCL = """\

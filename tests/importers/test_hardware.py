@@ -264,7 +264,7 @@ def test_parts_of_different_machines_are_refused(text):
         ([xml, listed([H100] * 7)], "shows 8 GPUs and nvbandwidth shows 7"),
         ([xml, listed([H100] * 9, tool="nccl-tests")], "nccl-tests shows 9 GPUs"),
         ([xml, listed(["NVIDIA H800"] * 8)], "shows H100 80GB HBM3 and nvbandwidth shows H800"),
-        ([xml, one(text(H100_XML).replace("GPU-00000003", "GPU-00000009"))], "-q -x` show other GPUs"),
+        ([xml, one(text(H100_XML).replace("GPU-00000003", "GPU-00000009"))], "-q -x` show different GPUs"),
         ([one(text(NV18)), one(text(WITH_NICS))], "two dumps of `nvidia-smi topo -m` differ"),
         ([stat, one(text(PANIC))], "two dumps of `ibstat` differ"),
         ([stat, one(text("nvidia-smi-topo/h200x8-gcp-roce-ansi.txt"))], "no NIC is in both"),

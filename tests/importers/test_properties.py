@@ -59,7 +59,7 @@ def survives(text):
         assert outcome.line >= 1
         assert "hunter2" not in str(outcome)
     else:
-        assert not re.search(r"[=\[ ](?:nan|inf)[,\])]|\\ud800", repr(figures(outcome)))
+        assert not re.search(r"[=\[ ](?:nan|inf)[,\])]|(?<!\\)\\ud800", repr(figures(outcome)))
 
 
 def check_cuts(text, cuts):

@@ -9,7 +9,8 @@ import tracemalloc
 
 import pytest
 
-from pytest_fabric.importers.model import CollectiveRun, Hardware, LoggedDevice, Unreadable
+from pytest_fabric.importers.formats.nccl_tests.run import CollectiveRun
+from pytest_fabric.importers.model import Hardware, LoggedDevice, Unreadable
 from pytest_fabric.importers.reading import read_file, read_lines
 from tests.importers.outputs import (
     BOTH_WAYS,
@@ -322,7 +323,7 @@ def test_a_restart_is_another_log_and_an_echo_is_not():
         (NVBANDWIDTH, "Device 1", "", 9, "2 columns, but 1 GPUs"),
         (NVBANDWIDTH, "Running device", "", 16, "no `Running"),
         (NVBANDWIDTH, "(GB/s)", "", 13, "is missing"),
-        (PERFTEST, "10000.00", "30000.00", 5, "MsgRate do not give"),
+        (PERFTEST, "10000.00", "30000.00", 5, "does not agree with the size and MsgRate"),
         (PERFTEST, "10000.00", "", 5, "damaged row"),
         (PERFTEST, "average[MiB", "average[kB", 4, "expected a column"),
         (MEGATRON, "102.5", "102,5", 2, "damaged step"),

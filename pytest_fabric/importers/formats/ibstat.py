@@ -4,9 +4,17 @@ import re
 from dataclasses import dataclass, field
 
 from pytest_fabric.evidence.inventory import Inventory, Port
-from pytest_fabric.importers.model import Content, Hardware, Unreadable
+from pytest_fabric.importers.formats.base import Format, Reader, TextOutput
+from pytest_fabric.importers.model import (
+    Content,
+    Hardware,
+    Unreadable,
+)
+from pytest_fabric.importers.text import (
+    quoted,
+)
 
-FORMAT = "ibstat"
+NAME = "ibstat"
 
 _DEVICE = re.compile(r"\s*CA '([^'\s:]+)'\s*$")
 _SUBNET_MANAGEMENT_DEVICE = re.compile(r"smi[0-9]+")
@@ -43,27 +51,28 @@ class _Dump:
     panic: str | None = None
 
 
-class IbstatReader:
-    def __init__(self) -> None:
+class IbstatReader(Reader):
+    def __init__(self, notes: list[str] | None = None) -> None:
+        super().__init__(notes)
         self._dumps: list[_Dump] = []
         self._device: _Device | None = None
 
-    def feed(self, number: int, line: str) -> None:
+    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
         if "CA '" in line and (start := _DEVICE.match(line)):
             if not self._dumps or start[1] in self._dumps[-1].devices:
                 self._dumps.append(_Dump(number))
             self._device = self._dumps[-1].devices[start[1]] = _Device(number)
         elif "ibpanic:" in line and "IB device" in line:
-            # It goes to stderr, which a redirection can put before the devices.
+            # ibstat writes this to stderr, so a redirection can put it before the devices.
             if not self._dumps:
                 self._dumps.append(_Dump(number))
-            self._dumps[-1].panic = line.strip()[:200]
-        elif self._dumps and self._is_nameless(line.strip()):
+            self._dumps[-1].panic = quoted(line)
+        elif self._dumps and self._starts_unnamed_device(line.strip()):
             raise Unreadable("the name of this ibstat device is missing or cut off", number)
         elif self._device:
             self._read_fact(self._device, number, line)
 
-    def _is_nameless(self, line: str) -> bool:
+    def _starts_unnamed_device(self, line: str) -> bool:
         if line.startswith("CA type:"):
             return self._device is None or bool(self._device.facts)
         return self._device is not None and (line in ("C", "CA") or line.startswith("CA '"))
@@ -77,16 +86,16 @@ class IbstatReader:
             if key in facts:
                 raise Unreadable(f"a second `{key}` in one ibstat entry: lines are missing, or nodes are mixed", number)
             facts[key] = value
-        elif line.strip() and _is_whole(device):
-            # The lines that follow are another tool's, whose `State:` is not this port's.
+        elif line.strip() and _is_complete(device):
+            # The entry has ended. Another tool's output may follow, with a `State:` line of its own.
             self._device = None
 
     def finish(self) -> list[Content]:
         return [_hardware(dump) for dump in self._dumps]
 
 
-def _is_whole(device: _Device) -> bool:
-    """The link layer is a port's last line, so with it none of the figures can be cut short."""
+def _is_complete(device: _Device) -> bool:
+    """The link layer is the last line of a port, so if it is there, no value before it was cut short."""
     return str(len(device.ports)) == device.facts.get("Number of ports") and all(
         {"State", "Rate"} <= port.keys() and port.get("Link layer") in _LINK_LAYERS for port in device.ports.values()
     )
@@ -102,16 +111,16 @@ def _hardware(dump: _Dump) -> Hardware:
         if _SUBNET_MANAGEMENT_DEVICE.fullmatch(name):
             notes.append(f"{name} is not counted: it serves the subnet manager, and carries no data")
             continue
-        if not _is_whole(device):
+        if not _is_complete(device):
             raise Unreadable(f"ibstat's entry for {name[:40]} is cut off or damaged", device.line)
         if not device.facts.get("CA type"):
-            notes.append(f"{name} is not counted: without a CA type, it is no RDMA hardware")
+            notes.append(f"{name} is not counted: it has no CA type, so it is not RDMA hardware")
         elif device.is_virtual and device.card in cards:
-            notes.append(f"{name} is not counted: it is a virtual function of a card that is")
+            notes.append(f"{name} is not counted: it is a virtual function of a card that is counted")
         else:
             ports += [_port(name, device.facts["CA type"], number, facts) for number, facts in device.ports.items()]
     inventory = Inventory(ports=ports, gpus_observed=False, ports_observed=not dump.panic)
-    return Hardware(dump.line, FORMAT, inventory, notes)
+    return Hardware(dump.line, NAME, inventory, notes)
 
 
 def _port(device: str, model: str, number: str, facts: dict[str, str]) -> Port:
@@ -129,3 +138,6 @@ def _port(device: str, model: str, number: str, facts: dict[str, str]) -> Port:
 
 def _guid(text: str) -> str | None:
     return text if _GUID.fullmatch(text) and int(text, 16) else None
+
+
+FORMAT = Format("ibstat", text=TextOutput(IbstatReader, opening=r"\s*CA '|\s*ibpanic:"))

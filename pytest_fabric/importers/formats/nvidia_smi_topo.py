@@ -6,11 +6,19 @@ from dataclasses import dataclass, field
 from pytest_fabric.checks.fields import PCI_DISTANCES
 from pytest_fabric.checks.topology import closeness
 from pytest_fabric.evidence.inventory import Gpu, Inventory, Port
-from pytest_fabric.importers.model import Content, Hardware, Unreadable
+from pytest_fabric.importers.formats.base import Format, Reader, TextOutput
+from pytest_fabric.importers.model import (
+    Content,
+    Hardware,
+    Unreadable,
+)
+from pytest_fabric.importers.text import (
+    quoted,
+)
 
-FORMAT = "nvidia-smi-topo"
+NAME = "nvidia-smi-topo"
 
-# Text that went through a clipboard can lose the escape character and keep the rest of the underline.
+# The header is underlined. Pasted text can lose the escape character and keep the rest of that code.
 _HEADER = re.compile(r"\s*(?:\[4m)?(GPU0\s.*?)(?:\[0m)?$")
 _AFFINITY = re.compile(r"\s(?:CPU|NUMA) Affinity|\sGPU NUMA ID")
 _GPU = re.compile(r"GPU\d+")
@@ -36,36 +44,37 @@ class _Matrix:
         return [column for column in self.columns if _GPU.fullmatch(column)]
 
 
-class TopoReader:
-    def __init__(self) -> None:
+class TopoReader(Reader):
+    def __init__(self, notes: list[str] | None = None) -> None:
+        super().__init__(notes)
         self._matrices: list[_Matrix] = []
 
-    def feed(self, number: int, line: str) -> None:
+    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
         if "GPU0" in line and (header := _HEADER.match(line)) and _is_header(header[1]):
             columns, *affinity = _AFFINITY.split(header[1])
-            self._drop_false_start()
+            self._drop_other_programs_table()
             self._matrices.append(_Matrix(number, columns.split(), bool(affinity)))
         elif self._matrices:
             matrix = self._matrices[-1]
             if matrix.is_open:
                 _read_row(matrix, number, line.split())
                 if not matrix.is_open:
-                    self._drop_false_start()
+                    self._drop_other_programs_table()
             elif "NIC" in line and (entry := _LEGEND_ENTRY.match(line)):
                 matrix.nic_names.setdefault(entry[1], entry[2])
 
     def finish(self) -> list[Content]:
-        self._drop_false_start()
+        self._drop_other_programs_table()
         return [_hardware(matrix) for matrix in self._matrices]
 
-    def _drop_false_start(self) -> None:
+    def _drop_other_programs_table(self) -> None:
         """Other programs print tables with a column for each GPU too."""
         if self._matrices and not (self._matrices[-1].rows or self._matrices[-1].has_affinity):
             self._matrices.pop()
 
 
 def is_alias(nic: str) -> bool:
-    """Whether it is a name like NIC0, which only the legend turns into a device's."""
+    """Whether the name is a label like NIC0, which needs the legend to give the device's name."""
     return bool(_NIC_ALIAS.fullmatch(nic))
 
 
@@ -75,13 +84,13 @@ def _is_header(text: str) -> bool:
 
 
 def _read_row(matrix: _Matrix, number: int, words: list[str]) -> None:
-    """By words: people realign these tables, so tabs and spaces say nothing about the columns."""
+    """Cells are found by counting words, because people realign these tables and change their tabs and spaces."""
     gpus = matrix.gpus
     if not matrix.rows and words[:2] != ["GPU0", "X"]:
         matrix.is_open = not words
         return
     if not words or not (words[0] in matrix.columns or is_alias(words[0]) or _GPU.fullmatch(words[0])):
-        # Blank and foreign lines may come between the rows.
+        # Blank lines and other programs' lines may come between the rows.
         matrix.is_open = "Legend:" not in words and any(column not in matrix.rows for column in matrix.columns)
         return
     name, cells = words[0], words[1 : 1 + len(gpus)]
@@ -92,7 +101,7 @@ def _read_row(matrix: _Matrix, number: int, words: list[str]) -> None:
             matrix.line,
         )
     if name in matrix.rows or (_GPU.fullmatch(name) and name not in gpus):
-        raise Unreadable(f"the row {name} is one too many for the columns of this `nvidia-smi topo -m` matrix", number)
+        raise Unreadable(f"the row {name} of this `nvidia-smi topo -m` matrix is repeated, or has no column", number)
     if len(cells) < len(gpus):
         raise Unreadable(f"the row {name} of `nvidia-smi topo -m` is cut off", number)
     matrix.rows[name] = [_link(name, gpu, cell, number) for gpu, cell in zip(gpus, cells, strict=True)]
@@ -104,7 +113,9 @@ def _link(row: str, column: str, cell: str, number: int) -> str | None:
         return None
     if row != column and (cell in PCI_DISTANCES or (_GPU.fullmatch(row) and _NVLINKS.fullmatch(cell))):
         return cell
-    raise Unreadable(f"`{cell[:20]}` is not what `nvidia-smi topo -m` prints between {row} and {column}", number)
+    raise Unreadable(
+        f"`{quoted(cell[:20])}` is not what `nvidia-smi topo -m` prints between {row} and {column}", number
+    )
 
 
 def _hardware(matrix: _Matrix) -> Hardware:
@@ -130,12 +141,15 @@ def _hardware(matrix: _Matrix) -> Hardware:
             Port(name=device, physical=device, distances=matrix.rows[nic])
             for nic, device in zip(nics, devices, strict=True)
         ],
-        # It leaves out some kinds of NIC, such as EFA.
+        # The matrix leaves out some kinds of NIC, such as EFA.
         ports_observed=False,
     )
-    return Hardware(matrix.line, FORMAT, inventory, notes)
+    return Hardware(matrix.line, NAME, inventory, notes)
 
 
 def _weaker(one: str | None, other: str | None) -> str | None:
-    """A GPU with a dead link shows it in its own row only."""
+    """The worse of a pair's two cells. A GPU with a dead link shows that only in its own row."""
     return min(one, other, key=closeness) if one and other else None
+
+
+FORMAT = Format("`nvidia-smi topo -m`", text=TextOutput(TopoReader, opening=r"\s*(?:\[4m)?GPU0\s"))

@@ -7,9 +7,14 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml.ElementTree import fromstring
 
 from pytest_fabric.evidence.inventory import Gpu, Inventory, NvlinkFabric
-from pytest_fabric.importers.model import Content, Hardware, Unreadable
+from pytest_fabric.importers.formats.base import Format, XmlOutput
+from pytest_fabric.importers.model import (
+    Content,
+    Hardware,
+    Unreadable,
+)
 
-FORMAT = "nvidia-smi-xml"
+NAME = "nvidia-smi-xml"
 
 _START, _END = "<nvidia_smi_log>", "</nvidia_smi_log>"
 _PROLOGUE = re.compile(r"<\?xml[^<>]*>|<!DOCTYPE[^<>]*>|\ufeff")
@@ -38,7 +43,7 @@ _LOST = ("GPU is lost", "GPU requires reset")
 
 
 def read_smi_xml(content: bytes) -> list[Content]:
-    """One for each dump. Only the root element is parsed, so no DTD is fetched and no entity can be declared."""
+    """Returns one `Hardware` for each dump. Only the root element is parsed, so no DTD or entity is ever read."""
     before, *dumps = content.decode(errors="replace").split(_START)
     if not dumps:
         raise Unreadable(f"this is not the XML of `nvidia-smi -q -x`, which has {_START}", 1)
@@ -50,7 +55,7 @@ def read_smi_xml(content: bytes) -> list[Content]:
             raise Unreadable("the XML of `nvidia-smi -q -x` is cut off", line + dump.rstrip().count("\n"))
         has_other_text = bool(_PROLOGUE.sub("", before + after).strip())
         notes = ["the text around the XML was not read"] if has_other_text else []
-        found.append(Hardware(line, FORMAT, _inventory(_parse(_START + body + _END, line), line), notes))
+        found.append(Hardware(line, NAME, _inventory(_parse(_START + body + _END, line), line), notes))
         before, line = "", line + dump.count("\n")
     return found
 
@@ -116,7 +121,7 @@ def _gpu(gpu: Element) -> Gpu:
 
 
 def _uncorrected_errors(gpu: Element) -> int | None:
-    """Since the driver was loaded. Drivers split them in different ways."""
+    """The uncorrected ECC errors since the driver was loaded. Each driver version has its own counters for them."""
     counts = [_number(part, ".") for part in gpu.findall("ecc_errors/volatile/*") if "uncorrectable" in part.tag]
     if not counts:
         return _number(gpu, "ecc_errors/volatile/double_bit/total")
@@ -155,3 +160,6 @@ def _flag(element: Element, path: str) -> bool | None:
 def _number(element: Element, path: str, unit: str = "") -> int | None:
     number = re.fullmatch(rf"([0-9]{{1,18}}){unit}", _text(element, path) or "")
     return int(number[1]) if number else None
+
+
+FORMAT = Format("`nvidia-smi -q -x`", xml=XmlOutput(read_smi_xml, root="nvidia_smi_log"))

@@ -1,15 +1,30 @@
-"""The output of perftest."""
+"""The text that ib_write_bw, ib_read_lat and the other perftest programs print."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from pytest_fabric.checks.measurements import QUIET, Measurement, RailFlow
-from pytest_fabric.importers.model import Content, Figures, PerftestRow, PerftestRun, Unreadable, scope_of
-from pytest_fabric.importers.text import IS_NUMBER, Reader, bounds, note, quoted
+from pytest_fabric.importers.formats.base import Format, Reader, TextOutput
+from pytest_fabric.importers.model import (
+    Content,
+    FileEvidence,
+    LoggedTrial,
+    Unreadable,
+    scope_of,
+)
+from pytest_fabric.importers.text import (
+    IS_NUMBER,
+    add_note,
+    quoted,
+    rounding_range,
+)
 
+NAME = "perftest"
+
+_CAVEAT = "perftest measures one port, and does not check the data"
 _BANNER = r"\s*((?:RDMA_\w+|Send\w*|Atomic)(?: \w+){0,4}? (?:BW|Latency) Test)\s*$"
 _HEADING = r"\s*#bytes\s+#"
-OPENING = f"{_BANNER}|{_HEADING}"
 
 _IS_BANNER = re.compile(_BANNER).match
 _IS_HEADING = re.compile(_HEADING).match
@@ -18,8 +33,53 @@ _ADDRESS = re.compile(r"(local|remote) address: LID (\w+)")
 _FAILURE = re.compile(
     r"Completion with error|Failed status|Failed to |Couldn't |Unable to |Unexpected CM event|Did not get Message"
 )
-# Until 2024 it wrote MB for 2**20 bytes.
+# Until 2024, perftest wrote MB for 2**20 bytes.
 _BYTES_PER_SECOND = {"BW average[MB/sec]": 2**20, "BW average[MiB/sec]": 2**20, "BW average[Gb/sec]": 1e9 / 8}
+
+
+@dataclass(frozen=True)
+class PerftestRow:
+    line: int
+    size: int
+    rate: float | None = None
+    typical_seconds: float | None = None
+    mean_seconds: float | None = None
+
+
+@dataclass
+class PerftestRun(Content):
+    """One table of results."""
+
+    test: str | None = None
+    is_bidirectional: bool = False
+    is_loopback: bool = False
+    """Whether the addresses show that both ends are on one machine."""
+    rows: list[PerftestRow] = field(default_factory=list)
+    problem: str | None = None
+    """Why the run did not finish."""
+    headings: int = 1
+    """How many headings the table has. It has two if client and server wrote to one file."""
+    host: str | None = None
+
+    def resolve_hosts(self, prefix_host: str | None) -> None:
+        self.host = prefix_host
+
+    def named_hosts(self) -> list[str]:
+        return [self.host] if self.host else []
+
+    def add_to(self, file: FileEvidence) -> None:
+        file.add_run(NAME, self.line, self.problem, variables={})
+        if self.is_loopback:
+            client = server = self.host or file.node(self.line)
+            file.add_note(self.line, "no check uses a run with both ends on one machine")
+        elif ends := file.node_names.client_and_server(file.path):
+            client, server = ends
+        else:
+            raise Unreadable("perftest does not name its two nodes. Add --node=CLIENT,SERVER", self.line)
+        if _direction(self) != "one":
+            file.add_note(self.line, "no check uses perftest's latency, or its sum of two directions")
+        file.nodes |= {client, server}
+        file.partial_trials += _trials(self, client, server)
 
 
 class PerftestReader(Reader):
@@ -28,8 +88,9 @@ class PerftestReader(Reader):
         self._runs: list[PerftestRun] = []
         self._run: PerftestRun | None = None
         self._columns: list[str] = []
-        """Empty until the run's heading."""
-        self._is_ruled_off = False
+        """The names in the run's heading, once that has been read."""
+        self._is_table_closed = False
+        """Whether a line of dashes has closed the table."""
         self._addresses: list[list[str]] = []
 
     def feed(self, number: int, line: str, is_whole: bool = True) -> None:
@@ -42,10 +103,10 @@ class PerftestReader(Reader):
         elif (run := self._run) is None or not (text := line.strip()):
             return
         elif text.startswith(("-----", "*****")):
-            self._is_ruled_off = bool(run.rows)
+            self._is_table_closed = bool(run.rows)
         elif _FAILURE.match(text):
-            if self._is_ruled_off and not run.problem:
-                note(self._notes, number, f"after a finished table of perftest: {quoted(text)}")
+            if self._is_table_closed and not run.problem:
+                add_note(self._notes, number, f"after a finished table of perftest: {quoted(text)}")
             else:
                 run.problem = run.problem or quoted(text)
         elif self._columns:
@@ -61,12 +122,12 @@ class PerftestReader(Reader):
 
     def _start(self, run: PerftestRun) -> PerftestRun:
         self._end()
-        self._run, self._columns, self._addresses, self._is_ruled_off = run, [], [], False
+        self._run, self._columns, self._addresses, self._is_table_closed = run, [], [], False
         self._runs.append(run)
         return run
 
     def _end(self) -> None:
-        if (run := self._run) and not run.problem and not self._is_ruled_off:
+        if (run := self._run) and not run.problem and not self._is_table_closed:
             where = f"after the row for {run.rows[-1].size} bytes" if run.rows else "before its first row"
             run.problem = f"the run is cut off {where}"
 
@@ -94,7 +155,7 @@ class PerftestReader(Reader):
         if not is_whole and not (fits and len(words[-1].partition(".")[2]) >= (6 if self._unit() else 2)):
             return
         if not fits:
-            if not self._is_ruled_off and 2 * numbers > len(words):
+            if not self._is_table_closed and 2 * numbers > len(words):
                 raise Unreadable(f"a damaged row of perftest: {quoted(text)}", number)
             return
         size, cells = int(words[0]), dict(zip(self._columns, words, strict=True))
@@ -102,16 +163,16 @@ class PerftestReader(Reader):
         if unit := self._unit():
             rate = float(cells[unit]) * _BYTES_PER_SECOND[unit]
             if "MsgRate[Mpps]" in cells and not run.is_bidirectional:
-                low, high = (each * _BYTES_PER_SECOND[unit] for each in bounds(cells[unit]))
-                least, most = (each * 1e6 * size for each in bounds(cells["MsgRate[Mpps]"]))
+                low, high = (each * _BYTES_PER_SECOND[unit] for each in rounding_range(cells[unit]))
+                least, most = (each * 1e6 * size for each in rounding_range(cells["MsgRate[Mpps]"]))
                 if low > most * 1.001 or high < least * 0.999:
-                    raise Unreadable(f"{unit} is {cells[unit]}, which the row's size and MsgRate do not give", number)
+                    raise Unreadable(f"{unit} is {cells[unit]}, which does not agree with the size and MsgRate", number)
         typical, mean = (
             float(cells[key]) / 1e6 if key in cells else None for key in ("t_typical[usec]", "t_avg[usec]")
         )
         if 0 in (typical, mean):
-            raise Unreadable("a latency of zero: perftest could not tell the CPU's clock rate", number)
-        self._is_ruled_off = False
+            raise Unreadable("a latency of zero: perftest could not find the CPU's clock rate", number)
+        self._is_table_closed = False
         run.rows.append(PerftestRow(number, size, rate, typical, mean))
 
     def _unit(self) -> str | None:
@@ -119,38 +180,37 @@ class PerftestReader(Reader):
 
 
 def _is_loopback(addresses: list[list[str]]) -> bool:
-    """Every address is of one port. On Ethernet all LIDs are zero, and only the GID tells ports apart."""
+    """Whether both ends have the same address. On Ethernet all LIDs are zero, and only the GID tells ports apart."""
     ports = {tuple(address[1:]) for address in addresses}
     has_both_ends = {address[0] for address in addresses} == {"local", "remote"}
     return has_both_ends and len(ports) == 1 and bool(re.search("[1-9a-f]", "".join(*ports)))
 
 
-PERFTEST = "perftest"
-_CAVEAT = "perftest reads one port, and checks no data"
-
-
-def direction_of(run: PerftestRun) -> str:
-    """No check asks for a sum of two directions, or a one-way latency. They are kept for the record."""
+def _direction(run: PerftestRun) -> str:
+    """Checks use only "one". A sum of both directions and a one-way latency are stored, but never judged."""
     test = (run.test or "").lower()
     if "latency" in test or any(row.rate is None for row in run.rows):
         return "latency"
     return "sum" if run.is_bidirectional else "one"
 
 
-def perftest_figures(run: PerftestRun, client: str, server: str) -> Iterator[Figures]:
-    # Data goes from the client to the server, but for a read.
+def _trials(run: PerftestRun, client: str, server: str) -> Iterator[LoggedTrial]:
+    # Data goes from the client to the server, except in a read test.
     sender = server if "read" in (run.test or "").lower() else client
     nodes = tuple(sorted({client, server}))
     flow = str(RailFlow(nodes.index(sender), 0, False))
     between = "loopback" if run.is_loopback else "nodes"
     kind = Measurement(
-        probe="message", scope=scope_of(nodes), under=QUIET, between=between, direction=direction_of(run), tool=PERFTEST
+        probe="message", scope=scope_of(nodes), under=QUIET, between=between, direction=_direction(run), tool=NAME
     )
     for row in run.rows:
         measurement = kind.model_copy(update={"size": row.size})
         if seconds := row.size / row.rate if row.rate else row.mean_seconds:
-            yield Figures(measurement, nodes, 1, row.line, {flow: [seconds]}, caveat=_CAVEAT)
+            yield LoggedTrial(measurement, nodes, 1, row.line, {flow: [seconds]}, caveat=_CAVEAT)
         else:
-            yield Figures(measurement, nodes, 1, row.line, problem="perftest read zero")
+            yield LoggedTrial(measurement, nodes, 1, row.line, problem="perftest measured a rate of zero")
     if run.problem:
-        yield Figures(kind, nodes, 1, run.line, problem=run.problem)
+        yield LoggedTrial(kind, nodes, 1, run.line, problem=run.problem)
+
+
+FORMAT = Format("perftest", text=TextOutput(PerftestReader, opening=f"{_BANNER}|{_HEADING}"))

@@ -1,11 +1,21 @@
-"""The rows of one nccl-tests table, put together again where NCCL's own messages broke into them."""
+"""Parses the rows of one nccl-tests table.
+
+The heading says which columns the table has. nccl-tests prints a row in several writes, so with NCCL_DEBUG set a
+message from NCCL can split a row over two lines. The parts are joined again.
+"""
 
 import math
 import re
 
-from pytest_fabric.importers.formats.nccl_tests.run import CPU_TIME, Timings
-from pytest_fabric.importers.model import CollectiveRow, CollectiveRun, Timing, Unreadable
-from pytest_fabric.importers.text import IS_NUMBER, NUMBER, quoted
+from pytest_fabric.importers.formats.nccl_tests.run import CPU_TIME, CollectiveRow, CollectiveRun, Timing, TimingChecker
+from pytest_fabric.importers.model import (
+    Unreadable,
+)
+from pytest_fabric.importers.text import (
+    IS_NUMBER,
+    NUMBER,
+    quoted,
+)
 
 HEADING = r"\s*#\s*(?:size\s+count|bytes\s+N)\s+type\s"
 ROW_START = r"\s*\d+\s+\d+\s+(?:u?int\d*|b?float\d*|half|double|char|f(?:p)?8\w*)\s+\S+\s+\S+\s+\d"
@@ -33,7 +43,9 @@ class Table:
         known = [name for name in names if name in _CELLS and name != "timestamp"]
         half = known[:4]
         if half[:3] != ["time", "algbw", "busbw"] or half[3:] not in (["#wrong"], ["error"]) or known != half * 2:
-            raise Unreadable("expected the columns time, algbw, busbw and #wrong or error, twice over", number)
+            raise Unreadable(
+                "expected the columns time, algbw, busbw and #wrong or error, for out of place and in place", number
+            )
         if unknown := [name for name in columns[3 : columns.index("time")] if name not in _LABELS]:
             raise Unreadable(f"expected the column redop or root, not `{quoted(unknown[0])}`", number)
         labels = "".join(_LABELS.get(name, "") for name in columns[3:6])
@@ -44,37 +56,37 @@ class Table:
         self._ends_with_check = names[-1] in ("#wrong", "error")
         self._run = run
         # The first release printed milliseconds.
-        self._timings = Timings(run, 1e-3 if columns[0] == "bytes" else 1e-6)
+        self._timings = TimingChecker(run, 1e-3 if columns[0] == "bytes" else 1e-6)
         self._hosts = {rank.host or "" for rank in run.ranks}
-        self._held: tuple[int, str] | None = None
-        """The start of a row, which is damaged unless the rest follows or the run ends here."""
-        self._was_broken_into = False
+        self._partial_row: tuple[int, str] | None = None
+        """The line number and text of an incomplete row. It is damage, unless its rest follows or the log ends."""
+        self._was_interrupted = False
 
     def feed(self, number: int, line: str, is_whole: bool) -> None:
         message = _MESSAGE.search(line) if "NCCL" in line else None
         if message:
             line = self._before_message(line[: message.start()], has_host=message[0].startswith(":"))
-            self._was_broken_into = True
+            self._was_interrupted = True
         if not _looks_like_figures(line):
             return
-        if self._held:
-            if not self._was_broken_into or self._row(line):
+        if self._partial_row:
+            if not self._was_interrupted or self._row(line):
                 if is_whole or self._row(line):
-                    self.check_nothing_is_held()
+                    self.refuse_partial_row()
                 return
-            number, line = self._held[0], self._held[1] + line
+            number, line = self._partial_row[0], self._partial_row[1] + line
         match = self._row(line)
         if match and (is_whole or not self._ends_with_check or line.endswith((" ", "N/A", " 0"))):
-            self._held, self._was_broken_into = None, False
+            self._partial_row, self._was_interrupted = None, False
             size, figures = int(match[1]), match.groups()[2:]
             first, second = (self._timing(number, size, figures[at : at + 4]) for at in (0, 4))
             self._run.rows.append(CollectiveRow(number, size, first, second, " ".join(match[2].split())))
         else:
-            self._held, self._was_broken_into = (number, line[:1000]), bool(message)
+            self._partial_row, self._was_interrupted = (number, line[:1000]), bool(message)
             self.notice_wrong_data(line)
 
     def notice_wrong_data(self, part_of_row: str) -> None:
-        """A count that is cut short is still above zero."""
+        """Looks for a #wrong above zero in an incomplete row. A count that has lost digits still shows wrong data."""
         if start := self._start(part_of_row):
             for name, cell in zip(self._names, part_of_row[start.end() :].split(), strict=False):
                 if not (cell == "N/A" or IS_NUMBER(cell)):
@@ -82,20 +94,20 @@ class Table:
                 if name == "#wrong" and cell != "N/A" and float(cell):
                     self._run.wrong_data = f"#wrong is not zero at {start[1]} bytes"
 
-    def check_nothing_is_held(self) -> None:
-        if self._held:
-            raise Unreadable(f"a damaged row of nccl-tests: {quoted(self._held[1])}", self._held[0])
+    def refuse_partial_row(self) -> None:
+        if self._partial_row:
+            raise Unreadable(f"a damaged row of nccl-tests: {quoted(self._partial_row[1])}", self._partial_row[0])
 
     def _timing(self, number: int, size: int, cells: tuple[str, ...]) -> Timing:
         check = cells[3]
         if check.endswith(("nan", "inf")):
             self._run.wrong_data = f"the error at {size} bytes is {check}"
-        # The old column is the largest rounding error, which is not zero in a sound run.
+        # Old versions print the largest rounding error instead of #wrong, and it is above zero in a healthy run.
         wrong = math.ceil(float(check)) if self._counts_wrong and check != "N/A" else None
         return self._timings.read(number, size, cells[:3], wrong)
 
     def _before_message(self, text: str, *, has_host: bool) -> str:
-        """Nothing parts the last cell from the name of the host that starts the message."""
+        """The part of a row before NCCL's message. No space separates its last cell from the message's host name."""
         if not has_host:
             return text
         start = text.rfind(" ") + 1

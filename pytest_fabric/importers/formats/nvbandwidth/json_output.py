@@ -1,33 +1,49 @@
-"""What nvbandwidth prints with --json."""
+"""Parses the JSON that nvbandwidth prints with --json."""
 
 import re
 from typing import Any
 
-from pytest_fabric.importers.formats.nvbandwidth.run import cell, check_sum, check_width, device, height, part
-from pytest_fabric.importers.model import WAIVED, CopyRun, Matrix, Unreadable
-from pytest_fabric.importers.text import member, optional, quoted
+from pytest_fabric.importers.formats.nvbandwidth.run import (
+    WAIVED,
+    CopyRun,
+    Matrix,
+    check_sum,
+    check_width,
+    matrix_part,
+    read_cell,
+    read_device,
+    row_count,
+)
+from pytest_fabric.importers.model import (
+    Unreadable,
+)
+from pytest_fabric.importers.text import (
+    optional_field,
+    quoted,
+    required_field,
+)
 
 _DEVICE = re.compile(r"(\d{1,6}): (.*?)(?:: \((\S*)\))?")
 # The assertion that fails when copied data differs from the pattern.
 _WRONG_DATA = re.compile(r"errorFlag|checking the pattern")
 
 
-def read_nvbandwidth_json(document: dict[str, Any], line: int) -> CopyRun:
-    report = member(document, "nvbandwidth", dict, line)
+def read_nvbandwidth_json(document: dict[str, Any], line: int, notes: list[str]) -> CopyRun:
+    report = required_field(document, "nvbandwidth", dict, line)
     run = CopyRun(
         line,
-        version=optional(report, "version", str, line) or optional(report, "git_version", str, line),
-        driver=optional(report, "Driver Version", str, line),
-        problem=optional(report, "error", str, line),
+        version=optional_field(report, "version", str, line) or optional_field(report, "git_version", str, line),
+        driver=optional_field(report, "Driver Version", str, line),
+        problem=optional_field(report, "error", str, line),
     )
-    for text in optional(report, "GPU Device list", list, line) or []:
+    for text in optional_field(report, "GPU Device list", list, line) or []:
         if not isinstance(text, str) or not (match := _DEVICE.fullmatch(quoted(text))):
             raise Unreadable("an entry of `GPU Device list` is not like `0: NAME`", line)
-        run.devices.append(device(match[3] or None, int(match[1]), match[2]))
+        run.devices.append(read_device(match[3] or None, int(match[1]), match[2]))
     errors = [run.problem]
-    for case in optional(report, "testcases", list, line) or []:
-        test, status = member(case, "name", str, line), member(case, "status", str, line)
-        errors.append(error := optional(case, "error", str, line))
+    for case in optional_field(report, "testcases", list, line) or []:
+        test, status = required_field(case, "name", str, line), required_field(case, "status", str, line)
+        errors.append(error := optional_field(case, "error", str, line))
         if status.lower() == "passed" and not error:
             run.matrices += _matrices(run, case, test, line)
         else:
@@ -41,17 +57,17 @@ def read_nvbandwidth_json(document: dict[str, Any], line: int) -> CopyRun:
 
 def _matrices(run: CopyRun, case: dict[str, Any], test: str, line: int) -> list[Matrix]:
     """A bidirectional test's three matrices come as one list of rows, under the description of the last."""
-    description = member(case, "bandwidth_description", str, line)
-    rows = member(case, "bandwidth_matrix", list, line)
+    description = required_field(case, "bandwidth_description", str, line)
+    rows = required_field(case, "bandwidth_matrix", list, line)
     if not rows or not all(isinstance(row, list) and row and len(row) == len(rows[0]) for row in rows):
         raise Unreadable(f"the matrix of {test} is empty, or its rows differ in length", line)
-    cells = [[cell(str(each) if type(each) in (int, float) else each, line) for each in row] for row in rows]
-    tall = height(description, len(cells[0]))
-    if len(cells) != tall and (len(cells) != 3 * tall or part(description) != "total"):
+    cells = [[read_cell(str(each) if type(each) in (int, float) else each, line) for each in row] for row in rows]
+    tall = row_count(description, len(cells[0]))
+    if len(cells) != tall and (len(cells) != 3 * tall or matrix_part(description) != "total"):
         raise Unreadable(f"the matrix of {test} has {len(cells)} rows, not {tall}", line)
-    last = Matrix(line, test, description, cells[-tall:], part(description))
+    last = Matrix(line, test, description, cells[-tall:], matrix_part(description))
     check_width(run, last)
-    if (total := optional(case, "sum", float, line)) is not None:
+    if (total := optional_field(case, "sum", float, line)) is not None:
         check_sum(last, total, line)
     verb = "Write" if "write" in test else "Read"
     ways = [

@@ -1,10 +1,28 @@
-"""The text that nvbandwidth prints."""
+"""Parses the text that nvbandwidth prints."""
 
 import re
 
-from pytest_fabric.importers.formats.nvbandwidth.run import cell, check_sum, check_width, device, height, part
-from pytest_fabric.importers.model import WAIVED, Content, CopyRun, Matrix, Unreadable
-from pytest_fabric.importers.text import NUMBER, Reader, note, quoted
+from pytest_fabric.importers.formats.base import Reader
+from pytest_fabric.importers.formats.nvbandwidth.run import (
+    WAIVED,
+    CopyRun,
+    Matrix,
+    check_sum,
+    check_width,
+    matrix_part,
+    read_cell,
+    read_device,
+    row_count,
+)
+from pytest_fabric.importers.model import (
+    Content,
+    Unreadable,
+)
+from pytest_fabric.importers.text import (
+    NUMBER,
+    add_note,
+    quoted,
+)
 
 _TEST = r"(?:multinode|host|device|all|one)_\w{1,100}"
 _WRONG_DATA = "Invalid value when checking the pattern"
@@ -27,8 +45,9 @@ class NvbandwidthReader(Reader):
         self._host: str | None = None
         self._test: str | None = None
         self._matrices: list[Matrix] = []
-        """The test's whole ones. A bidirectional test counts only once it has all three."""
-        self._open: Matrix | None = None
+        """The current test's complete matrices. A bidirectional test counts only when it has all three."""
+        self._unfinished: Matrix | None = None
+        """The matrix whose rows are being read."""
         self._width = 0
 
     def feed(self, number: int, line: str, is_whole: bool = True) -> None:
@@ -41,9 +60,9 @@ class NvbandwidthReader(Reader):
         run = self._run
         if _WRONG_DATA in text:
             run.wrong_data = f"line {number}: {_WRONG_DATA}"
-        elif self._open and text[0].isdigit():
+        elif self._unfinished and text[0].isdigit():
             if is_whole or (len(text.split()) == self._width + 1 and _WHOLE_CELL.search(text)):
-                self._row(run, self._open, number, text.split())
+                self._row(run, self._unfinished, number, text.split())
         elif not is_whole:
             return
         elif match := re.match(r"(Running|Waiving) ([a-z]+_\w{1,100})\.$", text):
@@ -55,9 +74,9 @@ class NvbandwidthReader(Reader):
         elif _ERROR.match(text):
             self._fail(run, number, quoted(text))
         elif text.startswith("Waived:"):
-            note(self._notes, number, "nvbandwidth waived a test, and does not say which")
+            add_note(self._notes, number, "nvbandwidth waived a test, and does not say which")
         elif match := _SUM.fullmatch(text):
-            self._check_is_closed(number)
+            self._refuse_unfinished_matrix(number)
             if self._matrices and match[1].startswith(self._matrices[-1].test):
                 check_sum(self._matrices[-1], float(match[2]), number)
             elif self._test not in run.without_figures:
@@ -65,10 +84,10 @@ class NvbandwidthReader(Reader):
                     f"the matrix of {match[1][:100]} is missing, or the lines above it are damaged", number
                 )
         elif text.endswith(("(GB/s)", "(ns)")) and not text.startswith("#") and _DESCRIPTION.fullmatch(text):
-            self._check_is_closed(number)
+            self._refuse_unfinished_matrix(number)
             if self._test is None or self._is_complete():
                 raise Unreadable("a matrix of nvbandwidth has no `Running TEST.` line before it", number)
-            self._open, self._width = Matrix(number, self._test, quoted(text), [], part(text)), 0
+            self._unfinished, self._width = Matrix(number, self._test, quoted(text), [], matrix_part(text)), 0
         elif self._test is None and not run.matrices:
             self._preamble(run, text)
 
@@ -83,7 +102,7 @@ class NvbandwidthReader(Reader):
         elif name == "Driver Version":
             run.driver = quoted(value)
         elif match := _DEVICE.fullmatch(text):
-            run.devices.append(device(match[1] or self._host, int(match[2]), match[3]))
+            run.devices.append(read_device(match[1] or self._host, int(match[2]), match[3]))
         elif not run.devices:
             # Newer versions print the host's name alone, just above the devices.
             self._host = text if _HOST.fullmatch(text) else None
@@ -94,39 +113,39 @@ class NvbandwidthReader(Reader):
                 self._width = len(words)
             elif matrix.test.startswith("multinode") and "GPU(row)" not in matrix.description:
                 run.without_figures[matrix.test] = "its columns are not single GPUs"
-                self._open = None
+                self._unfinished = None
             else:
                 raise Unreadable(f"expected the numbers of the columns of {matrix.test}", number)
             return
         if words[0] != str(len(matrix.cells)) or len(words) != self._width + 1:
             raise Unreadable(f"expected row {len(matrix.cells)} of {matrix.test}, with {self._width} cells", number)
-        matrix.cells.append([cell(word, number) for word in words[1:]])
-        if len(matrix.cells) == height(matrix.description, self._width):
+        matrix.cells.append([read_cell(word, number) for word in words[1:]])
+        if len(matrix.cells) == row_count(matrix.description, self._width):
             check_width(run, matrix)
             self._matrices.append(matrix)
-            self._open = None
+            self._unfinished = None
 
-    def _check_is_closed(self, number: int) -> None:
-        if self._open:
-            raise Unreadable(f"the matrix of {self._open.test} lacks row {len(self._open.cells)}", number)
+    def _refuse_unfinished_matrix(self, number: int) -> None:
+        if self._unfinished:
+            raise Unreadable(f"the matrix of {self._unfinished.test} lacks row {len(self._unfinished.cells)}", number)
 
     def _fail(self, run: CopyRun, number: int, reason: str) -> None:
         if self._test and not self._is_complete():
             run.without_figures.setdefault(self._test, f"failed: {reason}")
         elif reason.lower().startswith("error"):
-            note(self._notes, number, reason)
+            add_note(self._notes, number, reason)
         if not reason.lower().startswith("error"):
             run.problem = run.problem or reason
 
     def _is_complete(self) -> bool:
-        return bool(self._matrices) and self._open is None and self._matrices[-1].part != "one_way"
+        return bool(self._matrices) and self._unfinished is None and self._matrices[-1].part != "one_way"
 
     def _end_test(self, run: CopyRun) -> None:
         if self._is_complete():
             run.matrices += self._matrices
         elif self._test:
             run.without_figures.setdefault(self._test, "cut off")
-        self._test, self._open, self._matrices = None, None, []
+        self._test, self._unfinished, self._matrices = None, None, []
 
     def _end_run(self) -> None:
         if run := self._run:

@@ -1,0 +1,80 @@
+"""What a format must provide, so that `reading` can find and parse it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_fabric.importers.model import Content
+
+
+class Reader(ABC):
+    """Parses one format of text, line by line.
+
+    Each process that wrote to a file gets its own reader. The reader sees other tools' lines too, and ignores them.
+    """
+
+    def __init__(self, notes: list[str] | None = None) -> None:
+        """`notes` collects remarks about lines that were recognised but not used."""
+        self._notes = [] if notes is None else notes
+
+    @abstractmethod
+    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
+        """Reads one line, and raises Unreadable if it is damaged. `is_whole` is false if it may be cut short."""
+
+    @abstractmethod
+    def finish(self) -> list[Content]:
+        """Returns all that was found, at the end of the file."""
+
+    def has_found_job(self) -> bool:
+        """Whether it has found a job of several ranks, whose other ranks may print why it failed."""
+        return False
+
+    def feed_failure_of_other_rank(self, number: int, line: str) -> None:  # noqa: B027 - only jobs have other ranks
+        """Reads another process's line that matches `TextOutput.failure`."""
+
+
+@dataclass(frozen=True)
+class TextOutput:
+    """A tool's text. No reader sees a process's lines until one of them has some format's `opening` or `marks`."""
+
+    reader: type[Reader]
+    opening: str | None = None
+    """A pattern for the start of any line that the output may begin with."""
+    marks: tuple[str, ...] = ()
+    """Strings that identify the output wherever they are in a line."""
+    failure: str | None = None
+    """A pattern for what any rank may print when the job fails."""
+
+
+@dataclass(frozen=True)
+class JsonOutput:
+    """A tool's JSON object."""
+
+    parse: Callable[[dict[str, Any], int, list[str]], Content]
+    """Takes the object, the number of its first line, and the file's notes."""
+    first_keys: tuple[str, ...]
+    """The keys that the object may begin with."""
+    signature: str
+    """A pattern that tells this tool's JSON from other programs', even if it is cut off."""
+
+
+@dataclass(frozen=True)
+class XmlOutput:
+    """A tool's XML document."""
+
+    parse: Callable[[bytes], list[Content]]
+    """Takes the document in UTF-8. The lines in its results and errors count from the start of the document."""
+    root: str
+    """The name of the root element."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """One tool, and the kinds of output that are read from it."""
+
+    title: str
+    """How an error names it, after "expected the output of"."""
+    text: TextOutput | None = None
+    json: JsonOutput | None = None
+    xml: XmlOutput | None = None
