@@ -23,7 +23,8 @@ def test_gpudirect_that_is_off_on_one_node_is_found_in_its_log(project, tmp_path
         machine = scenarios.hgx_h100(gpus=2)
         for gpu in machine.gpus:
             gpu.uuid = gpu.uuid[:-4] + name[1] + gpu.uuid[-3:]
-        node = Node([gpu.uuid for gpu in machine.gpus], gpudirect=name == "n1")
+        # Flows are kept busy for a time on the made-up link, and the lab's slow link must really carry those bytes.
+        node = Node([gpu.uuid for gpu in machine.gpus], gpudirect=name == "n1", message_rate=2e8)
         variables = machine.install(tmp_path / name) | agent_environment(node, tmp_path / f"{name}-site")
         settings = shlex.join(f"{key}={value}" for key, value in variables.items())
         project.write(name, f'exec env GLOO_SOCKET_IFNAME=rail0 {settings} "$@"')
