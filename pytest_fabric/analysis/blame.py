@@ -15,7 +15,8 @@ from pytest_fabric.analysis.connectivity import Pair, ordered
 from pytest_fabric.analysis.outcomes import WORST_FIRST, Outcome
 from pytest_fabric.analysis.readings import Reading, read_trial
 from pytest_fabric.checks.checks import Limit
-from pytest_fabric.checks.measurements import WHOLE_GROUP, Measurement, RailFlow
+from pytest_fabric.checks.flows import WHOLE_GROUP, Flow
+from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence.index import Evidence, Trial
 
 
@@ -72,7 +73,7 @@ def _lanes_of(flow: str) -> tuple[Lane, Lane]:
     """For the first node of the trial, and for the second."""
     if flow == WHOLE_GROUP:
         return Lane(), Lane()
-    source, rail, together = RailFlow.parse(flow)
+    source, _, rail, together = Flow.parse(flow)
     sending = Lane(rail, "out", together)
     return (sending.partners, sending) if source else (sending, sending.partners)
 
@@ -362,7 +363,7 @@ class Blame:
 
 def scan_beside(cuts: Measurement, evidence: Evidence) -> Measurement | None:
     """The finished scan of pairs that differs from those cuts in nothing else."""
-    scan = cuts.model_copy(update={"scope": "pairs", "between": "nodes"}) if cuts.scope == "halves" else None
+    scan = cuts.model_copy(update={"scope": "pairs", "between": "nodes"}) if cuts.scope_type.is_cut else None
     return scan if scan in evidence.scans else None
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
+from pytest_fabric.checks.devices import DEVICES
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 
@@ -54,7 +55,7 @@ def duplicates_among(inventories: Mapping[str, Inventory], device: str) -> dict[
 
 def _marks(inventory: Inventory, device: str) -> list[Hashable]:
     """What two names for one machine would share."""
-    marks: list[Hashable] = [gpu.uuid for gpu in inventory.gpus] if device == "cuda" else []
+    marks: list[Hashable] = [gpu.uuid for gpu in inventory.gpus] if DEVICES[device].is_gpu else []
     if inventory.boot_id:
         # With the addresses, because virtual machines cloned from one snapshot share the rest.
         marks.append((inventory.boot_id, inventory.network_namespace, *sorted(inventory.addresses.values())))

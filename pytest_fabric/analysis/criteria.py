@@ -9,7 +9,7 @@ import numpy as np
 from pytest_fabric.analysis import statistics
 from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.checks.checks import Limit
-from pytest_fabric.checks.measurements import Measurement, bus_factor
+from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence.index import Series
 
 _TAIL_SAMPLES, _TAIL_SECONDS = 200, 1.0
@@ -26,20 +26,20 @@ class Assessment(NamedTuple):
 @dataclass(frozen=True)
 class Criterion:
     limit: Limit
-    moved: float = 0
-    """For a floor, the bytes that one operation's seconds are divided into."""
+    work: float = 0
+    """For a limit on a rate, what one operation does, such as the bytes that it moves."""
     is_single: bool = False
     """Whether a stock tool's one figure stands in place of samples."""
 
     @classmethod
     def of(cls, limit: Limit, measurement: Measurement, ranks: int) -> "Criterion":
-        factor = bus_factor(measurement.op, ranks) if limit.statistic == "busbw" else 1
-        return cls(limit, measurement.moved_size(ranks) * factor * limit.is_floor, measurement.tool is not None)
+        work = measurement.probe_type.work(measurement, limit.statistic, ranks) if limit.is_rate else 0
+        return cls(limit, work, measurement.tool is not None)
 
     @cached_property
     def quantile(self) -> float | None:
         """None for `mean` and `max`."""
-        if self.limit.is_floor:
+        if self.limit.is_rate:
             return 0.5
         return float(self.limit.statistic[1:]) / 100 if self.limit.statistic.startswith("p") else None
 
@@ -78,13 +78,13 @@ class Criterion:
 
     def sees_only_means(self, series: Series) -> bool:
         """A percentile of batch means hides the tail."""
-        return (series.repeats > 1 or self.is_single) and not self.limit.is_floor and self.limit.statistic != "mean"
+        return (series.repeats > 1 or self.is_single) and not self.limit.is_rate and self.limit.statistic != "mean"
 
     def assess(self, series: Series) -> Assessment:
         seconds = np.asarray(series.seconds, dtype=np.float64)
         # Negated for a floor, so that larger is worse from here on.
         sign = -1 if self.limit.is_floor else 1
-        values = -self.moved / seconds if self.limit.is_floor else seconds
+        values = sign * (self.work / seconds if self.limit.is_rate else seconds)
         limit = sign * self.limit.quantity.value
         enough = self.has_enough(series)
 

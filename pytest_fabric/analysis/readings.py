@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from statistics import median
 
 from pytest_fabric.analysis.criteria import Assessment, Criterion
 from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.checks.checks import Limit, MeasuredCheck
-from pytest_fabric.checks.measurements import HOST, WHOLE_GROUP, Measurement, RailFlow
-from pytest_fabric.checks.units import format_duration, format_rate
+from pytest_fabric.checks.devices import DEVICES
+from pytest_fabric.checks.flows import HOST, Flow
+from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence.index import Evidence, Series, Trial, slowest_of
 
 SLOWEST = "the last flow of the cut to finish"
@@ -18,17 +20,55 @@ LAST = "the slowest flow of each sample"
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class FlowSamples:
+    """What one flow of a trial gave, apart from any limit."""
+
     trial: Trial
     flow: str
     series: Series
-    criterion: Criterion
-    assessment: Assessment | None
-    """None where there is no sound figure."""
 
     @property
     def faults(self) -> list[str]:
         return self.series.faults
+
+    @property
+    def is_sound(self) -> bool:
+        return _is_sound(self.series)
+
+    @property
+    def median_seconds(self) -> float:
+        """Where a stock tool ran several times, its worst figure."""
+        return max(self.series.seconds) if self.trial.start.measurement.tool else median(self.series.seconds)
+
+    def median_rate(self, statistic: str) -> float:
+        """Where a stock tool ran several times, its worst figure."""
+        measurement = self.trial.start.measurement
+        work = measurement.probe_type.work(measurement, statistic, self.trial.start.group_size)
+        rates = [work / seconds for seconds in self.series.seconds]
+        return min(rates) if measurement.tool else median(rates)
+
+    def name(self, device: str) -> str:
+        if self.flow in (SLOWEST, LAST):
+            return self.flow
+        start, flow = self.trial.start, Flow.parse(self.flow)
+        if flow.rail is not None:
+            rail = f" on rail {flow.rail}{' with all rails busy' if flow.together else ''}" if start.ranks > 1 else ""
+            return f"{start.nodes[flow.sender]} -> {start.nodes[1 - flow.sender]}{rail}"
+        if flow.ranks:
+            ends = dict.fromkeys((flow.source, flow.destination))
+            return " -> ".join(HOST if end is None else f"{DEVICES[device].rank_noun} {end}" for end in ends)
+        if start.measurement.scope_type.is_scan:
+            return " and ".join(start.nodes)
+        return f"rail {start.rail}" if start.measurement.scope_type.is_per_rail else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Reading(FlowSamples):
+    """A flow's samples, held against a limit."""
+
+    criterion: Criterion
+    assessment: Assessment | None
+    """None where there is no sound figure."""
 
     @property
     def outcome(self) -> Outcome:
@@ -45,26 +85,13 @@ class Reading:
 
     @property
     def figure(self) -> str:
-        return figure(self.value, self.criterion.limit) if self.assessment else "; ".join(self.faults)
-
-    def name(self, device: str) -> str:
-        trial_start = self.trial.start
-        if self.flow in (SLOWEST, LAST):
-            return self.flow
-        if trial_start.measurement.probe == "message":
-            flow = RailFlow.parse(self.flow)
-            rail = f" on rail {flow.rail}{' with all rails busy' * flow.together}" * (trial_start.ranks > 1)
-            return f"{trial_start.nodes[flow.source]} -> {trial_start.nodes[1 - flow.source]}{rail}"
-        if self.flow == WHOLE_GROUP:
-            return {"pairs": " and ".join(trial_start.nodes), "rail": f"rail {trial_start.rail}"}.get(
-                trial_start.measurement.scope, ""
-            )
-        noun = "GPU" if device == "cuda" else "rank"
-        return " -> ".join(end if end == HOST else f"{noun} {end}" for end in self.flow.split(">"))
+        return self.criterion.limit.dimension.format(self.value) if self.assessment else "; ".join(self.faults)
 
 
-def figure(value: float, limit: Limit) -> str:
-    return format_rate(value, like=limit.quantity) if limit.is_floor else format_duration(value)
+def read_flows(trial: Trial) -> list[FlowSamples]:
+    """Every flow that the trial should have, including those that gave nothing."""
+    flows = flows_of(trial.start.measurement, trial.start.ranks)
+    return [FlowSamples(trial, flow, trial.flows.get(flow) or Series()) for flow in flows]
 
 
 def read_trial(trial: Trial, limit: Limit) -> list[Reading]:
@@ -90,7 +117,7 @@ def _is_sound(series: Series) -> bool:
 
 def nodes_of(check: MeasuredCheck, evidence: Evidence) -> list[str]:
     """Those that its measurement runs on."""
-    if check.node and check.measurement.scope == "node":
+    if check.node and check.measurement.scope_type.is_local:
         return [check.node]
     return check.measurement.nodes_among(evidence.run.nodes)
 

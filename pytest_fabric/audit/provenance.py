@@ -72,7 +72,7 @@ def _contradictions(evidence: Evidence) -> Iterator[str]:
         yield f"names revision 1 of the shipped profiles, which no release that writes format {run.format} had"
     gpus = {node: len(inventory.gpus) for node, inventory in evidence.inventories.items()}
     short = [node for node, ranks in evidence.ranks.items() if len(ranks) > gpus.get(node, 0)]
-    if run.device == "cuda" and short:
+    if run.device_type.is_gpu and short:
         yield f"says that it is from cuda, but shows fewer GPUs than ranks on {listing(short)}"
     # A record that is read without a time gets the present one.
     if any("time" not in record.model_fields_set or not record.time.tzinfo for record in _dated(evidence)):

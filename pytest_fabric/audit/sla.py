@@ -137,8 +137,8 @@ def sla_record(
         notes.append(f"Left out, as outside the period: {counted(len(outside), 'folder')}.")
     if others:
         notes.append(f"Judged against {agreed.label}, but not shown to be measured with it: {listing(others)}.")
-    if agreed.thresholds.device != "cuda":
-        notes.append("Measured on CPU: no GPU was tested.")
+    if caveat := agreed.thresholds.device_type.caveat:
+        notes.append(f"{caveat}.")
     return Record(agreed, target, schedule, windows, standings, clauses, list(filter(None, notes)))
 
 

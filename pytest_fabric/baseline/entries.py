@@ -8,7 +8,8 @@ from typing import Any
 
 from pytest_fabric.baseline.draft import Draft
 from pytest_fabric.checks.entries import OPERATIONS
-from pytest_fabric.checks.measurements import QUIET, WHOLE_GROUP
+from pytest_fabric.checks.flows import WHOLE_GROUP
+from pytest_fabric.checks.measurements import QUIET
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.units import SIZE, size_label
 from pytest_fabric.evidence.index import Evidence

@@ -5,26 +5,23 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from pytest_fabric.analysis.readings import read_trial
+from pytest_fabric.analysis.readings import read_flows
 from pytest_fabric.analysis.spread import own_trials
-from pytest_fabric.baseline.amounts import shown
-from pytest_fabric.checks.checks import FigureCheck, Limit, TimedCheck
+from pytest_fabric.checks.checks import FigureCheck, TimedCheck
 from pytest_fabric.checks.measurements import QUIET
-from pytest_fabric.checks.units import Quantity, format_size
+from pytest_fabric.checks.units import DURATION, Dimension, format_size
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.judge.measured.summaries import place_of
 from pytest_fabric.judge.results import Result
 from pytest_fabric.text import counted, listing
 
-_RATE = Limit("busbw", Quantity(1, "B/s"), is_floor=True, confidence=None)
-_TIME = Limit("p50", Quantity(1, "s"), is_floor=False, confidence=None)
 _LARGEST_FOR_LATENCY = 2**20
 _MOST_PLACES = 3
 
 
 class Subject(NamedTuple):
     label: str
-    unit: str
+    dimension: Dimension
     conditions: object
     """What else must be the same for two figures to be compared."""
 
@@ -44,21 +41,23 @@ def figures_of(evidence: Evidence, results: Sequence[Result]) -> Figures:
     for trial in _own_trials(evidence):
         scope = _scope_of(trial, evidence)
         subject = _subject_of(trial, scope)
-        for reading in read_trial(trial, _TIME if subject.unit == "s" else _RATE):
+        for reading in read_flows(trial):
             found = values[subject, "" if scope == "cluster" else place_of(reading, evidence), trial.start.nodes]
-            found += [reading.value] if reading.assessment else []
+            if reading.is_sound:
+                found.append(reading.median_rate("busbw") if subject.dimension.is_rate else reading.median_seconds)
     figures: Figures = defaultdict(dict)
     for (subject, place, nodes), found in values.items():
         if found or place not in figures[subject]:
             figures[subject][place] = ComparedFigure(median(found) if found else None, nodes)
     for result in results:
         check = result.check
-        is_median = isinstance(check, TimedCheck) and (check.limit.is_floor or check.statistic == "p50")
+        is_median = isinstance(check, TimedCheck) and (check.limit.is_rate or check.statistic == "p50")
         if is_median or not (isinstance(check, TimedCheck | FigureCheck) and result.unit):
             continue
         for trial in evidence.trials_of(check.measurement)[:1]:
             label, _, conditions = _subject_of(trial, _scope_of(trial, evidence))
-            subject = Subject(f"{check.statistic} of {label.replace(' busbw', '')}", result.unit, conditions)
+            dimension = (check.limit.quantity if isinstance(check, TimedCheck) else check.quantity).dimension
+            subject = Subject(f"{check.statistic} of {label.replace(' busbw', '')}", dimension, conditions)
             value = result.value if isinstance(result.value, float) else None
             figures[subject][check.node or ""] = ComparedFigure(value, (check.node,) if check.node else ())
     return {subject: places for subject, places in figures.items() if any(each.value for each in places.values())}
@@ -75,7 +74,7 @@ def _own_trials(evidence: Evidence) -> list[Trial]:
 def _scope_of(trial: Trial, evidence: Evidence) -> str:
     """A log of two nodes does not say whether they were a pair or the cluster."""
     measurement = trial.start.measurement
-    is_whole = measurement.op and measurement.scope == "pairs" and len(evidence.run.nodes) == 2
+    is_whole = measurement.op and measurement.scope_type.is_pair_scan and len(evidence.run.nodes) == 2
     return "cluster" if is_whole else measurement.scope
 
 
@@ -99,21 +98,22 @@ def _subject_of(trial: Trial, scope: str) -> Subject:
     left_aside = dict.fromkeys(("tool", "ranks", "first")) | {"scope": scope, "size": size}
     if measurement.format:
         left_aside |= dict.fromkeys(("command", "warmup", "steps"))
-    return Subject(" ".join(filter(None, words)), "s" if is_time else "B/s", measurement.model_copy(update=left_aside))
+    dimension = DURATION if is_time else measurement.probe_type.dimension
+    return Subject(" ".join(filter(None, words)), dimension, measurement.model_copy(update=left_aside))
 
 
 def changed_figures(before: Figures, after: Figures, tolerance: float) -> list[str]:
     """A line for each subject, the largest change first."""
     changes = []
     for subject in (subject for subject in before if subject in after):
-        pairs = _paired(before[subject], after[subject], subject.unit)
+        pairs = _paired(before[subject], after[subject], subject.dimension)
         moved = [(new / old - 1, place, old, new) for place, old, new in pairs]
         moved = sorted((each for each in moved if abs(each[0]) > tolerance + 1e-9), key=lambda each: -abs(each[0]))
         if not moved:
             continue
         share, place, old, new = moved[0]
-        line = f"{share:+7.1%} {'worse ' if (share > 0) == (subject.unit == 's') else 'better'} {subject.label}"
-        line += f"{f', {place}' * bool(place)}: {shown(old, subject.unit)} to {shown(new, subject.unit)}"
+        line = f"{share:+7.1%} {'worse ' if (share < 0) == subject.dimension.is_rate else 'better'} {subject.label}"
+        line += f"{f', {place}' * bool(place)}: {subject.dimension.format(old)} to {subject.dimension.format(new)}"
         if others := [f"{place} {share:+.1%}" for share, place, _, _ in moved[1:_MOST_PLACES]]:
             line += f". {len(moved):,} of {len(pairs):,} changed, next {', '.join(others)}"
         changes.append((abs(share), line))
@@ -121,13 +121,13 @@ def changed_figures(before: Figures, after: Figures, tolerance: float) -> list[s
 
 
 def _paired(
-    before: dict[str, ComparedFigure], after: dict[str, ComparedFigure], unit: str
+    before: dict[str, ComparedFigure], after: dict[str, ComparedFigure], dimension: Dimension
 ) -> list[tuple[str, float, float]]:
     old, new = ({place: each.value for place, each in side.items() if each.value} for side in (before, after))
     pairs = [(place, value, new[place]) for place, value in old.items() if place in new]
     if old.keys() != new.keys():
         # Otherwise a slow node that has joined would be compared with nothing.
-        worst = max if unit == "s" else min
+        worst = min if dimension.is_rate else max
         pairs.append(("the worst of all", worst(old.values()), worst(new.values())))
     return pairs
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pytest_fabric.analysis.readings import read_trial
 from pytest_fabric.analysis.spread import own_trials
-from pytest_fabric.baseline.amounts import rounded_outward, shown
 from pytest_fabric.baseline.draft import Draft, Keys, loaded
 from pytest_fabric.baseline.entries import add_logged_entries, add_own_entries
 from pytest_fabric.baseline.soundness import faults_of, read_real_run, standing_out
@@ -14,7 +13,7 @@ from pytest_fabric.baseline.topology import add_topology
 from pytest_fabric.checks.checks import Check, FigureCheck, MeasuredCheck, SlowdownCheck, SpreadCheck, TimedCheck
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.schema import FAMILIES
-from pytest_fabric.checks.units import Quantity
+from pytest_fabric.checks.units import DURATION, PERCENTAGE, Dimension, Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.judge.judged_run import judge_evidence
@@ -99,7 +98,7 @@ class Baseline:
             elif isinstance(check, TimedCheck):
                 # A load slows whichever nodes it lands on.
                 if not check.measurement.load and check.measurement.size:
-                    slow = standing_out(trials, self._evidence, is_floor=check.limit.is_floor)
+                    slow = standing_out(trials, self._evidence, is_rate=check.limit.is_rate)
                     faults += [f"{check.family}.{check.name}: {each}" for each in slow]
                 plainly = replace(check.limit, confidence=None)
                 readings = [each for trial in trials for each in read_trial(trial, plainly) if each.assessment]
@@ -136,7 +135,7 @@ class Baseline:
         """Moves the check's limit out to that figure and the margin. Gives whether it moved."""
         if (described := _limit_of(check)) is None:
             return False
-        inside, unit, is_floor = described
+        inside, dimension, is_floor = described
         keys, sign = (check.family, check.name, *inside), -1 if is_floor else 1
         if keys in self._worst and sign * value <= sign * self._worst[keys]:
             return False
@@ -145,13 +144,13 @@ class Baseline:
         if inside[0] in ("spread", "communication"):
             limit = min(limit, 0.999)
         margin = f"{'less' if is_floor else 'plus'} {self._margin.text}"
-        comment = f"{shown(value, unit)}{f' ({place})' * bool(place)} {self._date}, {margin}."
-        self._draft.put(keys, rounded_outward(limit, unit, is_floor=is_floor), comment)
+        comment = f"{dimension.format(value)}{f' ({place})' * bool(place)} {self._date}, {margin}."
+        self._draft.put(keys, dimension.format_as_limit(limit, is_floor=is_floor), comment)
         return True
 
 
 def _trials_for(check: MeasuredCheck, evidence: Evidence) -> list[Trial]:
-    if check.measurement.scope in ("pairs", "halves"):
+    if check.measurement.scope_type.is_scan:
         return own_trials(check.measurement, evidence)
     return planned_trials(check, evidence)[0]
 
@@ -166,17 +165,17 @@ def _stragglers(results: Sequence[Result]) -> Iterator[str]:
             yield f"{check.family}.{check.name}: {rank} takes {1 + lag:.2f} times as long as the others"
 
 
-def _limit_of(check: Check) -> tuple[Keys, str, bool] | None:
-    """Its keys inside the entry, its unit, and whether it is a floor."""
+def _limit_of(check: Check) -> tuple[Keys, Dimension, bool] | None:
+    """Its keys inside the entry, its dimension, and whether it is a floor."""
     if isinstance(check, TimedCheck) and check.limit.is_floor:
         keys = ("floor",) if check.family == "bandwidth" else ("floor", check.limit.statistic)
-        return keys, "b/s" if check.measurement.probe == "message" else "B/s", True
+        return keys, check.measurement.probe_type.dimension, True
     if isinstance(check, TimedCheck):
-        return ("budget" if check.family == "step_time" else "ceiling", check.limit.statistic), "s", False
+        return ("budget" if check.family == "step_time" else "ceiling", check.limit.statistic), DURATION, False
     if isinstance(check, FigureCheck):
-        return (check.statistic or "",), check.unit or "%", check.is_floor
+        return (check.statistic or "",), check.quantity.dimension, check.is_floor
     if isinstance(check, SpreadCheck | SlowdownCheck):
-        return ("spread" if isinstance(check, SpreadCheck) else "slowdown",), "%", False
+        return ("spread" if isinstance(check, SpreadCheck) else "slowdown",), PERCENTAGE, False
     return None
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_fabric.baseline.amounts import shown
+from pytest_fabric.checks.units import BIT_RATE
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Gpu, Inventory, Port
 from pytest_fabric.judge.hardware.identical import kinds_of
@@ -107,7 +107,7 @@ def _changed_gpus(before: Inventory, after: Inventory, homes: dict[str, str]) ->
 
 
 def _port_facts(port: Port) -> dict[str, object]:
-    rate = shown(port.rate, "b/s") if port.rate else None
+    rate = BIT_RATE.format(port.rate) if port.rate else None
     return {"GUID": port.guid, "state": port.state, "rate": rate, "link layer": port.link_layer, "MTU": port.mtu}
 
 

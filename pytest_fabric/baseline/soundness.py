@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_fabric.analysis.connectivity import cut_pairs
-from pytest_fabric.analysis.readings import Reading, read_trial
-from pytest_fabric.checks.checks import Limit
-from pytest_fabric.checks.measurements import HOST, RailFlow
-from pytest_fabric.checks.units import Quantity
+from pytest_fabric.analysis.criteria import Criterion
+from pytest_fabric.analysis.readings import FlowSamples, read_flows
+from pytest_fabric.analysis.spread import plain_floor
+from pytest_fabric.checks.flows import HOST, Flow
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.evidence.inventory import Gpu, Inventory
@@ -48,7 +48,7 @@ def faults_of(evidence: Evidence) -> Iterator[str]:
             cause = faults[0] if faults or not trial.aborted else trial.aborted.message
             yield f"on {listing(trial.start.nodes)}: {cause}"
     yield from (f"the nodes differ in {each.message}" for each in differences(evidence.inventories, evidence.ranks))
-    for node, inventory in evidence.inventories.items() if evidence.run.device == "cuda" else ():
+    for node, inventory in evidence.inventories.items() if evidence.run.device_type.is_gpu else ():
         yield from (f"on {node}: {fault}" for fault in _gpu_faults(inventory))
 
 
@@ -65,34 +65,34 @@ def _gpu_faults(inventory: Inventory) -> Iterator[str]:
             yield f"the GPUs differ in {subject}: {', '.join(map(str, values))}"
 
 
-def standing_out(trials: Sequence[Trial], evidence: Evidence, *, is_floor: bool) -> Iterator[str]:
+def standing_out(trials: Sequence[Trial], evidence: Evidence, *, is_rate: bool) -> Iterator[str]:
     """The flows that are surely slower than their like."""
-    plainly = Limit("algbw", Quantity(1, "B/s"), is_floor=True, confidence=None, min_samples=1)
-    alike: dict[object, list[Reading]] = defaultdict(list)
-    for reading in (each for trial in trials for each in read_trial(trial, plainly) if each.assessment):
-        alike[_kind_of_path(reading, evidence)].append(reading)
-    for readings in alike.values():
-        readings.sort(key=lambda each: each.value)
+    alike: dict[object, list[tuple[float, FlowSamples]]] = defaultdict(list)
+    for flow in (each for trial in trials for each in read_flows(trial) if each.is_sound):
+        alike[_kind_of_path(flow, evidence)].append((flow.median_rate("algbw"), flow))
+    for flows in alike.values():
+        flows.sort(key=lambda each: each[0])
         # Not the median: among three or four nodes, one that is slow spoils half of the pairs.
-        usual = readings[len(readings) * 3 // 4]
-        floor = usual.value / (_BANDWIDTH_FACTOR if is_floor else _LATENCY_FACTOR)
-        for each in (each for each in readings if each.value < floor):
-            surely = replace(plainly, quantity=Quantity(floor, "B/s"), confidence=_CONFIDENCE)
-            criterion = replace(each.criterion, limit=surely)
-            if len(each.series.seconds) < criterion.first_look or criterion.assess(each.series).outcome == "fail":
-                times = f"{usual.value / each.value:.2f} times as long"
-                yield f"{place_of(each, evidence)} takes {times} as {place_of(usual, evidence)}"
+        usual_rate, usual = flows[len(flows) * 3 // 4]
+        floor = usual_rate / (_BANDWIDTH_FACTOR if is_rate else _LATENCY_FACTOR)
+        for rate, flow in (each for each in flows if each[0] < floor):
+            start = flow.trial.start
+            surely = replace(plain_floor(floor, start.measurement), confidence=_CONFIDENCE)
+            criterion = Criterion.of(surely, start.measurement, start.group_size)
+            if len(flow.series.seconds) < criterion.first_look or criterion.assess(flow.series).outcome == "fail":
+                times = f"{usual_rate / rate:.2f} times as long"
+                yield f"{place_of(flow, evidence)} takes {times} as {place_of(usual, evidence)}"
 
 
-def _kind_of_path(reading: Reading, evidence: Evidence) -> object:
+def _kind_of_path(reading: FlowSamples, evidence: Evidence) -> object:
     trial_start = reading.trial.start
-    measurement = trial_start.measurement
-    if measurement.probe == "message":
-        return RailFlow.parse(reading.flow).together, trial_start.wave if measurement.scope == "halves" else None
+    measurement, flow = trial_start.measurement, Flow.parse(reading.flow)
+    if flow.rail is not None:
+        return flow.together, trial_start.wave if measurement.scope_type.is_cut else None
     if measurement.between == HOST:
         # By design, some GPUs of a node can share an uplink and others not.
-        return reading.flow if measurement.at_once else reading.flow.startswith(HOST)
+        return flow if measurement.at_once else flow.source is None
     if measurement.between == "peers" and (inventory := evidence.inventories.get(trial_start.nodes[0])):
-        a, b = map(int, reading.flow.split(">"))
+        a, b = flow.source or 0, flow.destination or 0
         return inventory.gpu_links[a][b] if max(a, b) < len(inventory.gpus) else None
     return None

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pytest_fabric.baseline.amounts import rounded_outward, shown
 from pytest_fabric.baseline.draft import Draft, Keys
+from pytest_fabric.checks.devices import DEVICES
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.fields import PCI_DISTANCES
 from pytest_fabric.checks.profiles import model_of
 from pytest_fabric.checks.topology import closeness
+from pytest_fabric.checks.units import BIT_RATE, RATE, SIZE, Dimension
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Gpu, Inventory
 from pytest_fabric.judge.hardware.ports import fastest_ports
@@ -78,10 +79,10 @@ def _least(values: Iterable[Any], **order: Any) -> list[Any]:
     return sorted(filter(None, values), **order)[:1]
 
 
-def _size(key: str, values: Iterable[float | None], unit: str = "B") -> Iterator[_Fact]:
+def _size(key: str, values: Iterable[float | None], dimension: Dimension = SIZE) -> Iterator[_Fact]:
     for least in _least(values):
-        limit = rounded_outward(least * (1 - _SLACK), unit, is_floor=True)
-        yield _Fact(key, [limit], f"The least seen was {shown(least, unit)}.")
+        limit = dimension.format_as_limit(least * (1 - _SLACK), is_floor=True)
+        yield _Fact(key, [limit], f"The least seen was {dimension.format(least)}.")
 
 
 def _fabric_ports(inventories: Sequence[Inventory]) -> tuple[int, dict[str, str]]:
@@ -90,11 +91,11 @@ def _fabric_ports(inventories: Sequence[Inventory]) -> tuple[int, dict[str, str]
     if kind is None or not kind.rate:
         return 0, {}
     known_layer = {"link_layer": kind.link_layer} if kind.link_layer in ("InfiniBand", "Ethernet", "EFA") else {}
-    return kind.ports, {"rate": rounded_outward(kind.rate, "b/s", is_floor=True), **known_layer}
+    return kind.ports, {"rate": BIT_RATE.format_as_limit(kind.rate, is_floor=True), **known_layer}
 
 
 def _facts(inventories: Sequence[Inventory], ports: int, device: str) -> Iterator[_Fact]:
-    if device == "cuda" and (gpus := [gpu for each in inventories for gpu in each.gpus]):
+    if DEVICES[device].is_gpu and (gpus := [gpu for each in inventories for gpu in each.gpus]):
         yield from _gpu_facts(inventories, gpus)
     if ports:
         yield _Fact("nics.count", [ports])
@@ -124,7 +125,7 @@ def _gpu_facts(inventories: Sequence[Inventory], gpus: Sequence[Gpu]) -> Iterato
     yield _Fact("gpu_links", _least(links, key=closeness))
     if active := _least(gpu.nvlinks for gpu in gpus):
         yield _Fact("nvlink.links", active)
-        yield from _size("nvlink.speed", (gpu.nvlink_speed for gpu in gpus), "B/s")
+        yield from _size("nvlink.speed", (gpu.nvlink_speed for gpu in gpus), RATE)
         yield _Fact("nvlink.errors", [0])
     yield _Fact("nvlink.switches", _least(each.nvswitches for each in inventories))
     yield _Fact("nvlink.fabric", [True])

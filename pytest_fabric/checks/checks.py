@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from pytest_fabric.checks.measurements import Measurement
-from pytest_fabric.checks.units import Quantity, size_label
+from pytest_fabric.checks.units import DURATION, Dimension, Quantity, size_label
 
 # The implicit checks.
 NODES = "nodes"
@@ -25,9 +25,24 @@ class Limit:
     min_samples: int | None = None
     min_duration: float | None = None
 
+    @property
+    def dimension(self) -> Dimension:
+        return self.quantity.dimension
 
-NO_LIMIT = Limit("mean", Quantity(math.inf, "any"), is_floor=False, confidence=None)
-"""For what needs figures but sets no limit on the times: any eight samples satisfy it."""
+    @property
+    def is_rate(self) -> bool:
+        """Whether it limits work per second. Otherwise it limits the seconds themselves."""
+        return self.dimension.is_rate
+
+    def met_by_any_figure(self) -> "Limit":
+        """It keeps the dimension and the minimums, so a pass only says that there are enough sound samples."""
+        return replace(
+            self, quantity=Quantity(0 if self.is_floor else math.inf, "any", self.dimension), confidence=None
+        )
+
+
+NO_LIMIT = Limit("mean", Quantity(math.inf, "any", DURATION), is_floor=False, confidence=None)
+"""Tells the sampler to take figures that no limit is set on. Any eight samples satisfy it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +95,8 @@ class MeasuredCheck(Check):
         return [(self.measurement, NO_LIMIT)]
 
     def _for_scaling(self) -> list[tuple[Measurement, Limit]]:
-        is_spread_out = self.measurement.probe == "training" and self.measurement.scope == "cluster"
-        return [(self.measurement.on_one_node(), NO_LIMIT)] * is_spread_out
+        is_spread_out = self.measurement.probe_type.is_workload and self.measurement.scope_type.is_whole_cluster
+        return [(self.measurement.on_one_node(), NO_LIMIT)] if is_spread_out else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,18 +108,13 @@ class TimedCheck(MeasuredCheck):
     """Whether the limit is about the NICs, so that a figure over NVLink between nodes cannot meet it."""
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
-        quiet = [_quiet_twin(self.measurement, self.limit)] * bool(self.measurement.load)
+        quiet = [_quiet_twin(self.measurement, self.limit)] if self.measurement.load else []
         return [*self._for_scaling(), *quiet, (self.measurement, self.limit)]
 
 
 def _quiet_twin(measurement: Measurement, limit: Limit) -> tuple[Measurement, Limit]:
     # A scan needs the real limit, so that it thins out for the same shared links as the one under load.
-    return measurement.when_quiet(), limit if measurement.scope == "pairs" else _any_figure(limit)
-
-
-def _any_figure(limit: Limit) -> Limit:
-    """Satisfied by as many samples as the limit's statistic needs, whatever they say."""
-    return replace(limit, quantity=Quantity(0 if limit.is_floor else math.inf, "any"), confidence=None)
+    return measurement.when_quiet(), limit if measurement.scope_type.is_pair_scan else limit.met_by_any_figure()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +123,7 @@ class SlowdownCheck(MeasuredCheck):
     slowdown: Quantity
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
-        return [_quiet_twin(self.measurement, self.of), (self.measurement, _any_figure(self.of))]
+        return [_quiet_twin(self.measurement, self.of), (self.measurement, self.of.met_by_any_figure())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +140,7 @@ class FigureCheck(MeasuredCheck):
 
     @property
     def unit(self) -> str | None:
-        return {"throughput": "tokens/s", "compute": "s"}.get(self.statistic or "")
+        return self.quantity.dimension.symbol
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
         return [*self._for_scaling(), (self.measurement, self.sampling)]

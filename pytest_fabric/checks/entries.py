@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field, model_validator
 
 from pytest_fabric.checks import fields
+from pytest_fabric.checks.devices import CPU, DeviceType
 from pytest_fabric.checks.fields import KeyProblem, OneOrMore, Section, one_of
 from pytest_fabric.checks.measurements import QUIET, Load
 from pytest_fabric.checks.presets import WORKLOADS
@@ -19,8 +20,6 @@ NCCL_TESTS_NAMES = {"alltoall": "all_to_all", "allreduce": "all_reduce", "allgat
 _ONLY_FOR_COMMANDS = ("pattern", "format", "steps")
 _ONLY_FOR_WORKLOADS = ("model", "throughput", "compute", "communication", "scaling", "transport", "gpudirect")
 _ONLY_FOR_PROBES = ("transport", "gpudirect", "soak", "min_samples", "min_duration")
-_LOAD_SIZES = {"cuda": "64 MiB", "cpu": "1 MiB"}
-_COPY_SIZES = {"cuda": "512 MiB", "cpu": "4 MiB"}
 
 
 class MeasuredEntry(Section):
@@ -104,8 +103,8 @@ class Bandwidth(MeasuredEntry):
             raise KeyProblem("must be whole MiB, and reach nvbandwidth by `-b {size_mib}` in `tool`.", "size")
         return self
 
-    def size_on(self, device: str) -> Quantity:
-        return self.size or SIZE.parse(_COPY_SIZES["cuda" if self.tool else device])
+    def size_on(self, device: DeviceType) -> Quantity:
+        return self.size or (SIZE.quantity(NVBANDWIDTH_SIZE) if self.tool else device.copy_size)
 
 
 class CollectiveFloors(Section):
@@ -189,7 +188,7 @@ class StepTime(MeasuredEntry):
         if self.communication and self.communication.value >= 1:
             raise KeyProblem("must be below 100%, or nothing could miss it.", "communication")
         for key in self.model.model_fields_set if self.model and self.workload else ():
-            if key not in WORKLOADS[self.workload or ""]["cpu"]:
+            if key not in WORKLOADS[self.workload or ""][CPU.name]:
                 raise KeyProblem(f"{self.workload} has no such size.", "model", key)
         if self.command and bool(self.pattern) == bool(self.format):
             raise KeyProblem("needs either `pattern` or `format` to read its step times.", "command")
@@ -201,8 +200,8 @@ class StepTime(MeasuredEntry):
         names = ("throughput", "compute", "straggler", "communication", "scaling")
         return {name: limit for name in names if (limit := getattr(self, name))}
 
-    def sizes_on(self, device: str) -> dict[str, int]:
-        preset = WORKLOADS[self.workload][device] if self.workload else {}
+    def sizes_on(self, device: DeviceType) -> dict[str, int]:
+        preset = WORKLOADS[self.workload][device.name] if self.workload else {}
         return preset | (self.model.model_dump(exclude_none=True) if self.model else {})
 
 
@@ -245,9 +244,9 @@ class ContentionClass(Section):
                 raise KeyProblem(f"goes with `{partner}`. Remove it.", key)
         return self
 
-    def resolve(self, device: str) -> None:
+    def resolve(self, device: DeviceType) -> None:
         if self.pattern:
-            self.size = self.size or SIZE.parse(_LOAD_SIZES[device])
+            self.size = self.size or device.load_size
         if self.load_command:
             self.warmup = self.warmup or DURATION.parse("10 s")
 

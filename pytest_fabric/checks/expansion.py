@@ -21,9 +21,10 @@ from pytest_fabric.checks.checks import (
     TimedCheck,
 )
 from pytest_fabric.checks.entries import Bandwidth, Collective, MeasuredEntry, StepTime
-from pytest_fabric.checks.measurements import QUIET, Measurement, Scope
+from pytest_fabric.checks.measurements import QUIET, Measurement
 from pytest_fabric.checks.network import is_about_nics
 from pytest_fabric.checks.schema import Thresholds
+from pytest_fabric.checks.scopes import Scope
 from pytest_fabric.checks.topology import CLIQUE, IDENTICAL
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
@@ -40,7 +41,7 @@ def expand_checks(
     checks = [*_implicit_checks(thresholds, nodes, from_logs), *_topology_checks(thresholds, nodes)]
     for family, name, entry in thresholds.measured_entries():
         checks += _EntryChecks(thresholds, nodes, family, name, entry, from_logs)
-    crosses = any(isinstance(check, MeasuredCheck) and check.measurement.scope != "node" for check in checks)
+    crosses = any(isinstance(check, MeasuredCheck) and not check.measurement.scope_type.is_local for check in checks)
     if automatic and len(nodes) > 1 and not crosses:
         obstacle = "the profile that was chosen for this hardware sets no limit between nodes"
         checks.append(Check(family="topology", test="test_network_has_limits", name=CROSS_NODE, obstacle=obstacle))
@@ -112,7 +113,9 @@ class _EntryChecks:
                 yield FigureCheck(**common, quantity=quantity, sampling=sampling)
             if spread := getattr(entry, "spread", None):
                 yield SpreadCheck(**self._common("test_spread", "spread", subject, None, first), spread=spread)
-            nic_per_rail = subject.probe == "message" and subject.scope == "pairs" and self._promises_nic_per_gpu()
+            nic_per_rail = (
+                subject.probe_type.has_rail_flows and subject.scope_type.is_pair_scan and self._promises_nic_per_gpu()
+            )
             if (entry.transport or entry.gpudirect or nic_per_rail) and not subject.first:
                 for node in subject.nodes_among(self._nodes):
                     yield PathCheck(
@@ -124,7 +127,7 @@ class _EntryChecks:
 
     def _subjects(self) -> Iterator[tuple[Measurement, int | None]]:
         """Each thing that the entry is about, with its place on a scaling curve."""
-        entry, device = self._entry, self._thresholds.device
+        entry, device = self._entry, self._thresholds.device_type
         whole: Scope = "cluster" if len(self._nodes) > 1 else "node"
         for under in entry.under:
             conditions = self._conditions(under)
@@ -191,9 +194,9 @@ class _EntryChecks:
     def _covered(self, measurement: Measurement) -> list[str | None]:
         """The nodes that get a test of their own. None is the test for the cluster, or the fabric."""
         nodes: list[str | None] = [*measurement.nodes_among(self._nodes)]
-        if measurement.scope == "pairs":
+        if measurement.scope_type.is_pair_scan:
             return [*nodes, None] if len(nodes) > 1 else [None]
-        is_local = measurement.probe == "copy" or getattr(self._entry, "scope", None) == "node"
+        is_local = measurement.probe_type.has_rank_flows or getattr(self._entry, "scope", None) == "node"
         return nodes if is_local and nodes else [None]
 
     def _stated_ranks(self) -> int | None:
@@ -202,7 +205,7 @@ class _EntryChecks:
 
     def _promises_nic_per_gpu(self) -> bool:
         topology = self._thresholds.topology
-        if self._thresholds.device != "cuda" or not (topology and topology.nics):
+        if not self._thresholds.device_type.uses_nccl or not (topology and topology.nics):
             return False
         rails = self._stated_ranks()
         by_count = rails and (topology.nics.count or 0) >= rails and topology.requires("nics", "count")
@@ -229,7 +232,7 @@ class _EntryChecks:
         }
 
     def _obstacle(self, measurement: Measurement, *, needs_nodes: bool) -> str | None:
-        needs_two = needs_nodes or measurement.scope in ("rail", "pairs", "halves")
+        needs_two = needs_nodes or measurement.scope_type.needs_two_nodes
         if len(self._nodes) < 2 and (needs_two or measurement.spare_nodes):
             return NEEDS_NODES
         if len(measurement.nodes_among(self._nodes)) < 1 + needs_two:

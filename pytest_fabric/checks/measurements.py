@@ -4,37 +4,22 @@ Checks that ask for the same thing share one measurement, and evidence can be ju
 """
 
 from collections.abc import Sequence
-from itertools import combinations, permutations
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from pytest_fabric.checks.flows import HOST, WHOLE_GROUP, Flow
+from pytest_fabric.checks.probes import PROBES, SHARED_OUT, ProbeType, bus_factor
+from pytest_fabric.checks.scopes import SCOPES, Scope, ScopeType
+
+__all__ = ["HOST", "QUIET", "WHOLE_GROUP", "Load", "Measurement", "RailFlow", "Scope", "bus_factor"]
 
 QUIET = "quiet"
-HOST = "host"
-WHOLE_GROUP = "all"
-SHARED_OUT = ("all_gather", "reduce_scatter", "all_to_all")
-"""The operations whose size is divided among the ranks."""
-
-Scope = Literal["node", "cluster", "rail", "pairs", "halves"]
+RailFlow = Flow.between_nodes
 
 
-class RailFlow(NamedTuple):
-    """A flow between two nodes, written `0>1@3`: from the first to the second on rail 3. A `+` means all at once."""
-
-    source: int
-    rail: int
-    together: bool
-
-    def __str__(self) -> str:
-        return f"{self.direction}@{self.rail}{'+' * self.together}"
-
-    @property
-    def direction(self) -> str:
-        return f"{self.source}>{1 - self.source}"
-
-    @classmethod
-    def parse(cls, flow: str) -> "RailFlow":
-        return cls(int(flow[0]), int(flow[4:].rstrip("+")), flow.endswith("+"))
+class UnknownName(ValueError):
+    """A stored record names a probe or a device that only another version has."""
 
 
 class Load(BaseModel):
@@ -54,7 +39,7 @@ class Load(BaseModel):
 class Measurement(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
 
-    probe: Literal["copy", "message", "collective", "training", "command"]
+    probe: str
     scope: Scope
     under: str
     first: int | None = None
@@ -85,6 +70,21 @@ class Measurement(BaseModel):
     spare_nodes: int = 0
     spare_gpus: int = 0
 
+    @field_validator("probe")
+    @classmethod
+    def _require_known_probe(cls, name: str) -> str:
+        if name not in PROBES:
+            raise UnknownName(f"this version has no probe `{name}`")
+        return name
+
+    @property
+    def probe_type(self) -> ProbeType:
+        return PROBES[self.probe]
+
+    @property
+    def scope_type(self) -> ScopeType:
+        return SCOPES[self.scope]
+
     @property
     def kind(self) -> tuple[object, ...]:
         """What a stock tool's figure must have in common with it, besides the size and the group."""
@@ -107,7 +107,7 @@ class Measurement(BaseModel):
         return self.when_quiet().model_copy(update={"scope": "node", "spare_nodes": 0})
 
     def group_size(self, nodes: int, ranks_per_node: int) -> int:
-        return nodes * (1 if self.scope == "rail" else ranks_per_node)
+        return nodes * (1 if self.scope_type.is_per_rail else ranks_per_node)
 
     def moved_size(self, ranks: int) -> int:
         """nccl-tests rounds each rank's share down to 16 bytes."""
@@ -119,51 +119,8 @@ class Measurement(BaseModel):
 
     def rounds(self, ranks_per_node: int) -> list[tuple[str, ...]]:
         """The flows to time, such as `0>1`. Those in one round run at once."""
-        if self.probe == "message":
-            return self._rail_rounds(ranks_per_node)
-        if self.probe != "copy":
-            return [(WHOLE_GROUP,)]
-        ends = [str(rank) for rank in range(ranks_per_node)]
-        if self.at_once:
-            return self._rounds_at_once(ends)
-        if self.direction == "both":
-            pairs = [(HOST, end) for end in ends] if self.between == HOST else list(combinations(ends, 2))
-            return [(f"{a}>{b}", f"{b}>{a}") for a, b in pairs]
-        if self.between == HOST:
-            return [(flow,) for end in ends for flow in (f"{HOST}>{end}", f"{end}>{HOST}")]
-        return [(f"{a}>{b}",) for a, b in permutations(ends, 2)]
-
-    def _rounds_at_once(self, ends: list[str]) -> list[tuple[str, ...]]:
-        if self.between == HOST:
-            to_devices, to_host = tuple(f"{HOST}>{end}" for end in ends), tuple(f"{end}>{HOST}" for end in ends)
-            return [to_devices + to_host] if self.direction == "both" else [to_devices, to_host]
-        # Each device sends to one and receives from another, so no two flows share a device's link.
-        shifted = (ends[shift:] + ends[:shift] for shift in range(1, len(ends)))
-        return [tuple(f"{a}>{b}" for a, b in zip(ends, others, strict=True)) for others in shifted]
-
-    def _rail_rounds(self, rails: int) -> list[tuple[str, ...]]:
-        alone = [[rail] for rail in range(rails)] if self.scope == "pairs" and rails > 1 else []
-        directions = [(0, 1)] if self.direction == "both" else [(0,), (1,)]
-        return [
-            tuple(str(RailFlow(source, rail, len(together) > 1)) for rail in together for source in sources)
-            for together in (*alone, range(rails))
-            for sources in directions
-        ]
+        return [tuple(map(str, flows)) for flows in self.probe_type.rounds(self, ranks_per_node)]
 
     def obstacle(self, ranks: int) -> str | None:
         """Why this would move no data in a group of that many ranks."""
-        if ranks < 1:
-            return "`spare_gpus` leaves no device to measure"
-        if ranks < 2 and (self.probe == "collective" or self.between == "peers"):
-            return "it needs at least two ranks, and there is one"
-        least = 16 * ranks
-        if self.op in SHARED_OUT and (self.size or 0) < least:
-            return f"{self.op} on {ranks} ranks needs a size of at least {least} B, or each rank's share is empty"
-        return None
-
-
-def bus_factor(op: str | None, ranks: int) -> float:
-    """busbw divided by algbw, as nccl-tests defines it."""
-    if op == "all_reduce":
-        return 2 * (ranks - 1) / ranks
-    return (ranks - 1) / ranks if op in SHARED_OUT else 1
+        return "`spare_gpus` leaves no device to measure" if ranks < 1 else self.probe_type.obstacle(self, ranks)

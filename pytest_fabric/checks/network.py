@@ -18,7 +18,7 @@ _MOST_PORTS_PER_GPU = 4
 def describes_nics(thresholds: Thresholds) -> bool:
     """Whether it says which ports a node has, even if that is only advisory."""
     nics = thresholds.topology.nics if thresholds.topology else None
-    return bool(nics and (nics.rate or nics.count or nics.distance)) and thresholds.device == "cuda"
+    return bool(nics and (nics.rate or nics.count or nics.distance)) and thresholds.device_type.uses_nccl
 
 
 def is_about_nics(entry: MeasuredEntry, thresholds: Thresholds) -> bool:

@@ -18,7 +18,9 @@ from pytest_fabric.checks.checks import (
     SpreadCheck,
     TimedCheck,
 )
+from pytest_fabric.checks.devices import DEVICES
 from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.checks.probes import MESSAGE
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.units import format_duration, format_size
 
@@ -28,14 +30,11 @@ FEWEST_NODES, MOST_NODES = 2, 8
 OVER_LOOPBACK = {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MNNVL_ENABLE": "0", "GLOO_SOCKET_IFNAME": "lo"}
 _ABOUT_REAL_NODES = ("CUDA_VISIBLE_DEVICES", "NCCL_HOSTID", "NCCL_COMM_ID")
 
-_LARGEST_SIZE = {"cuda": 4 * 2**20, "cpu": 2**20}
 _SAMPLES = 5
 _WARM_UP_STEPS = 2
 _SOAK_SECONDS = 3
 _LOAD_WARM_UP_SECONDS = 10
 _LEAST_DUTY = 0.5
-_PROBE_TIMEOUT = 60
-_JOB_TIMEOUTS = {"training": 120, "command": 300}
 # Any number of nodes up to the limit can share out the heads and the experts, and give each stage a microbatch.
 _MODEL = {"layers": 2, "hidden": 64, "sequence": 16, "vocabulary": 128}
 _MODEL |= dict.fromkeys(("heads", "experts", "batch", "microbatches"), MOST_NODES)
@@ -88,7 +87,7 @@ def stand_in_for(check: Check, device: str, nodes: int) -> StandIn:
     measurement = original.model_copy(update=updates)
     fields, more = _merged(_sampling(check))
     obstacle = None
-    if isinstance(check, SpreadCheck) and measurement.probe == "collective" and nodes < 3:
+    if isinstance(check, SpreadCheck) and measurement.op and nodes < 3:
         obstacle = "a spread needs several pairs, and so at least 3 pretend nodes"
     stand_in = replace(check, measurement=measurement, obstacle=obstacle, **fields, **_without_limits(check))
     return StandIn(stand_in, (*said, *more))
@@ -108,17 +107,17 @@ def _places(check: MeasuredCheck) -> Iterator[_Change]:
     measurement = check.measurement
     if measurement.tool:
         limit = _limit_of(check)
-        is_tail = limit is not None and not limit.is_floor and limit.statistic != "mean"
+        is_tail = limit is not None and not limit.is_rate and limit.statistic != "mean"
         probe = {"tool": None, "in_place": False, "timing": "each" if is_tail else "batch"}
         yield probe, "the built-in probe in place of `tool`, which needs real nodes and was not run"
     if measurement.between == "peers":
-        messages = {"probe": "message", "scope": "pairs", "between": "nodes", "at_once": False}
+        messages = {"probe": MESSAGE.name, "scope": "pairs", "between": "nodes", "at_once": False}
         yield messages, "messages between pretend nodes in place of copies between peers"
     elif isinstance(check, SpreadCheck) and measurement.op and measurement.scope in ("node", "rail"):
         yield {"scope": "pairs"}, f"a spread over pairs of pretend nodes in place of {measurement.scope}s"
-    elif measurement.op and measurement.scope == "node":
+    elif measurement.op and measurement.scope_type.is_local:
         yield {"scope": "cluster"}, "one group of all pretend nodes in place of each node's own"
-    elif measurement.scope == "rail":
+    elif measurement.scope_type.is_per_rail:
         yield {}, "one rail measured, not every rail"
     elif measurement.at_once:
         yield {}, "one device in place of all at once"
@@ -127,7 +126,7 @@ def _places(check: MeasuredCheck) -> Iterator[_Change]:
 
 
 def _amounts(measurement: Measurement, device: str) -> Iterator[_Change]:
-    if (measurement.size or 0) > (size := _LARGEST_SIZE[device]):
+    if (measurement.size or 0) > (size := DEVICES[device].largest_rehearsed_size):
         yield {"size": size}, f"sizes cut to {format_size(size)}"
     if measurement.soak and measurement.soak > _SOAK_SECONDS:
         yield {"soak": _SOAK_SECONDS}, f"the soak cut to {format_duration(_SOAK_SECONDS)}"
@@ -158,7 +157,7 @@ def _loads(measurement: Measurement, device: str) -> Iterator[_Change]:
     if measurement.spare_nodes or measurement.spare_gpus:
         load = load.model_copy(update={"shares_devices": not load.external})
         yield {"load": load, "spare_nodes": 0, "spare_gpus": 0}, "no spare nodes or GPUs, so any load shares the ranks'"
-    if (load.size or 0) > (size := _LARGEST_SIZE[device]):
+    if (load.size or 0) > (size := DEVICES[device].largest_rehearsed_size):
         load = load.model_copy(update={"size": size})
         yield {"load": load}, f"the load's size cut to {format_size(size)}"
     if load.duty < _LEAST_DUTY:
@@ -173,7 +172,7 @@ def _sampling(check: MeasuredCheck) -> Iterator[_Change]:
     limit = _limit_of(check)
     if limit and ((limit.min_samples or 0) > _SAMPLES or limit.min_duration):
         yield {}, f"the minimums cut to {_SAMPLES} samples"
-    if check.timeout > (timeout := _JOB_TIMEOUTS.get(check.measurement.probe, _PROBE_TIMEOUT)):
+    if check.timeout > (timeout := check.measurement.probe_type.rehearsal_timeout):
         yield {"timeout": timeout}, f"the timeout cut to {format_duration(timeout)}"
     if isinstance(check, TimedCheck) and (check.measurement.soak or 0) > _SOAK_SECONDS:
         yield {"window": _SOAK_SECONDS / 2}, "the soak judged in two windows"
@@ -204,7 +203,7 @@ def _without_limits(check: MeasuredCheck) -> dict[str, Any]:
 
 
 def _any_figure(limit: Limit) -> Limit:
-    """It keeps the limit's text, so that a rate is shown in the user's unit."""
-    quantity = replace(limit.quantity, value=0 if limit.is_floor else math.inf)
+    """It keeps the limit's text, for messages."""
+    quantity = replace(limit.met_by_any_figure().quantity, text=limit.quantity.text)
     samples = min(limit.min_samples or _SAMPLES, _SAMPLES)
     return replace(limit, quantity=quantity, confidence=None, min_samples=samples, min_duration=0)

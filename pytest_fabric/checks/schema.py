@@ -8,6 +8,7 @@ import yaml
 from pydantic import Field, model_validator
 
 from pytest_fabric.checks import fields
+from pytest_fabric.checks.devices import CUDA, DEVICES, DeviceType
 from pytest_fabric.checks.entries import Bandwidth, Collective, ContentionClass, MeasuredEntry, ModelSizes, StepTime
 from pytest_fabric.checks.fields import Entries, KeyProblem, Section, one_of
 from pytest_fabric.checks.measurements import QUIET
@@ -27,7 +28,7 @@ class Thresholds(Section):
 
     version: fields.Count = VERSION
     name: fields.Text | None = None
-    device: Annotated[str, one_of("cuda", "cpu")] = Field("cuda", description="Never falls back.")
+    device: Annotated[str, one_of(*DEVICES)] = Field(CUDA.name, description="Never falls back.")
     nodes: fields.Count | None = Field(None, description="Exactly this many must answer.")
     ranks_per_node: fields.Count | None = Field(
         None, description="Default: every GPU; on cpu 2 on one node, 1 on several."
@@ -40,6 +41,10 @@ class Thresholds(Section):
     step_time: Entries[StepTime] = Field({})
     contention: Entries[ContentionClass] = Field({})
 
+    @property
+    def device_type(self) -> DeviceType:
+        return DEVICES[self.device]
+
     def measured_entries(self) -> Iterator[tuple[str, str, MeasuredEntry]]:
         for family in FAMILIES[1:]:
             for name, entry in getattr(self, family).items():
@@ -48,7 +53,7 @@ class Thresholds(Section):
     def ranks_on(self, gpus: int, nodes: int, interfaces: int) -> int:
         """How many ranks a node with that many GPUs runs, in a run on that many nodes and named interfaces."""
         cpu_ranks = _CPU_RANKS_ON_ONE_NODE if nodes == 1 else max(1, interfaces)
-        return self.ranks_per_node or (gpus if self.device == "cuda" else cpu_ranks)
+        return self.ranks_per_node or (gpus if self.device_type.is_gpu else cpu_ranks)
 
     def to_yaml(self) -> str:
         """A file that stands alone, with the defaults and the presets' sizes written out."""
@@ -61,12 +66,12 @@ class Thresholds(Section):
     @model_validator(mode="after")
     def _resolve_device_defaults(self) -> "Thresholds":
         for bandwidth in self.bandwidth.values():
-            bandwidth.size = bandwidth.size_on(self.device)
+            bandwidth.size = bandwidth.size_on(self.device_type)
         for load in self.contention.values():
-            load.resolve(self.device)
+            load.resolve(self.device_type)
         for name, job in self.step_time.items():
             if job.workload:
-                sizes = job.sizes_on(self.device)
+                sizes = job.sizes_on(self.device_type)
                 if sizes["hidden"] % sizes["heads"]:
                     problem = f"`hidden` ({sizes['hidden']}) must be a multiple of `heads` ({sizes['heads']})."
                     raise KeyProblem(problem, "step_time", name, "model")
@@ -78,12 +83,12 @@ class Thresholds(Section):
         for name, load in self.contention.items():
             if name == QUIET:
                 raise KeyProblem("`quiet` means no load. Choose another name.", "contention", name)
-            if self.device == "cuda" and not load.external and not load.placements:
+            if self.device_type.is_gpu and not load.external and not load.placements:
                 problem = "must say where its load runs. Add `spare_nodes`, `spare_gpus` or `share_gpus: true`."
                 raise KeyProblem(problem, "contention", name)
         classes = [QUIET, *self.contention]
         for family, name, entry in self.measured_entries():
-            if entry.path_key and self.device != "cuda":
+            if entry.path_key and not self.device_type.uses_nccl:
                 raise KeyProblem("is read from NCCL's log, so it needs `device: cuda`.", family, name, entry.path_key)
             for under in entry.under:
                 if under not in classes:

@@ -3,8 +3,10 @@
 import re
 import shlex
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from pytest_fabric.checks.measurements import Measurement
+if TYPE_CHECKING:
+    from pytest_fabric.checks.measurements import Measurement
 
 NVBANDWIDTH_SIZE = 512 * 2**20
 """Its default. It does not print the size that it used."""
@@ -20,7 +22,7 @@ def nccl_tests_name(op: str) -> str:
     return {"all_to_all": "alltoall"}.get(op, op)
 
 
-def tool_arguments(measurement: Measurement, nodes: Sequence[str], ranks: int) -> list[str]:
+def tool_arguments(measurement: "Measurement", nodes: Sequence[str], ranks: int) -> list[str]:
     """Filled in after splitting, so that no host's name can add an argument."""
     size = measurement.size or 0
     values = {

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field
-from decimal import Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 _DECIMAL = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
@@ -30,14 +30,50 @@ class Quantity:
 
     value: float
     text: str = field(compare=False)
+    dimension: "Dimension" = field(compare=False, repr=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dimension:
+    """A kind of quantity: how users write it, and how it is shown to them."""
+
     noun: str
     example: str
     advice: str
     units: dict[str, Decimal]
+    """Every spelling that is read, with its size in the base unit."""
+    symbol: str | None = field(default=None, kw_only=True)
+    """The base unit, as results give it. A plain number has none."""
+    shown_in: tuple[str, ...] = field(default=(), kw_only=True)
+    """The units that figures are shown in, smallest first."""
+    variants: tuple["Dimension", ...] = field(default=(), kw_only=True)
+    """The same dimension in other units. A figure is shown in the variant that its limit was written in."""
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether it is an amount of work per second."""
+        return (self.symbol or "").endswith("/s")
+
+    def format(self, value: float) -> str:
+        """To four significant digits."""
+        unit = self._unit_for(value)
+        number = value / float(self.units[unit])
+        return _joined(f"{number:.0f}" if math.isfinite(number) and number >= 1000 else f"{number:.4g}", unit)
+
+    def format_as_limit(self, value: float, *, is_floor: bool) -> str:
+        """To three significant digits, rounded so that the value itself still meets the limit."""
+        exact = Decimal(f"{value:.12g}")
+        unit = self._unit_for(float(exact))
+        context = Context(prec=3, rounding=ROUND_FLOOR if is_floor else ROUND_CEILING)
+        return _joined(f"{context.divide(exact, self.units[unit]).normalize():f}", unit)
+
+    def _unit_for(self, value: float) -> str:
+        """The largest that the value fills."""
+        return next((unit for unit in reversed(self.shown_in) if value >= float(self.units[unit])), self.shown_in[0])
+
+    def quantity(self, value: float) -> Quantity:
+        """For a limit that was worked out, and that no user wrote."""
+        return Quantity(value, self.format(value), self)
 
     def parse(self, text: str, *, allow_zero: bool = False) -> Quantity:
         text = " ".join(text.split())
@@ -54,7 +90,12 @@ class Dimension:
         value = float(Decimal(number) * self.units[unit])
         if value < 0 or (value == 0 and not allow_zero):
             raise ValueError(f"`{text}` must be greater than zero.")
-        return Quantity(value, f"{number}{'' if unit == '%' else ' '}{unit}")
+        variant = next((each for each in self.variants if unit in each.units), self)
+        return Quantity(value, _joined(number, unit), variant)
+
+
+def _joined(number: str, unit: str) -> str:
+    return f"{number}{'' if unit == '%' else ' '}{unit}"
 
 
 def comma_advice(text: str) -> str:
@@ -70,50 +111,58 @@ SIZE = Dimension(
     "Write `{0} B`, `{0} KiB`, `{0} MiB` or `{0} GiB` (powers of 1024), or kB, MB, GB (powers of 1000).",
     {f"{prefix}B": Decimal(scale) for prefix, scale in (_DECIMAL | _BINARY).items()}
     | {"byte": Decimal(1), "bytes": Decimal(1)},
+    symbol="B",
+    shown_in=("B", "KiB", "MiB", "GiB", "TiB"),
+)
+BIT_RATE = Dimension(
+    "a bandwidth in bits",
+    "400 Gb/s",
+    "Write `{0} Gb/s`.",
+    {prefix + unit: Decimal(scale) / 8 for prefix, scale in _DECIMAL.items() for unit in _BIT_RATES},
+    symbol="B/s",
+    shown_in=("b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"),
 )
 RATE = Dimension(
     "a bandwidth",
     "335 GB/s",
     "Write `{0} GB/s` for bytes or `{0} Gb/s` for bits; the case of the letters matters.",
     {prefix + unit: Decimal(scale) for prefix, scale in (_DECIMAL | _BINARY).items() for unit in _BYTE_RATES}
-    | {prefix + unit: Decimal(scale) / 8 for prefix, scale in _DECIMAL.items() for unit in _BIT_RATES},
+    | BIT_RATE.units,
+    symbol="B/s",
+    shown_in=("B/s", "kB/s", "MB/s", "GB/s", "TB/s"),
+    variants=(BIT_RATE,),
 )
 DURATION = Dimension(
     "a duration",
     "120 us",
     "Write `{0} us`, `{0} ms`, `{0} s`, `{0} min` or `{0} h`.",
     {unit: Decimal(scale) for scale, units in _SECONDS.items() for unit in units},
+    symbol="s",
+    shown_in=("ns", "us", "ms", "s"),
 )
 THROUGHPUT = Dimension(
     "a throughput",
     "50000 tokens/s",
     "Write `{0} tokens/s`, or `{0} ktokens/s` for thousands.",
     {"tokens/s": Decimal(1), "ktokens/s": Decimal(10**3), "Mtokens/s": Decimal(10**6)},
+    symbol="tokens/s",
+    shown_in=("tokens/s",),
 )
-PERCENTAGE = Dimension("a percentage", "95%", "Write it with a percent sign, like `95%`.", {"%": Decimal("0.01")})
+PERCENTAGE = Dimension(
+    "a percentage", "95%", "Write it with a percent sign, like `95%`.", {"%": Decimal("0.01")}, shown_in=("%",)
+)
 
 
-def _scaled(value: float, units: dict[str, float]) -> str:
-    """The value in the largest of the ascending units that it fills, to four significant digits."""
-    fitting = [unit for unit, scale in units.items() if value >= scale]
-    unit = fitting[-1] if fitting else next(iter(units))
-    number = value / units[unit]
-    return f"{number:.0f} {unit}" if math.isfinite(number) and number >= 1000 else f"{number:.4g} {unit}"
+format_duration = DURATION.format
+format_size = SIZE.format
 
 
-def format_duration(seconds: float) -> str:
-    return _scaled(seconds, {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1})
-
-
-def format_size(size: float) -> str:
-    return _scaled(size, {"B": 1} | {f"{prefix}B": scale for prefix, scale in _BINARY.items()})
-
-
-def format_rate(bytes_per_second: float, *, like: Quantity) -> str:
-    """In bits or bytes, whichever the limit it stands beside was written in."""
-    unit, scale = ("b/s", 8) if like.text.endswith(_BIT_RATES) else ("B/s", 1)
-    prefixes = ("", "k", "M", "G", "T")
-    return _scaled(bytes_per_second * scale, {prefix + unit: _DECIMAL[prefix] for prefix in prefixes})
+def format_estimate(seconds: float) -> str:
+    """A duration that is only a guess, in whole seconds or minutes."""
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min"
 
 
 def size_label(size: int) -> str:

@@ -20,12 +20,12 @@ def interfaces_of(inventory: Inventory, run: RunStart) -> list[str]:
     """One for each rail on `cpu`; on `cuda`, the one for the ranks' first contact. None on a single machine."""
     if _is_one_machine(run):
         return []
-    present = inventory.addresses
+    present, device = inventory.addresses, run.device_type
     if run.interfaces:
-        return run.interfaces if run.device == "cpu" else [name for name in run.interfaces if name in present][:1]
-    setting = inventory.variables.get("NCCL_SOCKET_IFNAME" if run.device == "cuda" else "GLOO_SOCKET_IFNAME", "")
+        return [name for name in run.interfaces if name in present][:1] if device.uses_nccl else run.interfaces
+    setting = inventory.variables.get(device.interface_variable, "")
     words = tuple(filter(None, setting.lstrip("^=").split(",")))
-    if run.device == "cpu" and words:
+    if words and not device.uses_nccl:
         return [words[0]]
 
     def is_allowed(name: str) -> bool:
@@ -64,9 +64,11 @@ def unfit_nodes(thresholds: Thresholds, evidence: Evidence) -> Iterator[NodeFaul
         gpus = len(inventory.gpus)
         if node in duplicates:
             yield NodeFault(node=node, kind="duplicate", message=f"it is the same machine as {duplicates[node]}")
-        elif run.device == "cuda" and (problem := inventory.gpu_problem(thresholds.ranks_on(gpus, len(run.nodes), 0))):
+        elif run.device_type.is_gpu and (
+            problem := inventory.gpu_problem(thresholds.ranks_on(gpus, len(run.nodes), 0))
+        ):
             yield NodeFault(node=node, kind="gpu", message=problem)
-        elif run.device == "cuda" and not thresholds.ranks_per_node and gpus != usual:
+        elif run.device_type.is_gpu and not thresholds.ranks_per_node and gpus != usual:
             problem = f"it offers {counted(gpus, 'GPU')}, where others offer {usual}"
             yield NodeFault(node=node, kind="gpu" if gpus < usual else "surplus", message=problem)
         elif not _is_one_machine(run) and (problem := _interface_problem(inventory, run)):

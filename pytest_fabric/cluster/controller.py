@@ -32,7 +32,7 @@ class Controller:
         self._waves = Waves(self._fleet, recorder)
         self._surveyed_at: float | None = None
         self._is_started = self._is_surveyed_again = False
-        self._owes_strain = self._evidence.run.device == "cuda" and not UNDER_LOAD.isdisjoint(map(key_of, selected))
+        self._owes_strain = self._evidence.run.device_type.is_gpu and not UNDER_LOAD.isdisjoint(map(key_of, selected))
         self._pending: dict[Measurement, list[tuple[MeasuredCheck, Limit]]] = defaultdict(list)
         self.expect(selected)
 
@@ -100,9 +100,9 @@ class Controller:
             own = [each for each in checks if isinstance(each, SpreadCheck) and each.measurement == measurement]
             return [floor for each in own if (floor := floor_of(each, evidence))]
 
-        if measurement.scope == "pairs":
+        if measurement.scope_type.is_pair_scan:
             Scan(self._waves, task, self._recorder, spreads).scan_pairs()
-        elif measurement.scope == "halves":
+        elif measurement.scope_type.is_cut:
             Scan(self._waves, task, self._recorder, spreads).scan_cuts()
         else:
             nodes = list(dict.fromkeys(node for check in checks for node in nodes_of(check, evidence)))
@@ -112,11 +112,11 @@ class Controller:
     def _measure_once(self, task: Task, nodes: list[str]) -> None:
         evidence, measurement = self._evidence, task.measurement
         is_cut = any(set(nodes).issuperset(pair) for pair in cut_pairs(evidence))
-        if measurement.scope == "node":
+        if measurement.scope_type.is_local:
             self._waves.run(task, [[node] for node in nodes])
         elif self._fleet.usable(nodes) == nodes and not is_cut:
             rails = range(len(evidence.ranks[nodes[0]]) - measurement.spare_gpus)
-            for rail in rails if measurement.scope == "rail" else [None]:
+            for rail in rails if measurement.scope_type.is_per_rail else [None]:
                 self._waves.run(task, [nodes], rail=rail)
 
     def close(self) -> None:

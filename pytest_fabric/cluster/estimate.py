@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.checks.checks import Check, Limit, MeasuredCheck
+from pytest_fabric.checks.devices import Pace
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.topology import UNDER_LOAD, key_of
 from pytest_fabric.cluster.measure.health import STRAIN_SECONDS
-from pytest_fabric.cluster.measure.rounds import COUPLED_LIMITS, PROFILED_STEPS, SAMPLE_LIMITS
+from pytest_fabric.cluster.measure.rounds import COUPLED_LIMITS, PROFILED_STEPS
 from pytest_fabric.cluster.scan.schedules import cuts, scan_rounds
 
 _USUAL_GPUS = 8
@@ -18,25 +19,6 @@ _UNTIMED_OPERATIONS = 5
 """In each round, to warm up and to verify the data."""
 _PROGRAM_SECONDS = 20
 """For a user's job or a stock tool to get going."""
-
-
-@dataclass(frozen=True)
-class _Pace:
-    """In seconds, or bytes a second. The speeds stand in for a limit that is absent, or too loose to say anything."""
-
-    start: float
-    join: float
-    round: float
-    latency: float
-    rate_in_node: float
-    rate_between_nodes: float
-    step: float
-
-
-_PACES = {
-    "cpu": _Pace(start=2, join=0.02, round=0.02, latency=1e-3, rate_in_node=2e9, rate_between_nodes=1e7, step=0.02),
-    "cuda": _Pace(start=20, join=3, round=0.1, latency=1e-3, rate_in_node=1e10, rate_between_nodes=1e9, step=1),
-}
 
 
 @dataclass(frozen=True)
@@ -71,26 +53,26 @@ def plan_for(checks: Sequence[Check], thresholds: Thresholds, nodes: Sequence[st
                 wanting[measurement].append((check, limit))
     gpus = thresholds.topology.gpus if thresholds.topology else None
     ranks = thresholds.ranks_on(gpus.count if gpus and gpus.count else _USUAL_GPUS, len(nodes), interfaces)
-    pace = _PACES[thresholds.device]
+    pace = thresholds.device_type.pace
     phases = {
         measurement: _phase(measurement, each, measurement.nodes_among(nodes), ranks - measurement.spare_gpus, pace)
         for measurement, each in wanting.items()
         if ranks > measurement.spare_gpus
     }
-    is_strained = thresholds.device == "cuda" and not UNDER_LOAD.isdisjoint(map(key_of, checks))
+    is_strained = thresholds.device_type.is_gpu and not UNDER_LOAD.isdisjoint(map(key_of, checks))
     return Plan(pace.start * bool(checks), phases, STRAIN_SECONDS * is_strained)
 
 
 def _phase(
-    measurement: Measurement, wanting: Sequence[tuple[MeasuredCheck, Limit]], nodes: list[str], ranks: int, pace: _Pace
+    measurement: Measurement, wanting: Sequence[tuple[MeasuredCheck, Limit]], nodes: list[str], ranks: int, pace: Pace
 ) -> Phase:
     waves, trials, group = 1, 1, len(nodes)
-    if measurement.scope == "node":
+    if measurement.scope_type.is_local:
         trials, group = len({check.node for check, _ in wanting}) if wanting[0][0].node else len(nodes), 1
-    elif measurement.scope == "rail":
+    elif measurement.scope_type.is_per_rail:
         waves = trials = ranks
-    elif measurement.scope in ("pairs", "halves"):
-        schedule = scan_rounds(nodes) if measurement.scope == "pairs" else cuts(nodes, {})
+    elif measurement.scope_type.is_scan:
+        schedule = scan_rounds(nodes) if measurement.scope_type.is_pair_scan else cuts(nodes, {})
         waves, trials, group = len(schedule), sum(map(len, schedule)), 2
     size = measurement.group_size(group, ranks)
     criteria = [Criterion.of(limit, measurement, size) for limit in {limit for _, limit in wanting}]
@@ -103,10 +85,10 @@ def _phase(
     return Phase(f"{check.family} {replace(check, node=None, under=measurement.under).label}", waves, trials, seconds)
 
 
-def _round_seconds(measurement: Measurement, criteria: Sequence[Criterion], pace: _Pace) -> float:
+def _round_seconds(measurement: Measurement, criteria: Sequence[Criterion], pace: Pace) -> float:
     operation = sample = _operation_seconds(measurement, criteria, pace)
-    if measurement.timing == "batch" and measurement.probe in SAMPLE_LIMITS:
-        most, longest = COUPLED_LIMITS if measurement.scope == "halves" else SAMPLE_LIMITS[measurement.probe]
+    if measurement.timing == "batch" and (batch := measurement.probe_type.batch):
+        most, longest = COUPLED_LIMITS if measurement.scope_type.is_cut else batch
         sample *= max(1, min(most, int(longest / operation)))
     samples = measurement.steps or max(criterion.first_look for criterion in criteria)
     timed = max(samples * sample, *(criterion.min_duration for criterion in criteria))
@@ -115,15 +97,15 @@ def _round_seconds(measurement: Measurement, criteria: Sequence[Criterion], pace
     return timed + untimed * operation + (_PROGRAM_SECONDS if is_program else pace.round)
 
 
-def _operation_seconds(measurement: Measurement, criteria: Sequence[Criterion], pace: _Pace) -> float:
+def _operation_seconds(measurement: Measurement, criteria: Sequence[Criterion], pace: Pace) -> float:
     """A healthy cluster is taken to run at its tightest limit."""
     allowed = [
-        criterion.moved / value if criterion.limit.is_floor else value
+        criterion.work / value if criterion.limit.is_rate else value
         for criterion in criteria
         if 0 < (value := criterion.limit.quantity.value) < float("inf")
     ]
     if measurement.command:
         return min(allowed, default=pace.step)
-    rate = pace.rate_in_node if measurement.scope == "node" else pace.rate_between_nodes
+    rate = pace.rate_in_node if measurement.scope_type.is_local else pace.rate_between_nodes
     slowest = pace.step if measurement.workload else pace.latency + (measurement.size or 0) / rate
     return min([slowest, *filter(None, allowed)])

@@ -90,7 +90,7 @@ class Fleet:
         """Raises InputError, and records nothing, if the nodes' accelerators are not supported."""
         known = self._evidence.inventories.keys() | self._evidence.node_faults.keys()
         answers = survey(self._agents, [node for node in self._evidence.run.nodes if node not in known])
-        if self._evidence.run.device == "cuda":
+        if self._evidence.run.device_type.is_gpu:
             refuse_unsupported({node: found for node, found in answers.items() if isinstance(found, Inventory)})
         for node, answer in answers.items():
             if isinstance(answer, Failure):
@@ -152,7 +152,7 @@ class Fleet:
         """What no other run may use on that node meanwhile."""
         run = self._evidence.run
         network = ["network"] if len(run.nodes) > 1 and not run.rehearsal else []
-        if run.device == "cuda":
+        if run.device_type.is_gpu:
             return network + [gpu.uuid for gpu in self._evidence.inventories[node].gpus[:ranks] if gpu.uuid]
         if run.launcher == "local" or run.rehearsal:
             # Unrelated projects share a workstation or a CI runner, as all of its other programs do.
@@ -169,7 +169,7 @@ class Fleet:
         run, interface = self._evidence.run, self._interfaces(member[0])[member[1]]
         if interface is None:
             return {}
-        nccl = {"NCCL_SOCKET_IFNAME": f"={interface}"} if run.device == "cuda" and run.interfaces else {}
+        nccl = {"NCCL_SOCKET_IFNAME": f"={interface}"} if run.device_type.uses_nccl and run.interfaces else {}
         return {"GLOO_SOCKET_IFNAME": interface, **nccl}
 
     def call_pool(self, pool: str, job: WorkerCalls, *, start: str | None = None) -> dict[Member, Any]:

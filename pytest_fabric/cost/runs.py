@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_fabric.analysis.outcomes import WORST_FIRST
-from pytest_fabric.analysis.readings import read_trial
-from pytest_fabric.checks.checks import NO_LIMIT, MeasuredCheck
+from pytest_fabric.analysis.readings import read_flows
+from pytest_fabric.checks.checks import MeasuredCheck
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.cost.bootstrap import FEWEST_STEPS
 from pytest_fabric.cost.job import JobFile
@@ -89,8 +89,8 @@ def _steps_of(folder: Path, judgement: Judgement, evidence: Evidence, file: JobF
         why = _headline(results[0]) if results else f"`{job.check}` was not selected"
         return Unranked(folder, "accept", f"it has no sound measurement of the job: {why}")
     # From the trials, because an entry with no `budget` has no result that carries the steps.
-    readings = [each for trial in planned_trials(wanted[0], evidence)[0] for each in read_trial(trial, NO_LIMIT)]
-    if not all(reading.assessment for reading in readings):
+    readings = [each for trial in planned_trials(wanted[0], evidence)[0] for each in read_flows(trial)]
+    if not all(reading.is_sound for reading in readings):
         return Unranked(folder, "accept", f"part of `{job.check}` gave no sound samples")
     seconds = tuple(step for reading in readings for step in reading.series.seconds)
     if len(seconds) < FEWEST_STEPS:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_fabric.checks.measurements import QUIET, WHOLE_GROUP, Measurement
+from pytest_fabric.checks.flows import WHOLE_GROUP
+from pytest_fabric.checks.measurements import QUIET, Measurement
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.index import Evidence, Series, Trial
 from pytest_fabric.evidence.steps import StepTable, stride_of
@@ -40,7 +41,7 @@ class ImportedEvidence(Evidence):
         if wanted.under != QUIET or wanted.soak or wanted.spare_nodes or wanted.spare_gpus:
             return
         placed = [trial for trial in self.of_the_kind(wanted) if _has_scope(trial.start, wanted)]
-        if wanted.probe == "command":
+        if wanted.probe_type.is_program:
             yield from (_after_warm_up(trial, wanted) for trial in placed)
             return
         placed = [trial for trial in placed if self._has_ranks(trial.start, wanted)]

@@ -189,7 +189,7 @@ class Evidence:
     def _begin(self, record: records.TrialStart) -> None:
         if record.id in self.trials:
             raise ValueError(f"measurement {record.id} is there twice")
-        expected = {"node": 1, "pairs": 2, "halves": 2}.get(record.measurement.scope, len(record.nodes))
+        expected = record.measurement.scope_type.nodes_per_trial or len(record.nodes)
         if len(set(record.nodes)) != expected or len(record.nodes) != expected:
             raise ValueError(f"measurement {record.id} does not name {expected} different nodes")
         trial = self.trials[record.id] = Trial(record)

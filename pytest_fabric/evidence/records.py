@@ -3,9 +3,10 @@
 from datetime import datetime, timezone
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, field_validator
 
-from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.checks.devices import DEVICES, DeviceType
+from pytest_fabric.checks.measurements import Measurement, UnknownName
 from pytest_fabric.checks.profiles import REVISION
 from pytest_fabric.evidence.inventory import GpuState, Inventory
 
@@ -54,6 +55,17 @@ class RunStart(_Record):
     """The revision of the shipped profiles in the release that made this run."""
     rehearsal: bool = False
     """Whether the nodes were pretend ones on one machine."""
+
+    @field_validator("device")
+    @classmethod
+    def _require_known_device(cls, name: str) -> str:
+        if name not in DEVICES:
+            raise UnknownName(f"this version has no device `{name}`")
+        return name
+
+    @property
+    def device_type(self) -> DeviceType:
+        return DEVICES[self.device]
 
 
 class Source(_Record):

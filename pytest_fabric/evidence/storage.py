@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from pytest_fabric.checks.measurements import UnknownName
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.imported import ImportedEvidence
 from pytest_fabric.evidence.index import Evidence
@@ -24,6 +25,8 @@ SUMMARY = "summary.json"
 JUNIT = "junit.xml"
 REPORT = "report.html"
 BAD_NODES = "bad_nodes.txt"
+
+_UPGRADE = "Upgrade pytest-fabric"
 
 
 def refuse_used_folder(folder: Path) -> None:
@@ -118,7 +121,7 @@ def _add_line(evidence: Evidence | None, line: bytes) -> Evidence | None:
     if not isinstance(written, dict) or written.get("type") != "run":
         raise ValueError("not evidence: the first line must be a `run` record")
     if (found := written.get("format")) not in range(1, FORMAT + 1):
-        raise ValueError(f"evidence format {found}; this version reads 1 to {FORMAT}. Upgrade pytest-fabric")
+        raise ValueError(f"evidence format {found}; this version reads 1 to {FORMAT}. {_UPGRADE}")
     run = RunStart.model_validate(written)
     return _evidence_of(from_format_1(run) if run.format == 1 else run)
 
@@ -146,5 +149,11 @@ def _without_collecting_garbage() -> Iterator[None]:
 def _describe(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        return f"a damaged record: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        where, cause = ".".join(map(str, first["loc"])), first.get("ctx", {}).get("error")
+        # Such a field changes what the figures mean, so it cannot be ignored as other unknown fields are.
+        if first["type"] == "extra_forbidden":
+            return f"this version does not know the field {where}, which says what was measured. {_UPGRADE}"
+        if isinstance(cause, UnknownName):
+            return f"{cause}. {_UPGRADE}"
+        return f"a damaged record: {where}: {first['msg']}"
     return "a damaged line, which is not JSON" if isinstance(error, json.JSONDecodeError) else str(error)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from pytest_fabric.analysis.readings import read_trial
-from pytest_fabric.checks.checks import NO_LIMIT, Check, MeasuredCheck, PathCheck
+from pytest_fabric.analysis.readings import read_flows
+from pytest_fabric.checks.checks import Check, MeasuredCheck, PathCheck
 from pytest_fabric.checks.rehearsal import rehearsed_thresholds, stand_in_for
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.topology import UNDER_LOAD, key_of
@@ -75,7 +75,7 @@ def _failure(check: MeasuredCheck, result: Result, evidence: Evidence) -> Result
     trials = (trial for measurement, _ in check.needs() for trial in evidence.trials_of(measurement))
     broken = [each for each in trials if each.aborted and check.node in (None, *each.start.nodes)]
     if broken:
-        gap = gap_of(read_trial(broken[0], NO_LIMIT)[-1], evidence)
+        gap = gap_of(read_flows(broken[0])[-1], evidence)
         reason = broken[0].aborted.message if broken[0].aborted else gap.reason
         return with_gaps(Result(check, "error", ""), [replace(gap, name="", reason=reason)])
     return result if result.outcome == "error" else None

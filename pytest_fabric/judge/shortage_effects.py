@@ -6,13 +6,10 @@ from dataclasses import replace
 from pytest_fabric.analysis.readings import read_trial
 from pytest_fabric.analysis.spread import floor_of
 from pytest_fabric.checks.checks import Limit, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
-from pytest_fabric.checks.measurements import HOST, Measurement
+from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.shortages import Shortage, shortages
-
-_LATENCY_BOUND = 2**20
-"""Up to this size, a collective's time is mostly that of launching it."""
 
 
 def affected_nodes(measurement: Measurement, evidence: Evidence, limit: Limit | None = None) -> dict[str, Shortage]:
@@ -20,8 +17,9 @@ def affected_nodes(measurement: Measurement, evidence: Evidence, limit: Limit | 
 
     def find() -> dict[str, Shortage]:
         nodes = measurement.nodes_among(evidence.run.nodes)
-        leaves_the_node = measurement.scope != "node" and len(nodes) > 1
-        slows = {"rdma": leaves_the_node, "cpus": leaves_the_node or _needs_cpus(measurement, evidence.run.device)}
+        leaves_the_node = not measurement.scope_type.is_local and len(nodes) > 1
+        needs_cpus = not evidence.run.device_type.is_gpu or measurement.probe_type.needs_cpus(measurement)
+        slows = {"rdma": leaves_the_node, "cpus": leaves_the_node or needs_cpus}
         found = shortages(evidence)
         short = [each for node in nodes for each in found.get(node, ()) if slows[each.kind]]
         harmless = _harmless(short, measurement, limit, evidence) if short and limit else set()
@@ -71,12 +69,3 @@ def excused(result: Result, evidence: Evidence) -> Result:
     first = causes[0]
     statement = f"not judged, because on {first.node} {first.statement}. With that set-up, {result.statement}"
     return replace(result, outcome="error", statement=statement, advice=first.hint, gpu=None, is_own_setup=True)
-
-
-def _needs_cpus(measurement: Measurement, device: str) -> bool:
-    """Inside a node. Peer copies and large collectives are queued ahead, and run on the GPUs alone."""
-    if device == "cpu" or measurement.probe in ("training", "command"):
-        return True
-    if measurement.probe == "copy":
-        return measurement.between == HOST
-    return measurement.timing == "each" or (measurement.size or 0) <= _LATENCY_BOUND

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_fabric.checks.devices import DeviceType
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory, Port
 from pytest_fabric.judge.hardware.identical import nccl_settings
@@ -13,8 +14,6 @@ from pytest_fabric.judge.hardware.ports import is_working
 from pytest_fabric.judge.hardware.rails import find_rails
 from pytest_fabric.text import counted, listing
 
-_CPUS_PER_RANK = {"cuda": 2, "cpu": 1}
-"""On `cuda`, the rank spins on one while it waits for its GPU, and NCCL's proxy thread needs another."""
 _GIVE_CPUS = (
     "give the job the whole node. Under Slurm, allocate with `--exclusive`; on Kubernetes, raise or remove "
     "`resources.limits.cpu`; for Docker, drop `--cpus` and `--cpuset-cpus`. `taskset -cp $$` shows the affinity."
@@ -70,11 +69,11 @@ def _is_selected(port: Port, selection: str) -> bool:
 
 
 def _shortages_on(node: str, evidence: Evidence) -> Iterator[Shortage]:
-    inventory, device = evidence.inventories[node], evidence.run.device
-    ranks = len(evidence.ranks.get(node, inventory.gpus if device == "cuda" else ()))
+    inventory, device = evidence.inventories[node], evidence.run.device_type
+    ranks = len(evidence.ranks.get(node, inventory.gpus if device.is_gpu else ()))
     if statement := _lack_of_cpus(inventory, ranks, device):
         yield Shortage("cpus", node, statement, _GIVE_CPUS)
-    if device == "cuda" and len(evidence.run.nodes) > 1 and any(port.can_open is False for port in inventory.ports):
+    if device.is_gpu and len(evidence.run.nodes) > 1 and any(port.can_open is False for port in inventory.ports):
         rails = find_rails(ports_for_nccl(inventory, evidence), len(inventory.gpus), is_working)
         if rails and rails.lack_closed_ports():
             names = listing([port.name for port in rails.closed])
@@ -82,17 +81,17 @@ def _shortages_on(node: str, evidence: Evidence) -> Iterator[Shortage]:
             yield Shortage("rdma", node, statement, GIVE_RDMA_DEVICES)
 
 
-def _lack_of_cpus(inventory: Inventory, ranks: int, device: str) -> str | None:
+def _lack_of_cpus(inventory: Inventory, ranks: int, device: DeviceType) -> str | None:
     """A machine that has few CPUs of its own is no shortage of the job's making."""
     if inventory.cpu_count is None:
         return None
     allowed, quota = len(inventory.cpus_allowed) or inventory.cpu_count, inventory.cpu_quota
     usable, cause = (quota, "CPU quota") if quota and quota < allowed else (allowed, "CPU affinity")
-    needed = _CPUS_PER_RANK[device] * ranks
+    needed = device.cpus_per_rank * ranks
     if usable < min(inventory.cpu_count, needed):
         given = f"the job's {cause} gives it {usable:g} of {inventory.cpu_count} CPUs"
         return f"{given}, and it needs {needed} for {counted(ranks, 'rank')}"
-    if device == "cuda" and allowed < inventory.cpu_count:
+    if device.is_gpu and allowed < inventory.cpu_count:
         cpus = set(inventory.cpus_allowed)
         if far := [index for index, gpu in enumerate(inventory.gpus[:ranks]) if gpu.cpus and cpus.isdisjoint(gpu.cpus)]:
             return f"the job's CPU affinity gives it no CPU near {gpus_listed(far)}"

@@ -104,7 +104,7 @@ def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Res
         result = Result(check, "error", statement, "look at the project's conftest.py, plugins and options.")
     if isinstance(check, TimedCheck):
         is_floor = check.limit.is_floor
-        return _against(result, check.limit.quantity, "B/s" if is_floor else "s", is_floor=is_floor)
+        return _against(result, check.limit.quantity, check.limit.dimension.symbol, is_floor=is_floor)
     if isinstance(check, SpreadCheck):
         return _against(result, check.spread, None, is_floor=False)
     if isinstance(check, SlowdownCheck):

@@ -7,6 +7,7 @@ from importlib import import_module
 
 import pytest
 
+from pytest_fabric.checks.devices import CUDA
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.loader import locate
 from pytest_fabric.checks.profiles import REVISION
@@ -73,5 +74,5 @@ def _by_hardware(target: Target) -> tuple[SelectedThresholds, Sequence[Record]]:
     profile, reason, detected = detect_profile(target.agents({}), target.site.nodes)
     if profile:
         return choose_profile(profile, reason), ()
-    thresholds = Thresholds.model_validate({"device": "cuda"})
+    thresholds = Thresholds.model_validate({"device": CUDA.name})
     return SelectedThresholds(thresholds, NO_PROFILE, thresholds.to_yaml().encode(), reason=reason), detected

@@ -114,8 +114,8 @@ def verdict_line(report: Report) -> str:
         sentences.append(f"Judged from {counted(len(evidence.sources), 'imported file')}: nothing was measured here")
     elif report.replayed:
         sentences.append(f"Replay of the run of {evidence.run.time:%Y-%m-%d %H:%M} UTC")
-    if evidence.run.device != "cuda":
-        sentences.append("Measured on CPU: no GPU was tested")
+    if caveat := evidence.run.device_type.caveat:
+        sentences.append(caveat)
     if evidence.run.rehearsal:
         sentences.append(
             f"This was a rehearsal on {counted(len(evidence.run.nodes), 'pretend node')}: it accepts nothing"

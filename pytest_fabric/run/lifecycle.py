@@ -194,7 +194,7 @@ class LiveRun(Run):
         measurement, evidence = checks[0].measurement, self.evidence
         if measurement in evidence.loads or evidence.is_scanned(measurement):
             return
-        by_node = measurement.scope == "node"
+        by_node = measurement.scope_type.is_local
         if new := [check for check in checks if not evidence.trials_of(measurement, check.node if by_node else None)]:
             with self._unless_stopped():
                 controller = self._started_controller()
@@ -207,7 +207,7 @@ class LiveRun(Run):
             thresholds = self._conditions
             agents = self._target.agents(thresholds.env)
             trains = any(isinstance(each, MeasuredCheck) and each.measurement.workload for each in self._selected)
-            agents.start_hints["trains_on_cpu"] = trains and thresholds.device == "cpu"
+            agents.start_hints["trains_on_cpu"] = trains and not thresholds.device_type.is_gpu
             if switches := self._target.switches():
                 self._recorder.add(switches)
             selected = self._target.to_measure(self._selected, thresholds.device)

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.stopping_rule import StoppingRule
 from pytest_fabric.checks.checks import Limit
-from pytest_fabric.checks.units import Quantity
+from pytest_fabric.checks.units import DURATION, RATE
 from pytest_fabric.evidence.index import Series
 
 STEP = 0.1
@@ -26,12 +26,12 @@ def sample_until_decided(seconds, criteria):
 
 
 def ceiling(statistic, seconds, confidence=0.95, **minimums):
-    return Criterion(Limit(statistic, Quantity(seconds, f"{seconds} s"), False, confidence, **minimums))
+    return Criterion(Limit(statistic, DURATION.quantity(seconds), False, confidence, **minimums))
 
 
 def floor(rate, confidence=0.95, **minimums):
     """On copies of one byte, so that a sample's rate is one over its seconds."""
-    return Criterion(Limit("p50", Quantity(rate, f"{rate} B/s"), True, confidence, **minimums), moved=1)
+    return Criterion(Limit("p50", RATE.quantity(rate), True, confidence, **minimums), work=1)
 
 
 def decide(seconds, criterion):

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from pytest_fabric.baseline.amounts import rounded_outward
 from pytest_fabric.baseline.draft import Draft, loaded
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.checks.profiles import shipped_profiles
-from pytest_fabric.checks.units import DURATION, RATE
+from pytest_fabric.checks.units import BIT_RATE, DURATION, RATE
 from pytest_fabric.evidence import records
 from pytest_fabric.run.stored import judge_folder
 from tests.importers.outputs import BOTH_WAYS, HOST_COPIES_ONLY
@@ -250,6 +249,6 @@ def test_users_text_stays_text():
 def test_rounding_is_outward_and_slight():
     draw = random.Random(1)
     for value in (10 ** draw.uniform(-9, 13) for _ in range(200)):
-        for unit in ("B/s", "b/s"):
-            assert 0.99 * value < RATE.parse(rounded_outward(value, unit, is_floor=True)).value <= value
-        assert value <= DURATION.parse(rounded_outward(value, "s", is_floor=False)).value < 1.01 * value
+        for dimension in (RATE, BIT_RATE):
+            assert 0.99 * value < RATE.parse(dimension.format_as_limit(value, is_floor=True)).value <= value
+        assert value <= DURATION.parse(DURATION.format_as_limit(value, is_floor=False)).value < 1.01 * value

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_fabric.checks.units import DURATION, RATE, SIZE, format_duration, format_rate, size_label
+from pytest_fabric.checks.units import DURATION, RATE, SIZE, format_duration, size_label
 
 
 @pytest.mark.parametrize(
@@ -57,8 +57,8 @@ def test_a_refusal_says_what_to_write(dimension, text, advice):
 
 
 def test_figures_are_shown_in_the_limits_kind_of_unit():
-    assert format_rate(41.25e9, like=RATE.parse("300 Gbps")) == "330 Gb/s"
-    assert format_rate(41.25e9, like=RATE.parse("40 GB/s")) == "41.25 GB/s"
+    assert RATE.parse("300 Gbps").dimension.format(41.25e9) == "330 Gb/s"
+    assert RATE.parse("40 GB/s").dimension.format(41.25e9) == "41.25 GB/s"
     assert format_duration(0.00012345) == "123.5 us"
 
 

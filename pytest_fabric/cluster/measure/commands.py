@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.stopping_rule import StoppingRule
-from pytest_fabric.checks.measurements import WHOLE_GROUP
+from pytest_fabric.checks.flows import WHOLE_GROUP
 from pytest_fabric.cluster.fleet import MAIN, Fleet
 from pytest_fabric.cluster.measure.programs import Program
 from pytest_fabric.cluster.measure.trials import GRACE_SECONDS

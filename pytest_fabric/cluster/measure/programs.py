@@ -45,9 +45,9 @@ class Program:
             "GROUP_WORLD_SIZE": len(nodes),
         }
         variables = {name: str(number) for name, number in numbers.items()} | self._fleet.interface_variables(member)
-        if self._evidence.run.device == "cuda":
+        if variable := self._evidence.run.device_type.visibility_variable:
             gpus = self._evidence.inventories[node].gpus
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[each].uuid or "" for each in local)
+            variables[variable] = ",".join(gpus[each].uuid or "" for each in local)
         return variables
 
     def poll(self, seconds: float) -> dict[Member, Any]:

@@ -7,18 +7,16 @@ from statistics import median
 
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.stopping_rule import MAX_SAMPLES, StoppingRule
-from pytest_fabric.checks.measurements import RailFlow
+from pytest_fabric.checks.flows import Flow
+from pytest_fabric.checks.probes import Batch
 from pytest_fabric.cluster.fleet import Fleet, WorkerCalls
 from pytest_fabric.cluster.measure.trials import LiveTrial, Replies
 from pytest_fabric.node.protocol import Failure
 
-# For each probe, the most operations in a sample, and the most seconds. The counts are nvbandwidth's and
-# nccl-tests'. A slow path gets fewer, so that it fails and does not time out.
-SAMPLE_LIMITS = {"copy": (16, 2.0), "collective": (20, 2.0), "message": (16, 0.05)}
 PROFILED_STEPS = 7
 _REQUEST_SECONDS = 2.0
 """Samples are fetched about this often, which is all that a killed run loses."""
-COUPLED_LIMITS = (1024, 0.1)
+COUPLED_LIMITS = Batch(1024, 0.1)
 _OVERRUN = 1.5
 """A round's time is shared among twice the samples of a first look, so this leaves enough for that look."""
 _SKEW_ALLOWANCE = 0.004
@@ -66,7 +64,7 @@ class Round:
         if estimates:
             self._choose_repeats(estimates)
             self._sample(list(estimates), first_look)
-        training = [each for each in estimates if each.start.measurement.probe == "training" and not each.is_aborted]
+        training = [each for each in estimates if each.start.measurement.probe_type.is_workload and not each.is_aborted]
         profiling = {trial: trial.job("profile", trial.preparing, count=PROFILED_STEPS) for trial in training}
         for trial, replies in self._call(profiling).items():
             trial.record_profile(replies)
@@ -91,9 +89,9 @@ class Round:
         typical = median(estimates.values())
         for trial, seconds in estimates.items():
             measurement = trial.start.measurement
-            if measurement.timing == "batch":
-                most, longest = SAMPLE_LIMITS[measurement.probe]
-                if measurement.probe == "message" and self._is_in_step(trial):
+            if measurement.timing == "batch" and (batch := measurement.probe_type.batch):
+                most, longest = batch
+                if measurement.probe_type.has_rail_flows and self._is_in_step(trial):
                     most, longest = COUPLED_LIMITS
                     longest += _SKEW_ALLOWANCE * 2 * len(estimates) * self._coupled
                 affordable = (trial.remaining - self._reserved[trial]) / samples
@@ -139,7 +137,7 @@ class Round:
 
     def _is_in_step(self, trial: LiveTrial) -> bool:
         """Flows in separate groups meet only between requests. Fast ones must not leave the slow to run alone."""
-        return self._coupled or (trial.start.measurement.probe == "message" and RailFlow.parse(trial.flows[0]).together)
+        return self._coupled or Flow.parse(trial.flows[0]).together
 
     def _count(self, trial: LiveTrial, rule: StoppingRule) -> int:
         if self._is_in_step(trial):

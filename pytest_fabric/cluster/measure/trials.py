@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import product
 from statistics import fmean
 from typing import Any
 
-from pytest_fabric.checks.measurements import HOST, Measurement, RailFlow
+from pytest_fabric.checks.devices import DeviceType
+from pytest_fabric.checks.flows import Flow
+from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.cluster.fleet import WorkerCalls, call_of
 from pytest_fabric.cluster.groups import Group
 from pytest_fabric.evidence import records
@@ -21,17 +24,11 @@ Replies = Mapping[Member, Any]
 
 
 def groups_for(
-    measurement: Measurement, nodes: Sequence[str], ranks: int, rail: int | None, device: str
+    measurement: Measurement, nodes: Sequence[str], ranks: int, rail: int | None, device: DeviceType
 ) -> list[Group]:
-    if measurement.probe == "message":
-        # A group for each rail, so that NCCL cannot relay a GPU's traffic through a neighbouring GPU to that one's NIC.
-        # NCCL still chooses the NICs: it spreads the GPU over those nearest to it, so a rail need not be one NIC.
-        return [tuple((node, each) for node in nodes) for each in range(ranks)]
-    if measurement.probe == "command":
-        return []
-    if measurement.probe == "copy" and (device == "cuda" or measurement.between == HOST):
-        return []
-    return [tuple((node, rank) for node in nodes for rank in (range(ranks) if rail is None else [rail]))]
+    local = range(ranks) if rail is None else [rail]
+    groups = measurement.probe_type.groups(measurement, local, device)
+    return [tuple((node, rank) for node in nodes for rank in group) for group in groups]
 
 
 class LiveTrial:
@@ -66,16 +63,12 @@ class LiveTrial:
         """Begins a round."""
         trial_start, measurement = self.start, self.start.measurement
         self.flows, self._names = flows, {}
-        if measurement.probe == "message":
-            for flow in map(RailFlow.parse, flows):
-                for node in trial_start.nodes:
-                    self._names.setdefault((node, flow.rail), {})[flow.direction] = str(flow)
-        else:
-            ranks = range(trial_start.ranks) if trial_start.rail is None else [trial_start.rail]
-            self._names = {(node, rank): {flow: flow for flow in flows} for node in trial_start.nodes for rank in ranks}
-        parameters = _parameters(measurement, list(next(iter(self._names.values()))))
-        if measurement.probe == "message":
-            parameters["at_once"] = measurement.scope == "halves" or RailFlow.parse(flows[0]).together
+        parsed = list(map(Flow.parse, flows))
+        every_rank = range(trial_start.ranks) if trial_start.rail is None else [trial_start.rail]
+        for name, flow in zip(flows, parsed, strict=True):
+            for member in product(trial_start.nodes, every_rank if flow.rail is None else [flow.rail]):
+                self._names.setdefault(member, {})[flow.direction] = name
+        parameters = measurement.probe_type.parameters(measurement, parsed)
         return self.job("prepare", 0, probe=measurement.probe, **parameters)
 
     def job(self, method: str, expected_seconds: float, **arguments: Any) -> WorkerCalls:
@@ -129,11 +122,3 @@ class LiveTrial:
             channels = [records.NcclChannel(**written) for written in reply["channels"]]
             if channels and set(channels) != next(reversed(states.values()), {}).get(rank):
                 self._recorder.add(records.Channels(id=self.start.id, node=node, rank=rank, channels=channels))
-
-
-def _parameters(measurement: Measurement, flows: Sequence[str]) -> dict[str, Any]:
-    if measurement.probe == "collective":
-        return {"op": measurement.op, "size": measurement.size, "timing": measurement.timing}
-    if measurement.probe == "training":
-        return {"workload": measurement.workload, "model": dict(measurement.model or ()), "warmup": measurement.warmup}
-    return {"flows": flows, "size": measurement.size, "at_once": measurement.at_once}

@@ -16,7 +16,6 @@ from pytest_fabric.cluster.measure.trials import LiveTrial, groups_for
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
 
-_JOIN_SECONDS = {"cpu": 15, "cuda": 60}
 _JOIN_SECONDS_PER_NODE = 0.5
 
 
@@ -48,14 +47,14 @@ class Waves:
         first_look: int = 1,
     ) -> None:
         """One trial on each list of nodes. A list with a node that cannot be used is passed over."""
-        measurement, device = task.measurement, self._evidence.run.device
+        measurement, device = task.measurement, self._evidence.run.device_type
         places = [nodes for nodes in places if self._is_usable(nodes)]
         if not places:
             return
         ranks = len(self._evidence.ranks[places[0][0]]) - measurement.spare_gpus
         if ranks < 1:
             return
-        is_program = measurement.probe == "command" or measurement.tool
+        is_program = measurement.probe_type.is_program or measurement.tool
         groups = {
             tuple(nodes): [] if is_program else groups_for(measurement, nodes, ranks, rail, device) for nodes in places
         }
@@ -68,7 +67,7 @@ class Waves:
         shared = {"measurement": measurement, "ranks": ranks, "rail": rail, "purpose": purpose}
         shared |= {"wave": next(self._numbers), "repeats_wave": repeats_wave}
         # One flow is sampled without a break for the whole soak. Several take turns, pass after pass.
-        is_unbroken = measurement.probe in ("collective", "training") and measurement.scope in ("node", "cluster")
+        is_unbroken = measurement.probe_type.soaks_without_a_break and not measurement.scope_type.needs_two_nodes
         soak_left = task.soak.left(self._fleet.clock) * is_unbroken
         trials = []
         for nodes in filter(self._is_usable, groups):
@@ -84,10 +83,10 @@ class Waves:
         criteria = [Criterion.of(limit, measurement, trials[0].start.group_size) for limit in task.limits]
         if task.least_seconds:
             criteria.append(Criterion(replace(NO_LIMIT, min_samples=1, min_duration=task.least_seconds)))
-        if measurement.probe == "command":
+        if measurement.probe_type.is_program:
             CommandRun(self._fleet, self._recorder, trials[0].start, criteria, task.timeout).run()
             return
-        patience = max(_JOIN_SECONDS[device] + _JOIN_SECONDS_PER_NODE * len(places[0]), task.timeout)
+        patience = max(device.join_seconds + _JOIN_SECONDS_PER_NODE * len(places[0]), task.timeout)
         for trial, failure in self._groups.join({each: groups[each.start.nodes] for each in trials}, patience).items():
             trial.abort(failure)
         pacing = Pacing(criteria, coupled, task.soak, is_unbroken)
@@ -106,7 +105,7 @@ class Waves:
             goes_on = trials and all(trial.flows and not trial.aborted for trial in trials)
             is_over = self._evidence.soaked.get(measurement, 0) >= (measurement.soak or 0)
             has_faults = any(each.faults for one in trials for each in one.flows.values())
-            if is_over or not goes_on or has_faults or measurement.probe == "command":
+            if is_over or not goes_on or has_faults or measurement.probe_type.is_program:
                 return
 
     def _run_rounds(self, trials: Sequence[LiveTrial], pacing: Pacing, first_look: int) -> None:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from pytest_fabric.analysis.blame import NOTICEABLY_SLOWER, scan_beside
 from pytest_fabric.analysis.connectivity import Pair
-from pytest_fabric.checks.measurements import Measurement, RailFlow
+from pytest_fabric.checks.flows import Flow
+from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.cluster.scan.schedules import scan_rounds
 from pytest_fabric.evidence.index import Evidence, Trial
 
@@ -73,7 +74,8 @@ def _flows_of(trials: Iterable[Trial], nodes: Sequence[str]) -> list[_Flow]:
         for name, series in (
             trial.flows.items() if trial_start.purpose == "first" and among >= set(trial_start.nodes) else ()
         ):
-            source, rail, together = RailFlow.parse(name)
+            flow = Flow.parse(name)
+            source, rail, together = flow.sender, flow.rail or 0, flow.together
             ends = (
                 _End(trial_start.nodes[source], True, rail, together),
                 _End(trial_start.nodes[1 - source], False, rail, together),

@@ -14,7 +14,7 @@ from pytest_fabric.analysis.blame import (
     scan_beside,
 )
 from pytest_fabric.analysis.connectivity import Pair, ordered
-from pytest_fabric.analysis.spread import own_figures
+from pytest_fabric.analysis.spread import own_rates
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.cluster.measure.waves import Task, Waves
 from pytest_fabric.cluster.scan.cuts import harder_cuts
@@ -156,8 +156,8 @@ class Scan:
 
     def _raises_the_median(self) -> bool:
         """Measures alone the fastest pair at or below the median that has not been."""
-        figures, blame = own_figures(self._task.measurement, self._evidence), self._blames[0]
-        for reading in reversed(figures[: len(figures) // 2 + 1]):
+        figures, blame = own_rates(self._task.measurement, self._evidence), self._blames[0]
+        for _, reading in reversed(figures[: len(figures) // 2 + 1]):
             pair = ordered(reading.trial.start.nodes[0], reading.trial.start.nodes[1], self._evidence)
             if not (pair in self._remeasured or blame.tried_alone(pair)) and self._partners.can_meet(pair):
                 self._remeasure_alone(before := blame.attempts[pair][0])

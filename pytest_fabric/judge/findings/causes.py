@@ -90,22 +90,24 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
     scans = defaultdict(list)
     for result in required:
         check = result.check
-        if isinstance(check, TimedCheck | SpreadCheck) and check.measurement.scope in ("pairs", "halves"):
+        if isinstance(check, TimedCheck | SpreadCheck) and check.measurement.scope_type.is_scan:
             limit = check.limit if isinstance(check, TimedCheck) else floor_of(check, evidence)
             trials = evidence.trials_of(check.measurement)
             if limit and trials and not check.measurement.obstacle(trials[0].start.group_size):
                 scans[check.measurement, limit].append(result)
     # Scans of pairs first: they tell a rail and a direction, and their findings' words are the ones kept.
-    for measurement, limit in sorted(scans, key=lambda scan: (scan[0].scope != "pairs", scan[0].probe != "message")):
+    for measurement, limit in sorted(
+        scans, key=lambda scan: (scan[0].scope_type.is_cut, not scan[0].probe_type.has_rail_flows)
+    ):
         unmet = [result for result in scans[measurement, limit] if not result.met]
         blame = blame_for(measurement, limit, evidence)
         findings = list(scan_findings(measurement, blame, evidence))
-        if blame.shows_a_shared_link and measurement.scope == "pairs":
+        if blame.shows_a_shared_link and measurement.scope_type.is_pair_scan:
             yield shared_link(blame, evidence)  # Pairs that are only slow together fail none of the scan's tests.
         elif blame.shows_a_shared_link:
             findings.insert(0, shared_link(blame, evidence))
         failed = [result for result in scans[measurement, limit] if result.outcome == "fail"]
-        if failed and not findings and measurement.scope == "halves":
+        if failed and not findings and measurement.scope_type.is_cut:
             findings = [whole_cut_finding(failed[0], evidence)]
         for finding in findings:
             # A node at fault has its own test, and the fabric's test leaves it out.

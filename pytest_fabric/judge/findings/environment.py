@@ -27,7 +27,7 @@ def environment_findings(evidence: Evidence, results: Sequence[Result] = ()) -> 
     for node, found in shortages(evidence).items():
         for shortage in found:
             seen[shortage.hint][node] = shortage.statement
-    if evidence.run.device == "cuda":
+    if evidence.run.device_type.is_gpu:
         for node, inventory in evidence.inventories.items():
             for statement, hint in _hazards(inventory, evidence):
                 seen[hint][node] = statement
@@ -45,7 +45,7 @@ def environment_findings(evidence: Evidence, results: Sequence[Result] = ()) -> 
 
 def _has_copies_side_by_side(evidence: Evidence) -> bool:
     measurements = (trial.start.measurement for trial in evidence.trials.values())
-    return any(each.probe == "copy" and (each.at_once or each.direction == "both") for each in measurements)
+    return any(each.probe_type.has_rank_flows and (each.at_once or each.direction == "both") for each in measurements)
 
 
 def _hazards(inventory: Inventory, evidence: Evidence) -> Iterator[tuple[str, str]]:

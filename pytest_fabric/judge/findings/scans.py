@@ -6,7 +6,8 @@ from dataclasses import replace
 from pytest_fabric.analysis.blame import MANY_PAIRS, PAIRS_THAT_SHOW_A_DIVIDE, Attempt, Blame, Streak
 from pytest_fabric.analysis.connectivity import Pair, cut_pairs
 from pytest_fabric.analysis.readings import Reading
-from pytest_fabric.checks.measurements import Measurement, RailFlow
+from pytest_fabric.checks.flows import Flow
+from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.findings import advice
 from pytest_fabric.judge.findings.commands import command_for
@@ -31,7 +32,7 @@ def ids_of(attempts: Sequence[Attempt]) -> list[int]:
 
 
 def rail_of(reading: Reading) -> int | None:
-    return RailFlow.parse(reading.flow).rail if reading.trial.start.measurement.probe == "message" else None
+    return Flow.parse(reading.flow).rail
 
 
 def shown(reading: Reading, evidence: Evidence) -> str:
@@ -62,14 +63,14 @@ def scan_findings(measurement: Measurement, blame: Blame, evidence: Evidence) ->
         message = f"{node} gave no figure with {partners}, which work with others"
         yield _unmeasured([node], message, streak.attempts, evidence)
 
-    is_scan = measurement.scope == "pairs" and evidence.is_scanned(measurement)
+    is_scan = measurement.scope_type.is_pair_scan and evidence.is_scanned(measurement)
     pairs = planned_pairs(measurement, evidence) if is_scan else list(blame.attempts)
     standing = {pair: blame.standing(pair) for pair in pairs if not blame.is_explained(pair)}
     slow = [attempt for attempt in standing.values() if attempt and attempt.outcome == "fail"]
-    if divided := across_islands(slow, blame, is_cut=measurement.scope == "halves"):
+    if divided := across_islands(slow, blame, is_cut=measurement.scope_type.is_cut):
         yield stranded(divided, blame.of_pairs or blame, evidence)
         slow = [attempt for attempt in slow if attempt not in divided]
-    if measurement.scope == "halves":
+    if measurement.scope_type.is_cut:
         # Only a few pairs of a cut are remeasured. Of the rest, nothing is known but that the cut was slow.
         shared = blame.shows_a_shared_link
         slow = [
@@ -137,8 +138,8 @@ def _slow_pair(attempt: Attempt, blame: Blame, evidence: Evidence) -> Finding:
     pair: Pair = attempt.pair
     missed = misses_in([attempt])
     rails, direction = {rail_of(reading) for reading in missed}, None
-    if attempt.trial.start.measurement.probe == "message":
-        senders = {attempt.trial.start.nodes[RailFlow.parse(reading.flow).source] for reading in missed}
+    if attempt.trial.start.measurement.probe_type.has_rail_flows:
+        senders = {attempt.trial.start.nodes[Flow.parse(reading.flow).sender] for reading in missed}
         direction = "both" if len(senders) > 1 else "out" if pair[0] in senders else "in"
     message = (
         f"{' and '.join(pair)} miss the limit together, and neither node explains it: {shown(missed[0], evidence)}."
@@ -201,7 +202,7 @@ def shared_link(blame: Blame, evidence: Evidence) -> Finding:
     company = blame.waves[worst.trial.start.wave]
     # Of the cuts' misses only a few are measured alone, and the rest may be behind other uplinks.
     untried = [each for each in blame.unmet if not blame.tried_alone(each.pair) and _is_unexplained(each.pair, blame)]
-    others = untried if worst.trial.start.measurement.scope == "halves" else []
+    others = untried if worst.trial.start.measurement.scope_type.is_cut else []
     involved = {node for each in [*slowed, *company, *others] if each.outcome != "pass" for node in each.pair}
     nodes = [node for node in evidence.run.nodes if node in involved and not blame.is_at_fault(node)]
     ratio = oversubscription(blame) or 1

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pytest_fabric.checks.checks import Check
-from pytest_fabric.checks.units import Quantity, format_rate
+from pytest_fabric.checks.units import Quantity
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Gpu, Inventory
 from pytest_fabric.judge.hardware.identical import Difference, difference_in
@@ -50,7 +50,7 @@ def judge_speed(check: Check, expected: Quantity, inventory: Inventory) -> Resul
         return 0 if gpu.nvlinks == 0 else gpu.nvlink_speed
 
     def show(gpu: Gpu) -> str:
-        return f"a link at {format_rate(rate, like=expected)}" if (rate := speed(gpu)) else "no active link"
+        return f"a link at {expected.dimension.format(rate)}" if (rate := speed(gpu)) else "no active link"
 
     required = f"at least {expected.text} on every active NVLink"
     result = every_gpu(
@@ -59,7 +59,7 @@ def judge_speed(check: Check, expected: Quantity, inventory: Inventory) -> Resul
     if result.outcome == "error":
         return result
     slowest = min(rate for rate in map(speed, inventory.gpus) if rate is not None)
-    return replace(result, value=slowest, measured=format_rate(slowest, like=expected))
+    return replace(result, value=slowest, measured=expected.dimension.format(slowest))
 
 
 def judge_switches(check: Check, expected: int, inventory: Inventory) -> Result:

@@ -9,7 +9,7 @@ from pytest_fabric.analysis.readings import Reading, read_trial
 from pytest_fabric.analysis.spread import own_trials
 from pytest_fabric.checks.checks import Limit, MeasuredCheck, SlowdownCheck
 from pytest_fabric.checks.measurements import Measurement
-from pytest_fabric.checks.units import RATE, format_rate
+from pytest_fabric.checks.units import RATE
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.wrong_data import as_wrong_data
@@ -33,7 +33,7 @@ def load_problem(check: MeasuredCheck, evidence: Evidence) -> Result | None:
 
 def baseline_fault(check: MeasuredCheck, evidence: Evidence) -> Result | None:
     """Wrong data is wrong in a run that was only made for comparison, too."""
-    if check.node and check.measurement.scope != "node":
+    if check.node and not check.measurement.scope_type.is_local:
         return None
     for measurement, _ in check.needs():
         for trial in evidence.trials_of(measurement, check.node) if measurement != check.measurement else ():
@@ -48,7 +48,7 @@ def describe_load(measurement: Measurement, evidence: Evidence) -> str:
     load, loaded = measurement.load, evidence.loads.get(measurement)
     if load is None or loaded is None:
         return f"Under `{measurement.under}`, an external load that was neither made nor observed here"
-    what = f"{load.pattern} at {format_rate(loaded.rate or 0, like=RATE.parse('1 B/s'))}, busy {loaded.duty or 0:.0%}"
+    what = f"{load.pattern} at {RATE.format(loaded.rate or 0)}, busy {loaded.duty or 0:.0%}"
     text = (
         f"Under `{measurement.under}`: {'your command' if load.command else what}, on {counted(loaded.ranks, 'rank')}"
     )
@@ -69,7 +69,7 @@ def _by_flow(
     flows: dict[object, list[Reading]] = {}
     trials = own_trials(measurement, evidence)
     # A pair can be in several cuts, and has other company in each.
-    waves = groupby(trials if measurement.scope == "halves" else (), lambda trial: trial.start.wave)
+    waves = groupby(trials if measurement.scope_type.is_cut else (), lambda trial: trial.start.wave)
     cuts = {wave: frozenset(trial.start.nodes for trial in cut) for wave, cut in waves}
     for trial in trials:
         trial_start = trial.start
@@ -94,9 +94,9 @@ def slowdown_of(measurement: Measurement, limit: Limit, node: str | None, eviden
     is_whole &= all(len(each.series.seconds) >= each.criterion.min_samples for pair in pairs for each in pair)
     # Against a quiet figure that more of the scan's own pairs held down, a slowdown would look smaller than it is.
     company = evidence.derive("company", lambda: Counter(trial.start.wave for trial in evidence.trials.values()))
-    if measurement.scope == "pairs":
+    if measurement.scope_type.is_pair_scan:
         is_whole &= all(company[calm.trial.start.wave] <= company[busy.trial.start.wave] for busy, calm in pairs)
-    shares = [(calm.value / busy.value if limit.is_floor else busy.value / calm.value) - 1 for busy, calm in sound]
+    shares = [(calm.value / busy.value if limit.is_rate else busy.value / calm.value) - 1 for busy, calm in sound]
     worst = shares.index(max(shares))
     return Slowdown(shares[worst], *sound[worst], is_whole and len(sound) == len(pairs))
 
@@ -105,7 +105,7 @@ def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
     found = slowdown_of(check.measurement, check.of, None, evidence)
     measured = {node for trial in evidence.trials_of(check.measurement) for node in trial.start.nodes}
     lacking = set(check.measurement.nodes_among(evidence.run.nodes)) - measured
-    is_scan = check.measurement.scope in ("pairs", "halves")
+    is_scan = check.measurement.scope_type.is_scan
     is_whole = found and found.is_whole and not lacking and (not is_scan or evidence.is_scanned(check.measurement))
     if found is None or (not is_whole and found.share <= check.slowdown.value):
         statement = "not measured: some flow lacks a sound figure, under load or when quiet, in like company"

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from pytest_fabric.analysis.criteria import Criterion
-from pytest_fabric.analysis.readings import read_trial
-from pytest_fabric.checks.checks import NO_LIMIT, FigureCheck, MeasuredCheck
-from pytest_fabric.checks.units import format_duration
+from pytest_fabric.analysis.readings import read_flows
+from pytest_fabric.checks.checks import FigureCheck, MeasuredCheck
+from pytest_fabric.checks.units import THROUGHPUT, format_duration
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.judge.measured.summaries import gap_of, with_gaps
 from pytest_fabric.judge.measured.timed import planned_trials
@@ -19,8 +19,8 @@ _UNEQUAL_RANKS = ("pipeline", "moe")
 
 
 def _steps(trial: Trial) -> list[float]:
-    [reading] = read_trial(trial, NO_LIMIT)
-    return reading.series.seconds if reading.assessment else []
+    [steps] = read_flows(trial)
+    return steps.series.seconds if steps.is_sound else []
 
 
 def _tokens_per_second(trial: Trial) -> float | None:
@@ -32,7 +32,7 @@ def job_figures(check: MeasuredCheck, evidence: Evidence) -> JobFigures | None:
     trials = planned_trials(check, evidence)[0]
     if not trials or not (steps := _steps(trial := trials[0])) or not trial.profile:
         return None
-    trial_start, is_workload = trial.start, check.measurement.probe == "training"
+    trial_start, is_workload = trial.start, check.measurement.probe_type.is_workload
     ranks = [RankTime(each.node, each.rank, median(each.seconds)) for each in trial.profile.ranks]
     slowest = max(ranks, key=lambda rank: rank.seconds)
     others = [rank.seconds for rank in ranks if rank is not slowest]
@@ -58,7 +58,7 @@ def job_figures(check: MeasuredCheck, evidence: Evidence) -> JobFigures | None:
 def describe(job: JobFigures) -> str:
     parts = []
     if job.tokens_per_second:
-        parts.append(f"{job.tokens_per_second:,.0f} tokens/s")
+        parts.append(THROUGHPUT.format(job.tokens_per_second))
     if job.communication is not None:
         parts.append(f"{job.communication:.0%} of the step waiting")
     if job.scaling is not None:
@@ -105,10 +105,10 @@ def _figure(statistic: str, job: JobFigures) -> _Figure:
 
 def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
     trials, gaps = planned_trials(check, evidence)
-    readings = [reading for trial in trials for reading in read_trial(trial, NO_LIMIT)]
+    readings = [reading for trial in trials for reading in read_flows(trial)]
     if faults := [fault for reading in readings for fault in reading.faults]:
         return as_wrong_data(Result(check, "fail", faults[0]))
-    gaps += [gap_of(reading, evidence) for reading in readings if reading.outcome == "error"]
+    gaps += [gap_of(reading, evidence) for reading in readings if not reading.is_sound]
     if gaps:
         return with_gaps(Result(check, "error", ""), gaps)
     job = job_figures(check, evidence)
@@ -116,8 +116,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
     if job is None or figure is None or figure.value is None:
         reason = figure.lacking if figure else "the ranks' own times are absent from the evidence"
         return Result(check, "error", f"not measured: {reason}", "change or remove the limit.")
-    shown = {"tokens/s": f"{figure.value:,.0f} tokens/s", "s": format_duration(figure.value)}
-    measured = shown.get(check.unit or "", f"{figure.value:.1%}")
+    measured = check.quantity.dimension.format(figure.value)
     is_met = figure.value >= check.quantity.value if check.is_floor else figure.value <= check.quantity.value
     series = readings[0].series
     is_enough = Criterion(check.sampling).has_enough(series)

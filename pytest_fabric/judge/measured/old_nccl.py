@@ -35,7 +35,7 @@ def _hint(result: Result, evidence: Evidence) -> str | None:
     check = result.check
     if not isinstance(check, TimedCheck) or result.outcome not in ("fail", "inconclusive") or result.has_wrong_data:
         return None
-    if check.measurement.probe != "message" or check.limit.quantity.value <= _TWO_CHANNELS:
+    if not check.measurement.probe_type.has_rail_flows or check.limit.quantity.value <= _TWO_CHANNELS:
         return None
     # An old NCCL at either end of a pair can slow it, so a node's partners count too.
     version = evidence.derive(_VARIABLE, lambda: _old_version(evidence))

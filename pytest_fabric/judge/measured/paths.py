@@ -106,9 +106,9 @@ def _gap(check: PathCheck, by_rank: Mapping[int, set[NcclChannel]], evidence: Ev
     node, measurement = check.node or "", check.measurement
     trials = [trial for trial in evidence.trials_of(measurement) if node in trial.start.nodes and not trial.aborted]
     if not trials:
-        return gap_on("", [node] if measurement.scope in ("pairs", "halves") else nodes_of(check, evidence), evidence)
+        return gap_on("", [node] if measurement.scope_type.is_scan else nodes_of(check, evidence), evidence)
     # In a collective over whole nodes, NCCL may leave the network to some of the ranks.
-    every_rank = measurement.probe == "message" or measurement.scope == "rail"
+    every_rank = measurement.probe_type.has_rail_flows or measurement.scope_type.is_per_rail
     silent = [f"GPU {rank}" for rank in range(trials[0].start.ranks) if not by_rank.get(rank)]
     if silent and (every_rank or len(silent) == trials[0].start.ranks):
         return Gap(listing(silent), "NCCL's log shows no connection to another node", _ADVICE)
@@ -140,7 +140,7 @@ def rails_used(evidence: Evidence) -> dict[str, dict[int, list[str]]]:
     """The NICs that each node's rails went through, in the measurements that have one flow on each rail."""
     used: dict[str, dict[int, list[str]]] = {}
     for (measurement, node), by_rank in evidence.channels.items():
-        if measurement.probe == "message":
+        if measurement.probe_type.has_rail_flows:
             for rank, channels in sorted(by_rank.items()):
                 before = used.setdefault(node, {}).get(rank, [])
                 used[node][rank] = sorted({*before, *(channel.nic or channel.transport for channel in channels)})

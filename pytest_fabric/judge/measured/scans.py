@@ -130,7 +130,7 @@ def judge_halves(check: TimedCheck, evidence: Evidence) -> Result:
 
 def caveat_on_cuts(check: MeasuredCheck, evidence: Evidence) -> str:
     """Two nodes have only one cut."""
-    is_blind = check.measurement.scope == "halves" and not evidence.switches and len(nodes_of(check, evidence)) > 2
+    is_blind = check.measurement.scope_type.is_cut and not evidence.switches and len(nodes_of(check, evidence)) > 2
     why = f" ({evidence.switches_problem})" if evidence.switches_problem else ""
     return f". Without a switch map{why}, the worst cut may have been missed" if is_blind else ""
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from pytest_fabric.analysis.blame import blame_for
 from pytest_fabric.analysis.outcomes import WORST_FIRST, Outcome
-from pytest_fabric.analysis.readings import Reading, figure, read_trial
+from pytest_fabric.analysis.readings import Reading, read_trial
 from pytest_fabric.checks.checks import TimedCheck
 from pytest_fabric.checks.units import format_duration
 from pytest_fabric.evidence.index import Evidence, Series
@@ -19,7 +19,7 @@ _OVERRUN = 0.25
 
 
 def _readings(check: TimedCheck, evidence: Evidence) -> list[Reading]:
-    if check.measurement.scope not in ("pairs", "halves"):
+    if not check.measurement.scope_type.is_scan:
         return [reading for trial in planned_trials(check, evidence)[0] for reading in read_trial(trial, check.limit)]
     blame = blame_for(check.measurement, check.limit, evidence)
     # A scan's misses are laid at their doors already. A node's windows show only the pairs that are its own affair.
@@ -74,6 +74,7 @@ def with_windows(result: Result, check: TimedCheck, evidence: Evidence) -> Resul
     flows = defaultdict(list)
     for reading in readings:
         flows[reading.trial.start.nodes, reading.trial.start.rail, reading.flow].append(reading)
+    figure = check.limit.dimension.format
     sign = 1 if check.limit.is_floor else -1
     worst_first = sorted(
         (window for flow in flows.values() for window in _windows_of_flow(flow, soak / count, count)),
@@ -85,16 +86,16 @@ def with_windows(result: Result, check: TimedCheck, evidence: Evidence) -> Resul
     if result.outcome == "error":
         return result
     if unmet := [window for window in windows if window.outcome == worst.outcome != "pass"]:
-        spans = [f"{each.start:.4g} to {each.end:.4g} s at {figure(each.value, check.limit)}" for each in unmet]
+        spans = [f"{each.start:.4g} to {each.end:.4g} s at {figure(each.value)}" for each in unmet]
         verb = "missed" if worst.outcome == "fail" else "are undecided"
         statement = f"{result.statement}. {len(unmet)} of the soak's {len(windows)} windows {verb}: {listing(spans)}"
         if WORST_FIRST.index(worst.outcome) >= WORST_FIRST.index(result.outcome):
             return replace(result, statement=statement)
         hint = "look for what runs on a timer, and at temperatures and clocks over time."
         result = replace(result, outcome=worst.outcome, statement=statement, advice=hint, value=worst.value, bound=None)
-        return replace(result, measured=figure(worst.value, check.limit), bound_text="-", samples=worst.samples)
+        return replace(result, measured=figure(worst.value), bound_text="-", samples=worst.samples)
     silence = max(reading.series.longest_silence() for reading in readings)
-    if silence > soak / count and check.measurement.probe == "command" and result.met:
+    if silence > soak / count and check.measurement.probe_type.is_program and result.met:
         statement = f"{result.statement}. For {format_duration(silence)} of the soak the job reported no step"
         return replace(result, outcome="inconclusive", statement=statement, advice="see what it did meanwhile.")
     if lasted < soak and result.met:

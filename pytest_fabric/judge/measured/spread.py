@@ -15,10 +15,10 @@ from pytest_fabric.text import counted, listing
 
 def _readings(check: SpreadCheck, floor: Limit, evidence: Evidence) -> tuple[list[Reading], list[Gap]]:
     measurement = check.measurement
-    if measurement.scope == "halves":
+    if measurement.scope_type.is_cut:
         cuts = [trial for trial in evidence.trials_of(measurement) if trial.start.purpose == "first"]
         return read_trials(cuts, floor), cut_gaps(check, evidence)
-    if measurement.scope == "pairs":
+    if measurement.scope_type.is_pair_scan:
         blame = blame_for(measurement, floor, evidence)
         standing = {pair: blame.standing(pair) for pair in planned_pairs(measurement, evidence)}
         gaps = [gap_on(" and ".join(pair), list(pair), evidence) for pair, attempt in standing.items() if not attempt]
@@ -36,7 +36,7 @@ def slow_nodes(check: SpreadCheck, evidence: Evidence) -> list[str]:
 
 
 def judge_spread(check: SpreadCheck, evidence: Evidence) -> Result:
-    floor = floor_of(check, evidence) or plain_floor(1)
+    floor = floor_of(check, evidence) or plain_floor(1, check.measurement)
     readings, gaps = _readings(check, floor, evidence)
     gaps += [gap_of(reading, evidence) for reading in readings if reading.outcome == "error"]
     gaps += [Gap(place_of(each, evidence), each.figure, advice.AFTER_WRONG_DATA) for each in readings if each.faults]

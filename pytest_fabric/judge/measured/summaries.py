@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.outcomes import WORST_FIRST
-from pytest_fabric.analysis.readings import LAST, Reading, figure
+from pytest_fabric.analysis.readings import LAST, FlowSamples, Reading
 from pytest_fabric.checks.checks import TimedCheck
-from pytest_fabric.checks.measurements import HOST
+from pytest_fabric.checks.devices import DEVICES
+from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.units import format_duration, format_size
 from pytest_fabric.evidence.index import Evidence, Series
 from pytest_fabric.judge.findings import advice
@@ -36,16 +37,16 @@ class Gap:
     lost_node: str | None = None
 
 
-def place_of(reading: Reading, evidence: Evidence) -> str:
+def place_of(reading: FlowSamples, evidence: Evidence) -> str:
     """Its name among the readings of other nodes too."""
     trial_start = reading.trial.start
     if trial_start.measurement.between == "loopback":
         return f"{trial_start.nodes[0]} to itself"
-    node = trial_start.nodes[0] if trial_start.measurement.scope == "node" else ""
+    node = trial_start.nodes[0] if trial_start.measurement.scope_type.is_local else ""
     return f"{node} {reading.name(evidence.run.device)}".strip()
 
 
-def gap_of(reading: Reading, evidence: Evidence) -> Gap:
+def gap_of(reading: FlowSamples, evidence: Evidence) -> Gap:
     series, trial = reading.series, reading.trial
     if series.verified and series.verified.samples != len(series.seconds):
         why = f"the evidence holds {len(series.seconds)} of {series.verified.samples} samples", MEASURE_AGAIN
@@ -71,7 +72,7 @@ def sum_up(check: TimedCheck, readings: Sequence[Reading], gaps: Sequence[Gap], 
     trials = list(dict.fromkeys(reading.trial.start.id for reading in missed))
     result = Result(check, "error", "", coverage=len(assessed) / flows, trials=trials)
     if assessed:
-        result = _by_worst(result, assessed, flows, device)
+        result = _by_worst(check, result, assessed, flows, device)
         if result.outcome == "fail":
             result = replace(result, advice=advice.after_miss(missed[0].trial.start, device))
     if spoilt:
@@ -92,14 +93,14 @@ def with_gaps(result: Result, gaps: Sequence[Gap]) -> Result:
     return replace(result, outcome="error", statement=statement, advice=gaps[0].advice, lost_node=gaps[0].lost_node)
 
 
-def _by_worst(result: Result, readings: list[Reading], flows: int, device: str) -> Result:
+def _by_worst(check: TimedCheck, result: Result, readings: list[Reading], flows: int, device: str) -> Result:
     ranked = sorted(readings, key=lambda reading: (WORST_FIRST.index(reading.outcome), -reading.badness))
     worst = ranked[0]
     assert worst.assessment
     limit, name, bound = worst.criterion.limit, worst.name(device), worst.assessment.bound
     where = f" from {name.replace('->', 'to')}" if "->" in name else f" on {name}" if name else ""
     statement = (
-        f"{_subject(result, worst.criterion)} is {worst.figure}{where}; "
+        f"{_subject(check, worst.criterion)} is {worst.figure}{where}; "
         f"required {'at least' if limit.is_floor else 'at most'} {limit.quantity.text} ({_method(worst, bound)})"
     )
     if worst.outcome == "inconclusive":
@@ -111,8 +112,8 @@ def _by_worst(result: Result, readings: list[Reading], flows: int, device: str) 
         statement += (
             f". {len(alike)} of {flows} flows {'missed' if worst.outcome == 'fail' else 'undecided'}: {figures}"
         )
-        if (gpu := _common_device(alike, flows)) is not None:
-            statement += f". All involve {'GPU' if device == 'cuda' else 'rank'} {gpu}"
+        if (gpu := _common_device(alike, flows)) is not None and len(alike) > 1:
+            statement += f". All involve {DEVICES[device].rank_noun} {gpu}"
     return replace(
         result,
         outcome=worst.outcome,
@@ -121,7 +122,11 @@ def _by_worst(result: Result, readings: list[Reading], flows: int, device: str) 
         measured=worst.figure,
         value=worst.value,
         bound=bound,
-        bound_text="plain" if not worst.criterion.confidence else "-" if bound is None else figure(bound, limit),
+        bound_text="plain"
+        if not worst.criterion.confidence
+        else "-"
+        if bound is None
+        else limit.dimension.format(bound),
         samples=len(worst.series.seconds),
         window=worst.series.window,
         confidence=worst.criterion.confidence,
@@ -130,16 +135,14 @@ def _by_worst(result: Result, readings: list[Reading], flows: int, device: str) 
     )
 
 
-def _subject(result: Result, criterion: Criterion) -> str:
-    check, limit, median = result.check, criterion.limit, "median " * (not criterion.is_single)
-    if check.family == "bandwidth":
-        return f"{median}bandwidth"
-    if check.family == "step_time":
-        return f"{limit.statistic} step time"
-    statistic = "mean" if criterion.is_single else limit.statistic
-    quantity = f"{median}{limit.statistic}" if limit.is_floor else f"{statistic} latency"
+def _subject(check: TimedCheck, criterion: Criterion) -> str:
+    """A stock tool's one figure is a mean, whichever statistic the limit names."""
+    limit = criterion.limit
+    statistic = "mean" if criterion.is_single and not limit.is_rate else limit.statistic
+    median = "median " if limit.is_rate and not criterion.is_single else ""
+    operation = f" of {format_size(check.size)} {check.op}" if check.op and check.size else ""
     nodes = f" on the first {check.first} nodes" if check.first else ""
-    return f"{quantity} of {format_size(check.size or 0)} {check.op}{nodes}"
+    return f"{median}{check.measurement.probe_type.figure_name(statistic, limit.dimension)}{operation}{nodes}"
 
 
 def _method(reading: Reading, bound: float | None) -> str:
@@ -152,7 +155,7 @@ def _method(reading: Reading, bound: float | None) -> str:
         return f"the {figures} {f'in {origin}' if origin else 'from the tool'}, compared plainly{caveat}"
     if not criterion.confidence:
         return f"compared plainly, {basis}{caveat}"
-    shown = "out of reach" if bound is None else figure(bound, criterion.limit)
+    shown = "out of reach" if bound is None else criterion.limit.dimension.format(bound)
     return f"{criterion.confidence * 100:g}% confidence bound {shown}, {basis}{caveat}"
 
 
@@ -170,7 +173,10 @@ def _why_undecided(criterion: Criterion, series: Series) -> str:
 
 def _common_device(missed: list[Reading], flows: int) -> int | None:
     """Points at one device only where others were seen to be fine without it."""
-    if missed[0].trial.start.measurement.probe != "copy" or not 1 < len(missed) < flows:
+    if not missed[0].trial.start.measurement.probe_type.has_rank_flows or len(missed) >= flows:
         return None
-    shared = set.intersection(*(set(reading.flow.split(">")) for reading in missed)) - {HOST, LAST}
-    return int(shared.pop()) if len(shared) == 1 else None
+    involved = [Flow() if reading.flow == LAST else Flow.parse(reading.flow) for reading in missed]
+    if len(involved) == 1 and not involved[0].is_on_one_rank:
+        return None  # One slow copy could be the fault of either end.
+    shared = set.intersection(*(flow.ranks for flow in involved))
+    return shared.pop() if len(shared) == 1 else None

@@ -20,12 +20,12 @@ def planned_trials(check: MeasuredCheck, evidence: Evidence) -> tuple[list[Trial
     """The trials that the check stands on, and a gap for each that it lacks."""
     measurement, nodes = check.measurement, nodes_of(check, evidence)
     wanted: list[tuple[str, list[str], list[Trial]]]
-    if measurement.scope == "node":
+    if measurement.scope_type.is_local:
         wanted = [(node * (len(nodes) > 1), [node], evidence.trials_of(measurement, node)) for node in nodes]
     else:
         whole = [trial for trial in evidence.trials_of(measurement) if set(trial.start.nodes) == set(nodes)]
         wanted = [("", nodes, whole)]
-        if measurement.scope == "rail" and whole:
+        if measurement.scope_type.is_per_rail and whole:
             rails = range(whole[0].start.ranks)
             wanted = [(f"rail {rail}", nodes, [each for each in whole if each.start.rail == rail]) for rail in rails]
     trials, gaps = [], []

@@ -1,6 +1,5 @@
 """What a team's own test gets as `fabric`. docs/own-checks.md lists the public part."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,6 @@ from pytest_fabric.checks.entries import Bandwidth, Collective
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.measurements import QUIET, Measurement
 from pytest_fabric.checks.schema import Thresholds
-from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.evidence import records
 from pytest_fabric.judge.nodes import not_reached
@@ -54,14 +52,10 @@ def checks_to_answer(
     sections: dict[str, Any] = {"bandwidth": {}, "collectives": {}, "step_time": {}, family: {name: entry}}
     alone = thresholds.model_copy(update=sections | {"confidence": None})
     return [
-        Question(**vars(replace(check, limit=_without_bound(check.limit))))
+        Question(**vars(replace(check, limit=check.limit.met_by_any_figure())))
         for check in expand_checks(alone, run.nodes, from_logs=run.source == "import")
         if isinstance(check, TimedCheck)
     ]
-
-
-def _without_bound(limit: Limit) -> Limit:
-    return replace(limit, quantity=Quantity(0 if limit.is_floor else math.inf, "any"))
 
 
 def _entry(family: str, statistic: str, keys: Mapping[str, object], thresholds: Thresholds) -> Bandwidth | Collective:

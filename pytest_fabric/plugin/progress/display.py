@@ -9,6 +9,7 @@ from typing import Protocol
 
 import pytest
 
+from pytest_fabric.checks.units import format_estimate
 from pytest_fabric.cluster.estimate import Plan
 from pytest_fabric.plugin.progress.status import Progress, Status
 from pytest_fabric.report.junit import printable
@@ -18,18 +19,11 @@ _LEAST_GAP, _LEAST_QUIET_GAP, _LONGEST_GAP = 10, 60, 300
 """Seconds between plain lines. CI services take ten silent minutes for a hang."""
 
 
-def rough(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(1, round(seconds))} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min"
-
-
 def estimate_line(plan: Plan) -> str:
-    line = f"fabric: estimated {rough(plan.seconds)} for a healthy run"
+    line = f"fabric: estimated {format_estimate(plan.seconds)} for a healthy run"
     longest = max(plan.phases.values(), key=lambda phase: phase.seconds, default=None)
     if longest and longest.seconds >= _LEAST_QUIET_GAP:
-        line += f"; the longest part is {longest.name}, {rough(longest.seconds)}"
+        line += f"; the longest part is {longest.name}, {format_estimate(longest.seconds)}"
     return printable(line)
 
 
@@ -42,7 +36,7 @@ def _is_quiet(config: pytest.Config) -> bool:
 
 
 def time_left(status: Status) -> str:
-    return f"about {rough(status.left)} left" if status.left else "past its estimate"
+    return f"about {format_estimate(status.left)} left" if status.left else "past its estimate"
 
 
 class Form(Protocol):
@@ -68,7 +62,7 @@ class PlainLines:
             return ""
         lead = "\n" * (is_mid_line and not self._has_ended_the_line)
         self._last, self._has_ended_the_line = status.elapsed, True
-        return f"{lead}fabric: {printable(status.doing)}; {rough(status.elapsed)} gone, {time_left(status)}\n"
+        return f"{lead}fabric: {printable(status.doing)}; {format_estimate(status.elapsed)} gone, {time_left(status)}\n"
 
     def clear(self) -> str:
         self._has_ended_the_line = False

@@ -10,7 +10,6 @@ from pytest_fabric.evidence import records
 
 _TRUST_SECONDS = 5
 """The plan weighs as much as this many seconds of the run itself."""
-_WAVES = {"pairs": "round", "halves": "cut", "rail": "rail"}
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,12 @@ class _Taking:
 
     def describe(self) -> str:
         phase, parts = self.phase, [self.phase.name]
-        if self.measurement.scope == "halves" and self.trials > phase.trials and not self.measurement.soak:
+        if self.measurement.scope_type.is_cut and self.trials > phase.trials and not self.measurement.soak:
             parts.append("a further cut")
         elif phase.waves > 1:
             # By trials, since a scan that lowers its concurrency splits its rounds. A soak goes round again.
             wave = max(0, self.trials - 1) % phase.trials * phase.waves // phase.trials + 1
-            parts.append(f"{_WAVES[self.measurement.scope]} {wave} of {phase.waves}")
+            parts.append(f"{self.measurement.scope_type.wave_noun} {wave} of {phase.waves}")
         elif self.rounds > 1:
             done = self.verified * self.rounds // (phase.trials * self.flows)
             done = done % self.rounds if self.measurement.soak else min(done, self.rounds - 1)

@@ -56,7 +56,7 @@ def contention_plots(limits: Sequence[Timed], results: Sequence[Result], evidenc
         for height, reading in zip(rows.ticks, (found.quiet, found.loaded), strict=True):
             plot.label(plot.x(reading.value), plot.y(height), reading.figure)
         flow = " ".join(
-            filter(None, (node if measurement.scope == "node" else None, found.loaded.name(evidence.run.device)))
+            filter(None, (node if measurement.scope_type.is_local else None, found.loaded.name(evidence.run.device)))
         )
         where = f" for {flow}, which suffers most" if flow else ""
         bounded = slowdowns.get((measurement, limit))
@@ -67,6 +67,4 @@ def contention_plots(limits: Sequence[Timed], results: Sequence[Result], evidenc
 
 def _quantity(timed: Timed) -> str:
     check = timed.check
-    if check.limit.is_floor:
-        return "bandwidth" if check.family == "bandwidth" else check.limit.statistic
-    return f"{check.limit.statistic} {'step time' if check.family == 'step_time' else 'latency'}"
+    return check.measurement.probe_type.figure_name(check.limit.statistic, check.limit.dimension)

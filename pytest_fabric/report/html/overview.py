@@ -50,8 +50,8 @@ def caveats(report: Report) -> Iterator[str]:
         yield f"Judged from {counted(len(evidence.sources), 'imported file')}: nothing was measured here."
     elif report.replayed:
         yield "Judged again from recorded evidence: nothing was measured anew."
-    if evidence.run.device != "cuda":
-        yield "Measured on CPU: no GPU was tested."
+    if caveat := evidence.run.device_type.caveat:
+        yield f"{caveat}."
     if evidence.run.rehearsal:
         yield "A rehearsal: the nodes were pretend ones on one machine, and no limit on speed or topology was judged."
     elif judgement.verdict == "smoke" or (
@@ -63,7 +63,7 @@ def caveats(report: Report) -> Iterator[str]:
     if left_out := judgement.not_selected:
         names = list(dict.fromkeys(f"{check.family}.{check.name}" for check in left_out))
         yield f"Not selected: {counted(len(left_out), 'check')} of {listing(names)}."
-    if sampled := [scan.pairs for each, scan in evidence.scans.items() if each.scope == "pairs" and scan.pairs]:
+    if sampled := [scan.pairs for each, scan in evidence.scans.items() if each.scope_type.is_pair_scan and scan.pairs]:
         yield f"Node pairs were sampled: a scan set out to measure {counted(min(map(len, sampled)), 'pair')}, not all."
     if waived := [result for result in _judged(report) if not (result.met or result.check.required)]:
         names = list(dict.fromkeys(f"{result.check.family}.{result.check.name}" for result in waived))

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pytest_fabric.analysis.blame import blame_for
 from pytest_fabric.analysis.connectivity import Pair, ordered
 from pytest_fabric.analysis.outcomes import WORST_FIRST
-from pytest_fabric.analysis.readings import Reading, read_trial
+from pytest_fabric.analysis.readings import Reading, flows_of, read_trial
 from pytest_fabric.checks.checks import Limit
-from pytest_fabric.checks.measurements import HOST
+from pytest_fabric.checks.flows import Flow
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.measured.scans import planned_pairs
 from pytest_fabric.judge.results import Result
@@ -36,7 +36,7 @@ def _illustrated(results: Sequence[Result], cells: Mapping[tuple[int, int], Cell
 def _readings_by_pair(timed: Timed, evidence: Evidence) -> dict[Pair, list[Reading]]:
     measurement = timed.check.measurement
     blame = blame_for(measurement, timed.check.limit, evidence)
-    if measurement.scope == "pairs":
+    if measurement.scope_type.is_pair_scan:
         standing = {pair: blame.standing(pair) for pair in planned_pairs(measurement, evidence)}
         return {pair: attempt.readings if attempt else [] for pair, attempt in standing.items()}
     # Across a cut, a pair that is fine alone is not excused.
@@ -52,19 +52,23 @@ def _readings_by_pair(timed: Timed, evidence: Evidence) -> dict[Pair, list[Readi
 def node_pair_maps(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Picture]:
     for timed in limits:
         measurement = timed.check.measurement
-        if measurement.scope in ("pairs", "halves") and evidence.trials_of(measurement):
+        if measurement.scope_type.is_scan and evidence.trials_of(measurement):
             yield _node_pair_map(timed, evidence)
+
+
+def _sender_of(reading: Reading) -> str:
+    return reading.trial.start.nodes[Flow.parse(reading.flow).sender]
 
 
 def _node_pair_map(timed: Timed, evidence: Evidence) -> Picture:
     measurement, limit = timed.check.measurement, timed.check.limit
-    nodes, is_directed = measurement.nodes_among(evidence.run.nodes), measurement.probe == "message"
+    nodes, is_directed = measurement.nodes_among(evidence.run.nodes), measurement.probe_type.has_rail_flows
     place = {node: number for number, node in enumerate(nodes)}
     cells: dict[tuple[int, int], Cell] = {}
     outcomes: Counter[str] = Counter()
     for (a, b), readings in _readings_by_pair(timed, evidence).items():
         for source, destination in ((a, b), (b, a)):
-            sent = [each for each in readings if not is_directed or each.trial.start.nodes[int(each.flow[0])] == source]
+            sent = [each for each in readings if not is_directed or _sender_of(each) == source]
             cell = _cell(sent, limit, evidence.run.device) if sent else Cell("error", None, f"{a} and {b}")
             cells[place[source], place[destination]] = cell
         outcomes[worst_of([cells[place[a], place[b]], cells[place[b], place[a]]], limit).outcome] += 1
@@ -75,7 +79,7 @@ def _node_pair_map(timed: Timed, evidence: Evidence) -> Picture:
     counts += [f"{possible - outcomes.total():,} not in the scan (blank)"] * (outcomes.total() < possible)
     caption = f"{counted(possible, 'pair')}: {', '.join(counts)}; {timed.requirement}.{drawing.unit_note}"
     caption += " Rows send to columns, and the worst rail is shown." * is_directed
-    caption += " Each pair ran with the rest of its cut." * (measurement.scope == "halves")
+    caption += " Each pair ran with the rest of its cut." * (measurement.scope_type.is_cut)
     caption += f" A cell is the worst pair between two blocks of {block} nodes, each named by its first." * (block > 1)
     return Picture(timed.title, caption, drawing, drawing.legend(), _illustrated(timed.results, cells))
 
@@ -83,7 +87,7 @@ def _node_pair_map(timed: Timed, evidence: Evidence) -> Picture:
 def gpu_pair_maps(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Picture]:
     for timed in limits:
         measurement = timed.check.measurement
-        if measurement.probe != "copy":
+        if not measurement.probe_type.has_rank_flows:
             continue
         measured = [
             each for each in timed.results if has_figure(each) and evidence.trials_of(measurement, each.check.node)
@@ -92,22 +96,29 @@ def gpu_pair_maps(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Pictu
         yield from (_gpu_pair_map(timed, result, evidence) for result in shown)
 
 
+def _row_and_column(flow: Flow) -> tuple[int, int]:
+    if flow.source is None or flow.is_on_one_rank:
+        return 0, flow.destination or 0
+    return (1, flow.source) if flow.destination is None else (flow.source, flow.destination)
+
+
 def _gpu_pair_map(timed: Timed, result: Result, evidence: Evidence) -> Picture:
     measurement, limit, device = timed.check.measurement, timed.check.limit, evidence.run.device
     trials = evidence.trials_of(measurement, result.check.node)
     readings = defaultdict(list)
     for trial in trials:
         for reading in read_trial(trial, limit):
-            source, destination = reading.flow.split(">")
-            row, column = {source: (0, destination), destination: (1, source)}.get(HOST) or (int(source), destination)
-            readings[row, int(column)].append(reading)
+            readings[_row_and_column(Flow.parse(reading.flow))].append(reading)
     cells = {place: _cell(each, limit, device) for place, each in readings.items()}
-    noun = "GPU" if device == "cuda" else "rank"
+    noun = evidence.run.device_type.rank_noun
     names = [f"{noun} {rank}" for rank in range(max(trial.start.ranks for trial in trials))]
-    drawing = HeatMap(["from host", "to host"] if measurement.between == HOST else names, names, cells, limit)
+    flow = Flow.parse(flows_of(measurement, trials[0].start.ranks)[0]) if cells else Flow()
+    is_between_ranks = len(flow.ranks) == 2
+    rows = names if is_between_ranks else ["by itself"] if flow.is_on_one_rank else ["from host", "to host"]
+    drawing = HeatMap(rows, names, cells, limit)
 
     caption = f"{result.check.node}: {OUTCOME_WORDS[result.outcome]}; {timed.requirement}.{drawing.unit_note}"
-    caption += " Rows send to columns." * (measurement.between != HOST)
+    caption += " Rows send to columns." if is_between_ranks else ""
     if (count := len(timed.results)) > 1:
         met = sum(each.met for each in timed.results)
         caption += f" {met:,} of {count:,} nodes met it{'; this one by the least' * result.met}."

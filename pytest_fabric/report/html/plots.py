@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from pytest_fabric.checks.checks import Limit
-from pytest_fabric.checks.units import Quantity, format_duration, format_rate, format_size
+from pytest_fabric.checks.units import DURATION, Dimension, format_duration, format_size
 from pytest_fabric.report.html.drawing import LETTER, Drawing
 
 _WIDE_RANGE = 12
@@ -24,13 +24,12 @@ SECONDS = Unit(format_duration)
 COUNT = Unit(lambda count: f"{count:,.10g}")
 
 
-def rate_unit(like: Quantity) -> Unit:
-    is_bits = format_rate(1, like=like).endswith("b/s")
-    return Unit(lambda rate: format_rate(rate, like=like), 1 / 8 if is_bits else 1)
+def unit_in(dimension: Dimension) -> Unit:
+    return SECONDS if dimension is DURATION else Unit(dimension.format, float(dimension.units[dimension.shown_in[0]]))
 
 
 def unit_of(limit: Limit) -> Unit:
-    return rate_unit(limit.quantity) if limit.is_floor else SECONDS
+    return unit_in(limit.dimension)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_fabric.analysis.readings import read_trial
-from pytest_fabric.checks.checks import NO_LIMIT, MeasuredCheck
+from pytest_fabric.analysis.readings import read_flows
+from pytest_fabric.checks.checks import MeasuredCheck
 from pytest_fabric.evidence.index import Evidence, Series
 from pytest_fabric.judge.measured.timed import planned_trials
 from pytest_fabric.judge.results import Result
@@ -21,13 +21,13 @@ def step_plots(groups: Sequence[Sequence[Result]], evidence: Evidence) -> Iterat
     jobs = defaultdict(list)
     for group in groups:
         check = group[0].check
-        if check.family == "step_time" and isinstance(check, MeasuredCheck) and has_figure(group[0]):
+        if isinstance(check, MeasuredCheck) and check.measurement.probe_type.is_job and has_figure(group[0]):
             jobs[check.name, check.measurement].append(group)
     for (name, measurement), members in jobs.items():
         check, budgets = members[0][0].check, list(timed_limits(members))
         assert isinstance(check, MeasuredCheck)
-        readings = [each for trial in planned_trials(check, evidence)[0] for each in read_trial(trial, NO_LIMIT)]
-        sound = [reading for reading in readings if reading.assessment]
+        readings = [each for trial in planned_trials(check, evidence)[0] for each in read_flows(trial)]
+        sound = [reading for reading in readings if reading.is_sound]
         title = f"step_time.{name}{f', under {measurement.under}' * bool(measurement.load)}"
         # Logs can hold several runs of one job. The one that was judged worst is the one to look at.
         judged = [each for each in sound if budgets and each.series.seconds == budgets[0].worst.seconds]

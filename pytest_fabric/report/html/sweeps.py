@@ -7,16 +7,15 @@ from statistics import median
 from typing import NamedTuple
 
 from pytest_fabric.analysis.outcomes import WORST_FIRST
-from pytest_fabric.analysis.readings import read_trial
-from pytest_fabric.checks.checks import NO_LIMIT
-from pytest_fabric.checks.measurements import QUIET, bus_factor
+from pytest_fabric.analysis.readings import read_flows
+from pytest_fabric.checks.measurements import QUIET
 from pytest_fabric.checks.units import RATE, format_size
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.evidence.records import TrialStart
 from pytest_fabric.judge.measured.timed import planned_trials
 from pytest_fabric.report.html.drawing import Picture, line_key, mark_key
 from pytest_fabric.report.html.limits import Timed
-from pytest_fabric.report.html.plots import SECONDS, Plot, around, from_zero, rate_unit, size_axis
+from pytest_fabric.report.html.plots import SECONDS, Plot, around, from_zero, size_axis, unit_in
 from pytest_fabric.text import counted, listing
 
 _NEIGHBOURS = 4.1
@@ -36,7 +35,7 @@ class Sweep(NamedTuple):
     def of(cls, trial_start: TrialStart) -> "Sweep":
         each = trial_start.measurement
         manner = {
-            "across a cut": each.scope == "halves",
+            "across a cut": each.scope_type.is_cut,
             "both ways": each.direction == "both",
             "in place": each.in_place,
             f"under {each.under}": each.under != QUIET,
@@ -63,7 +62,7 @@ def sweep_plots(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Picture
         measurement = trial.start.measurement
         if measurement.load and measurement not in judged:
             continue  # Only the judge knows whether the load was up.
-        if measurement.probe in ("collective", "message") and measurement.size and trial.start.purpose == "first":
+        if measurement.probe_type.has_size_curve and measurement.size and trial.start.purpose == "first":
             trials[Sweep.of(trial.start)][measurement.size].append(trial)
     limited: dict[Sweep, list[Timed]] = defaultdict(list)
     for timed in limits:
@@ -78,9 +77,9 @@ def sweep_plots(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Picture
 
 def _sweeps_under(timed: Timed, evidence: Evidence) -> list[Sweep]:
     measurement = timed.check.measurement
-    if measurement.probe not in ("collective", "message"):
+    if not measurement.probe_type.has_size_curve:
         return []
-    is_whole = measurement.scope == "cluster"
+    is_whole = measurement.scope_type.is_whole_cluster
     trials = planned_trials(timed.check, evidence)[0] if is_whole else evidence.trials_of(measurement)
     return list(dict.fromkeys(Sweep.of(trial.start) for trial in trials))
 
@@ -88,8 +87,8 @@ def _sweeps_under(timed: Timed, evidence: Evidence) -> list[Sweep]:
 def _times(trials: Sequence[Trial]) -> list[float]:
     """One for each flow with a sound figure. Timing one by one adds its own cost, so batches are preferred."""
     batched = [trial for trial in trials if trial.start.measurement.timing == "batch"]
-    readings = (reading for trial in batched or trials for reading in read_trial(trial, NO_LIMIT) if reading.assessment)
-    return [(max if each.criterion.is_single else median)(each.series.seconds) for each in readings]
+    readings = (each for trial in batched or trials for each in read_flows(trial) if each.is_sound)
+    return [(max if each.trial.start.measurement.tool else median)(each.series.seconds) for each in readings]
 
 
 def _plots(
@@ -100,17 +99,14 @@ def _plots(
     basis = "The tool's own figures" if all(each.tool for each in measurements.values()) else "Medians"
     groups = max(map(len, times.values()))
     caption = f"{basis} at {len(times)} sizes{f', from up to {groups:,} measurements at each' * (groups > 1)}."
-    floors = [each for each in limits if each.check.limit.is_floor]
+    floors = [each for each in limits if each.check.limit.is_rate]
     for statistic in dict.fromkeys(each.check.limit.statistic for each in floors) or ["busbw"]:
-        factor = bus_factor(sweep.op, ranks) if statistic == "busbw" else 1
-        rates = {
-            size: Point(*(measurements[size].moved_size(ranks) * factor / seconds for seconds in point))
-            for size, point in latency.items()
-        }
+        work = {size: each.probe_type.work(each, statistic, ranks) for size, each in measurements.items()}
+        rates = {size: Point(*(work[size] / seconds for seconds in point)) for size, point in latency.items()}
         its_own = [each for each in floors if each.check.limit.statistic == statistic]
         yield _plot(f"Bandwidth of {sweep}", caption, statistic if sweep.op else "bandwidth", rates, its_own)
     if sweep.op:  # Messages are queued, so the time for each is no latency.
-        ceilings = [each for each in limits if not each.check.limit.is_floor]
+        ceilings = [each for each in limits if not each.check.limit.is_rate]
         yield _plot(f"Latency of {sweep}", caption, None, latency, ceilings)
 
 
@@ -118,7 +114,7 @@ def _plot(title: str, caption: str, rate: str | None, points: Mapping[int, Point
     judged = [(each, each.worst.value) for each in limits if isinstance(each.worst.value, float)]
     heights = [value for point in points.values() for value in point]
     heights += [each.check.limit.quantity.value for each in limits] + [value for _, value in judged]
-    unit = rate_unit(limits[0].check.limit.quantity if limits else RATE.parse("1 B/s")) if rate else SECONDS
+    unit = unit_in(limits[0].check.limit.dimension if limits else RATE) if rate else SECONDS
     up = from_zero(rate, heights, unit) if rate else around("time", heights, unit)
     plot = Plot(size_axis([*points, *(each.check.size or 1 for each in limits)]), up)
 

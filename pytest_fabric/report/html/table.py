@@ -111,4 +111,6 @@ def _where(result: Result) -> str:
     check = result.check
     if check.node or check.family == "own":
         return check.node or ""
-    return "the fabric" if isinstance(check, MeasuredCheck) and check.measurement.scope == "pairs" else "whole run"
+    return (
+        "the fabric" if isinstance(check, MeasuredCheck) and check.measurement.scope_type.is_pair_scan else "whole run"
+    )
