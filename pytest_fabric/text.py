@@ -20,9 +20,11 @@ def encoding_of(content: bytes) -> str:
     """Names the encoding of a user's file, from all of its bytes or from its head."""
     from charset_normalizer import from_bytes  # Imported here, as it would slow the start of every command.
 
-    [best, *_] = from_bytes(
+    matches = from_bytes(
         content.translate(_AS_PROSE), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
+    # The matches come best first. A name that mixes scripts scores badly as prose, so valid multi-byte UTF-8 wins.
+    best = max(matches, key=lambda match: match.encoding == "utf_8" and match.multi_byte_usage > 0)
     # A file whose head is ASCII may have UTF-8 further on.
     return "utf_8" if best.encoding == "ascii" else best.encoding
 

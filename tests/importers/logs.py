@@ -7,7 +7,7 @@ def nccl_log(hosts, op="sendrecv", rates=None, *, ranks=1, wrong=0, in_place=1.0
     """`rates` gives algbw in GB/s by size."""
     count = len(hosts) * ranks
     factor = {"all_reduce": 2 * (count - 1) / count, "all_gather": (count - 1) / count}.get(op, 1)
-    lines = [f"# Collective test starting: {op}_perf"] * is_named
+    lines = [f"# Collective test starting: {op}_perf"] if is_named else []
     lines += ["# nThread 1 nGpus 1 minBytes 8 maxBytes 8 step: 2(factor) warmup iters: 1 iters: 20 validation: 1"]
     lines += ["#", "# Using devices"]
     for rank in range(count):

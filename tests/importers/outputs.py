@@ -69,6 +69,94 @@ MEGATRON = "".join(
     " number of nan iterations:   0 |\n"
     for step in (1, 2, 3)
 )
+NEMO = "".join(f"global_step: {n} | train_step_timing in s: 47.1{n} | consumed_samples: 512\n" for n in (8, 9))
+
+PERFTEST_LATENCY = """\
+                    RDMA_Read Latency Test
+ #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]
+ 2       1000          3.00           9.00         3.25               3.50
+ 4       1000          3.00           9.00         3.75               4.00
+---------------------------------------------------------------------------------------
+"""
+
+TOPO_MATRIX = """\
+\tGPU0\tGPU1\tGPU2\tNIC0\tNIC1\tCPU Affinity\tNUMA Affinity
+GPU0\t X \tNV12\tSYS\tPIX\tSYS\t0-9\t0
+GPU1\tNV12\t X \tNV4\tPXB\tSYS\t0-9\t0
+GPU2\tSYS\tNV4\t X \tSYS\tNODE\t10-19\t1
+NIC0\tPIX\tPXB\tSYS\t X \tSYS
+NIC1\tSYS\tSYS\tNODE\tSYS\t X
+
+Legend:
+
+NIC Legend:
+
+  NIC0: mlx5_4
+  NIC1: mlx5_7
+"""
+
+
+def ibstat_entry(name, card, state="Active", rate=400, link_layer="InfiniBand", model="MT4129"):
+    return f"""\
+CA '{name}'
+\tCA type: {model}
+\tNumber of ports: 1
+\tSystem image GUID: 0x{card:016x}
+\tPort 1:
+\t\tState: {state}
+\t\tRate: {rate}
+\t\tPort GUID: 0x{card + 1:016x}
+\t\tLink layer: {link_layer}
+"""
+
+
+IBSTAT = ibstat_entry("mlx5_4", 0xA0) + ibstat_entry("mlx5_7", 0xB0, "Down", 100, "Ethernet")
+
+
+def smi_xml(count=3):
+    gpus = "".join(
+        f"""\
+  <gpu id="00000000:{index + 1}A:00.0">
+    <product_name>NVIDIA H200</product_name>
+    <serial>77{index}</serial>
+    <uuid>GPU-sample-{index}</uuid>
+    <mig_mode><current_mig>Disabled</current_mig></mig_mode>
+    <gpu_virtualization_mode><virtualization_mode>Pass-Through</virtualization_mode></gpu_virtualization_mode>
+    <pci><pci_gpu_link_info>
+      <pcie_gen><max_link_gen>5</max_link_gen><current_link_gen>4</current_link_gen></pcie_gen>
+      <link_widths><max_link_width>16x</max_link_width><current_link_width>8x</current_link_width></link_widths>
+    </pci_gpu_link_info></pci>
+    <fabric>
+      <state>Completed</state><status>Success</status><cliqueId>6</cliqueId><clusterUuid>rack-9</clusterUuid>
+      <health><bandwidth>Full</bandwidth><summary>Healthy</summary></health>
+    </fabric>
+    <fb_memory_usage><total>1024 MiB</total></fb_memory_usage>
+    <ecc_mode><current_ecc>Enabled</current_ecc></ecc_mode>
+    <ecc_errors>
+      <volatile>
+        <dram_correctable>9</dram_correctable>
+        <dram_uncorrectable>0</dram_uncorrectable><sram_uncorrectable_parity>0</sram_uncorrectable_parity>
+      </volatile>
+      <aggregate><sram_threshold_exceeded>No</sram_threshold_exceeded></aggregate>
+      <channel_repair_pending>No</channel_repair_pending><tpc_repair_pending>No</tpc_repair_pending>
+      <unrepairable_memory>No</unrepairable_memory>
+    </ecc_errors>
+    <remapped_rows>
+      <remapped_row_pending>No</remapped_row_pending><remapped_row_failure>No</remapped_row_failure>
+    </remapped_rows>
+    <temperature><gpu_temp>30 C</gpu_temp></temperature>
+  </gpu>
+"""
+        for index in range(count)
+    )
+    return f"""\
+<?xml version="1.0" ?>
+<nvidia_smi_log>
+  <driver_version>570.1</driver_version>
+  <cuda_version>12.8</cuda_version>
+  <attached_gpus>{count}</attached_gpus>
+{gpus}</nvidia_smi_log>
+"""
 
 
 def nccl_json(**changes):
@@ -117,3 +205,15 @@ def figures(contents):
             case StepLog():
                 found += each.steps
     return found
+
+
+SAMPLES = {
+    "nccl-tests": [NCCL, json.dumps(nccl_json(), indent=1) + "\n"],
+    "nvbandwidth": [NVBANDWIDTH, json.dumps(nvbandwidth_json(), indent=1) + "\n"],
+    "perftest": [PERFTEST, PERFTEST_LATENCY],
+    "`nvidia-smi topo -m`": [TOPO_MATRIX],
+    "`nvidia-smi -q -x`": [smi_xml()],
+    "ibstat": [IBSTAT],
+    "a Megatron or NeMo job": [MEGATRON, NEMO],
+}
+"""By the title of each format, a sample of each kind of output that it reads."""

@@ -104,7 +104,7 @@ def test_each_ibstat_gives_the_manifests_figures(captures, entries):
         assert Counter(f"{port.rate * 8 / 1e9:g}" for port in ports) == expected["rates"]
         assert Counter(port.link_layer for port in ports) == expected["link_layers"]
         assert (hardware.inventory.gpus_observed, hardware.inventory.ports_observed) == (False, name != PANIC)
-        assert ["stopped early" in note for note in hardware.notes] == [True] * (name == PANIC)
+        assert ["stopped early" in note for note in hardware.notes] == ([True] if name == PANIC else [])
 
 
 def test_the_readers_are_silent_about_other_tools(captures):

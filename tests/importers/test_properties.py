@@ -6,14 +6,25 @@ import json
 import math
 import random
 import re
+from collections import Counter
 
 import pytest
 
 from pytest_fabric.importers.model import Unreadable
 from pytest_fabric.importers.reading import read_file
-from tests.importers.outputs import MEGATRON, NCCL, NVBANDWIDTH, PERFTEST, figures, nccl_json, nvbandwidth_json, read
+from tests.importers.outputs import (
+    MEGATRON,
+    NCCL,
+    NEMO,
+    NVBANDWIDTH,
+    PERFTEST,
+    SAMPLES,
+    figures,
+    nccl_json,
+    nvbandwidth_json,
+    read,
+)
 
-NEMO = "".join(f"global_step: {n} | train_step_timing in s: 47.1{n} | consumed_samples: 512\n" for n in (8, 9))
 TEXTS = [NCCL, NCCL.replace("    N/A", "    120"), NVBANDWIDTH, PERFTEST, MEGATRON, NEMO]
 HOSTILE_WORDS = [
     "",
@@ -50,7 +61,7 @@ def logs(captures):
 
 
 def survives(text):
-    """It is refused with a line, or gives what can be stored: finite numbers and encodable text."""
+    """Asserts that the text is refused with a line, or gives finite numbers and encodable text. Returns which."""
     try:
         outcome = read(text)
     except Unreadable as refusal:
@@ -58,29 +69,60 @@ def survives(text):
     if isinstance(outcome, Unreadable):
         assert outcome.line >= 1
         assert "hunter2" not in str(outcome)
-    else:
-        assert not re.search(r"[=\[ ](?:nan|inf)[,\])]|(?<!\\)\\ud800", repr(figures(outcome)))
+        return "refused"
+    assert not re.search(r"[=\[ ](?:nan|inf)[,\])]|(?<!\\)\\ud800", repr(figures(outcome)))
+    return "read"
 
 
-def check_cuts(text, cuts):
+def read_cuts(text, cuts):
+    """For each cut that is not refused, how many figures it gives. They must be the first of the whole text's."""
     whole = figures(read(text))
     assert whole
+    counts = {}
     for cut in cuts:
         with contextlib.suppress(Unreadable):
             found = figures(read(text[:cut]))
             assert found == whole[: len(found)], text[:cut][-200:]
+            counts[cut] = len(found)
+    return counts
 
 
-@pytest.mark.parametrize("text", [*TEXTS, json.dumps(nccl_json()), json.dumps(nvbandwidth_json())], ids=range(8))
-def test_cut_off_at_every_byte(text):
-    check_cuts(text, range(len(text)))
+@pytest.mark.parametrize(
+    ("text", "first_figure"),
+    [
+        (NCCL, "4.00    N/A\n"),
+        (NCCL.replace("    N/A", "    120"), "4.00    120\n"),
+        (NVBANDWIDTH, "54.75\n"),
+        (PERFTEST, "0.020000\n"),
+        (MEGATRON, "0 |\n"),
+        (NEMO, "512\n"),
+    ],
+    ids=["nccl-tests", "nccl-tests with wrong data", "nvbandwidth", "perftest", "megatron", "nemo"],
+)
+def test_a_text_cut_off_at_any_byte_keeps_the_figures_before_the_cut(text, first_figure):
+    counts = read_cuts(text, range(len(text) + 1))
+    later_cuts = range(text.index(first_figure) + len(first_figure), len(text) + 1)
+    assert [cut for cut in later_cuts if cut not in counts] == []
+    kept = [counts[cut] for cut in later_cuts if text[cut - 1] == "\n"]
+    assert kept == sorted(kept)
+    assert (kept[0], min(counts[cut] for cut in later_cuts), kept[-1]) == (1, 1, len(figures(read(text))))
+
+
+@pytest.mark.parametrize("document", [nccl_json(), nvbandwidth_json()], ids=["nccl-tests", "nvbandwidth"])
+def test_json_is_read_only_when_it_is_whole(document):
+    text = json.dumps(document)
+    assert list(read_cuts(text, range(len(text) + 1))) == [len(text)]
 
 
 def test_captures_cut_off(logs):
     chance = random.Random(5)
+    counts = []
     for name, text in logs.items():
         if not name.startswith(("nvidia-smi", "ibstat")) and "error" not in name:
-            check_cuts(text, chance.sample(range(len(text)), 8))
+            found = read_cuts(text, chance.sample(range(len(text)), 8))
+            if not name.endswith(".json"):
+                counts += [*found.values(), *[0] * (8 - len(found))]
+    assert sum(count > 0 for count in counts) > len(counts) / 3
 
 
 def test_a_collective_run_that_is_cut_off_says_so():
@@ -98,10 +140,17 @@ def mutated(chance, text):
     return text
 
 
-def test_mutated_logs(logs):
+def test_mutated_samples():
     chance = random.Random(6)
-    for text in [*logs.values()] * 4 + TEXTS * 150:
-        survives(mutated(chance, text))
+    others = [text for texts in SAMPLES.values() for text in texts if text not in TEXTS]
+    outcomes = Counter(survives(mutated(chance, text)) for text in TEXTS * 150 + others * 60)
+    assert min(outcomes["read"], outcomes["refused"]) > 100
+
+
+def test_mutated_captures(logs):
+    chance = random.Random(6)
+    outcomes = Counter(survives(mutated(chance, text)) for text in [*logs.values()] * 4)
+    assert min(outcomes["read"], outcomes["refused"]) > 10
 
 
 def test_a_changed_digit_in_a_row_is_refused_or_hardly_matters():

@@ -1,4 +1,4 @@
-"""What the captures do not show: other layouts, failures, damage, and what launchers and editors do to a log."""
+"""The benchmark readers on made-up output: layouts, failures, damage, and what launchers and editors do to a log."""
 
 import gzip
 import hashlib
@@ -23,6 +23,7 @@ from tests.importers.outputs import (
     nccl_json,
     nvbandwidth_json,
     read,
+    smi_xml,
 )
 
 TOPO = "\tGPU0\tGPU1\tCPU Affinity\nGPU0\t X \tNV18\t0-7\nGPU1\tNV18\t X \t0-7\n\nLegend:\n"
@@ -128,12 +129,12 @@ def test_a_long_log_is_not_held_in_memory(tmp_path):
     assert peak < len(noise) / 5
 
 
-def test_xml_among_other_lines(captures):
-    xml = (captures / "nvidia-smi-xml/l40sx1.xml").read_text()
+def test_xml_among_other_lines():
+    xml = smi_xml()
     run, node = read_lines(prefixed("n1: ", NCCL + xml))
     assert isinstance(run, CollectiveRun)
     assert isinstance(node, Hardware)
-    assert (node.host, node.line, node.inventory.gpus[0].name) == ("n1", 15, "NVIDIA L40S")
+    assert (node.host, node.line, node.inventory.gpus[0].name) == ("n1", 14, "NVIDIA H200")
 
 
 def test_what_a_run_of_nccl_tests_says_of_itself():
