@@ -3,6 +3,7 @@
 It never calls CUDA or NVML itself, so a stuck driver cannot stop it from answering, and it stays safe to fork.
 """
 
+import gc
 import math
 import os
 import resource
@@ -10,14 +11,13 @@ import signal
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
 from .children import Child, Handler
 from .claims import Claims
-from .importing import long_lived_imports
 from .programs import ProgramWorker
 from .protocol import PING, SILENCE_LIMIT, Channel, ChannelClosed, Failure, Message, describe_exception, readable
 
@@ -187,6 +187,19 @@ def _end(children: Iterable[Child]) -> None:
     deadline = time.monotonic() + _REAP_SECONDS
     for child in children:
         child.close(deadline)
+
+
+@contextmanager
+def long_lived_imports() -> Iterator[None]:
+    """Whatever exists at the end is left out of later collections, which also keeps its pages shared after a fork."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _worker_maker(kind: str | None) -> Callable[[], Handler]:

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from .devices.base import Operation
-from .probes.operations import exchange
+from .probes.collectives import exchange
 from .protocol import Message, describe_exception
 from .worker import Worker
 

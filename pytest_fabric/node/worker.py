@@ -9,13 +9,13 @@ import torch
 
 from .devices import open_device
 from .devices.base import Device, NoPeerAccess
+from .gpu_stress import strain
 from .group import Group
 from .network import reach
 from .probes import make_probe
 from .probes.base import Probe
 from .probes.training import TrainingProbe
 from .protocol import Message, look_up
-from .strain import strain
 
 
 class Worker:

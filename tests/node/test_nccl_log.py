@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_fabric.node.nccl_log import NcclLog
+from pytest_fabric.node.devices.nccl_logging import NcclLog
 
 IB = "NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_1:2/RoCE [RO]; OOB eth0:10.0.0.1<0>"
 SOCKET = "NET/Socket : Using [0]eth0:10.0.0.1<0> [1]ib0:fe80::1%ib0<0> [2]eth0:1:10.0.1.1<0>"

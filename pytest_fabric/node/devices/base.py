@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import torch
 
-from ..nccl_log import NetworkPath
 from ..protocol import Failure
+from .nccl_logging import NetworkPath
 
 Operation = Callable[[], object]
 

@@ -9,14 +9,12 @@ import torch
 import torch.cuda.nccl
 import torch.distributed as dist
 
-from ..nccl_log import NcclLog, NetworkPath
 from ..protocol import Failure
 from .base import HOST, Operation, Transfer, check_arithmetic, ends_of
-from .cuda_buffers import Buffers, gpus_of
-from .cuda_copies import CudaCopies, CudaCopiesAtOnce, hold_stream
+from .cuda_copies import Buffers, CudaCopies, CudaCopiesAtOnce, gpus_of, hold_stream
 from .cuda_errors import classified_errors, require_cuda_build
 from .cuda_messages import CudaMessages, CudaMessagesAtOnce
-from .nccl_logging import NcclLogFile
+from .nccl_logging import NcclLog, NcclLogFile, NetworkPath
 
 
 class CudaDevice:

@@ -1,15 +1,27 @@
-"""RDMA ports: InfiniBand, RoCE and EFA."""
+"""RDMA ports: InfiniBand, RoCE and EFA.
 
+sysfs gives each port's state, rate and counters. For a RoCE port it also gives the network interfaces that carry the
+traffic, which may be the members of a bond. Only opening the device shows its MTU, and whether this process may use it.
+"""
+
+import ctypes
+import os
 import re
 from pathlib import Path
 from typing import Any
 
-from . import netdevs, pci, sysfs
-from .port_counters import counters
-from .verbs import active_mtus, openable_devices
+from . import pci, sysfs
 
 _SUBNET_MANAGEMENT_DEVICE = re.compile(r"smi\d+")
 """It shows the planes of a ConnectX-8's port to the subnet manager, and carries no data."""
+
+_INFINIBAND_ERRORS = ("symbol_error", "link_downed", "link_error_recovery", "port_rcv_errors", "port_xmit_discards")
+_WORD = 4
+
+_MTUS = {1: 256, 2: 512, 3: 1024, 4: 2048, 5: 4096}
+_ACTIVE_MTU = 2
+"""`struct ibv_port_attr` begins with three enums: the state, the largest MTU and the active one."""
+_Attributes = ctypes.c_int * 64
 
 
 def ports() -> list[dict[str, Any]]:
@@ -54,8 +66,8 @@ def _port(device: Path, port: Path) -> dict[str, Any]:
     link_layer = "EFA" if sysfs.link_name(device / "device/driver") == "efa" else sysfs.read(port / "link_layer")
     index, guid = _first_gid(port)
     interface = sysfs.read(port / "gid_attrs/ndevs" / index) if link_layer == "Ethernet" else None
-    interfaces = netdevs.carrying(interface, device) if interface else []
-    members = [netdevs.bond_member(each) for each in interfaces] if len(interfaces) > 1 else []
+    interfaces = carrying(interface, device) if interface else []
+    members = [bond_member(each) for each in interfaces] if len(interfaces) > 1 else []
     return {
         "name": f"{device.name}:{port.name}",
         "physical": f"{card}/{port.name}",
@@ -63,7 +75,7 @@ def _port(device: Path, port: Path) -> dict[str, Any]:
         "model": sysfs.read(device / "board_id") or sysfs.read(device / "hca_type"),
         "guid": guid,
         "state": state.rpartition(" ")[2] if state else None,
-        "rate": netdevs.bond_rate(members) if members else _rate(port),
+        "rate": bond_rate(members) if members else _rate(port),
         "link_layer": None if link_layer == "Unknown" else link_layer,
         "members": members,
         **counters(port, link_layer, interfaces),
@@ -83,3 +95,130 @@ def _first_gid(port: Path) -> tuple[str, str | None]:
         if re.fullmatch(r"[0-9a-f]{32}", digits) and int(digits[16:], 16):
             return index, f"0x{digits[16:]}"
     return "0", None
+
+
+def carrying(name: str, device: Path) -> list[Path]:
+    """`name` is the interface that a GID of the RDMA device names. VLANs and macvlans are followed down to the wire."""
+    interface = sysfs.root() / "class/net" / name
+    bond = _bond_at(interface) or _bond_at(interface / "master")
+    if bond:
+        members = [sysfs.root() / "class/net" / each for each in (sysfs.read(bond / "bonding/slaves") or "").split()]
+        return [member for member in members if _belongs_to(member, device)]
+    lower = next(interface.glob("lower_*"), None)
+    return carrying(lower.name.removeprefix("lower_"), device) if lower else [interface]
+
+
+def _bond_at(interface: Path) -> Path | None:
+    return interface if (interface / "bonding").is_dir() else None
+
+
+def _belongs_to(member: Path, device: Path) -> bool:
+    """A card that offloads a bond shows one RDMA device for all its members. Otherwise each member keeps its own."""
+    owners = [owner.name for owner in sysfs.entries(member / "device/infiniband")]
+    if owners:
+        return device.name in owners
+    card = pci.card_of(pci.function_above(member / "device"))
+    return card is None or card == pci.card_of(pci.function_above(device / "device"))
+
+
+def is_stacked(interface: Path) -> bool:
+    """Whether it lies on another interface, as a pod's macvlan does on one that only the host can see."""
+    return sysfs.read(interface / "iflink") != sysfs.read(interface / "ifindex")
+
+
+def bond_member(interface: Path) -> dict[str, Any]:
+    # Without link monitoring the bond's own `mii_status` stays up, so the interface's state is read too.
+    states = {sysfs.read(interface / "operstate"), sysfs.read(interface / "bonding_slave/mii_status")} - {None}
+    is_backup = sysfs.read(interface / "bonding_slave/state") == "backup"
+    has_standby = (sysfs.read(interface / "master/bonding/mode") or "").startswith("active-backup")
+    # In the other modes, a backup is a member that LACP has left out of the aggregate.
+    is_up = states == {"up"} and (has_standby or not is_backup)
+    megabits = sysfs.number(interface / "speed")
+    return {
+        "name": interface.name,
+        "is_up": is_up if states else None,
+        "is_standby": is_backup and has_standby,
+        "rate": megabits * 1e6 / 8 if megabits else None,
+    }
+
+
+def bond_rate(members: list[dict[str, Any]]) -> float | None:
+    """The port's own `rate` is that of one member, whichever of them are up."""
+    rates = [member["rate"] for member in members if member["is_up"] is not False and not member["is_standby"]]
+    return None if None in rates else sum(rates)
+
+
+def counters(port: Path, link_layer: str | None, interfaces: list[Path]) -> dict[str, Any]:
+    """`interfaces` are those that carry a RoCE port's traffic."""
+    if link_layer == "EFA":
+        # Older kernels keep them with the device.
+        folder = port / "hw_counters" if sysfs.entries(port / "hw_counters") else port.parents[1] / "hw_counters"
+        errors, traffic, unit = {"rx_drops": folder / "rx_drops"}, [folder / "tx_bytes", folder / "rx_bytes"], 1
+    else:
+        errors = {name: port / "counters" / name for name in _INFINIBAND_ERRORS}
+        traffic, unit = [port / "counters/port_xmit_data", port / "counters/port_rcv_data"], _WORD
+    if link_layer == "Ethernet":
+        errors = _ethernet_errors(port, interfaces)
+    moved = [sysfs.number(file) for file in traffic]
+    return {
+        "errors": {name: sysfs.number(file) for name, file in errors.items()},
+        "traffic": None if None in moved else unit * sum(filter(None, moved)),
+    }
+
+
+def _ethernet_errors(port: Path, interfaces: list[Path]) -> dict[str, Path]:
+    """The InfiniBand counters are there too, but the link is the network interface's."""
+    errors = {}
+    for interface in interfaces:
+        # A macvlan loses its carrier with the wire, but never sees a damaged frame. The port's own CRC counter does.
+        stacked = is_stacked(interface)
+        damaged = port / "hw_counters/rx_icrc_encapsulated" if stacked else interface / "statistics/rx_crc_errors"
+        for file in (interface / "carrier_down_count", damaged):
+            errors[f"{interface.name} {file.name}" if len(interfaces) > 1 else file.name] = file
+    return errors
+
+
+def openable_devices() -> dict[str | None, bool | None]:
+    """By device. One for which sysfs names no uverbs file is left out."""
+    folders = (sysfs.root() / "class/infiniband_verbs").glob("uverbs*")
+    return {sysfs.read(folder / "ibdev"): _can_open(folder) for folder in folders}
+
+
+def _can_open(uverbs: Path) -> bool | None:
+    """libibverbs looks for the file by its name, and then by its device number."""
+    devices = sysfs.root().parent / "dev"
+    for file in (devices / "infiniband" / uverbs.name, devices / f"char/{sysfs.read(uverbs / 'dev')}"):
+        try:
+            # A device cgroup lets the file be seen, and refuses only to open it.
+            os.close(os.open(file, os.O_RDWR))
+        except (FileNotFoundError, PermissionError):
+            continue
+        except OSError:
+            return None  # This may be the device's own fault.
+        return True
+    return False
+
+
+def active_mtus(ports: dict[str, list[int]]) -> dict[tuple[str, int], int | None]:
+    """By device and port. sysfs lacks it, but libibverbs tells any user. What cannot be opened is left out."""
+    try:
+        verbs = ctypes.CDLL("libibverbs.so.1")
+    except OSError:
+        return {}
+    verbs.ibv_get_device_list.restype = ctypes.POINTER(ctypes.c_void_p)
+    verbs.ibv_get_device_name.restype = ctypes.c_char_p
+    verbs.ibv_open_device.restype = ctypes.c_void_p
+    count = ctypes.c_int()
+    if not (devices := verbs.ibv_get_device_list(ctypes.byref(count))):
+        return {}
+    mtus = {}
+    for device in map(ctypes.c_void_p, devices[: count.value]):
+        name = (verbs.ibv_get_device_name(device) or b"").decode(errors="replace")
+        if name in ports and (context := ctypes.c_void_p(verbs.ibv_open_device(device))):
+            for port in ports[name]:
+                attributes = _Attributes()
+                if verbs.ibv_query_port(context, port, attributes) == 0:
+                    mtus[name, port] = _MTUS.get(attributes[_ACTIVE_MTU])
+            verbs.ibv_close_device(context)
+    verbs.ibv_free_device_list(devices)
+    return mtus

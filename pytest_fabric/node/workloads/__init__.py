@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-from ..importing import long_lived_imports
+from ..agent import long_lived_imports
 from .base import Workload
 
 _CLASSES = {

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pytest_fabric.node import strain
+from pytest_fabric.node import gpu_stress as strain
 from pytest_fabric.node.devices.cpu import CpuDevice
 
 
