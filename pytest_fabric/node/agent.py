@@ -1,6 +1,14 @@
-"""One per node: takes the controller's requests on stdin, and keeps the workers to their deadlines.
+"""The agent is the one process on each node that the controller talks to. Its life has these steps:
 
-It never calls CUDA or NVML itself, so a stuck driver cannot stop it from answering, and it stays safe to fork.
+1. It takes over stdin and stdout for messages, and sends `ready`.
+2. On `survey`, it forks a child that reads the hardware, and returns the inventory.
+3. On `start`, it claims the node's devices, imports torch once, and forks one worker for each rank.
+4. On `call`, it passes each worker its call and collects the results. If a worker fails or misses the deadline, the
+   agent kills all workers of that pool and returns the failure. The controller must then `start` them again.
+5. On `stop`, it kills the workers of a pool.
+6. It exits, and its workers die with it, when stdin closes or the controller has been silent for too long.
+
+The agent never calls CUDA or NVML itself, so a stuck driver cannot stop it from answering, and it stays safe to fork.
 """
 
 import gc
@@ -16,10 +24,10 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
-from .children import Child, Handler
-from .claims import Claims
+from .children import ChildProcess, Handler
+from .claims import DeviceClaims
 from .programs import ProgramWorker
-from .protocol import PING, SILENCE_LIMIT, Channel, ChannelClosed, Failure, Message, describe_exception, readable
+from .protocol import PING, SILENCE_LIMIT, ChannelClosed, Failure, Message, MessageChannel, describe_exception, readable
 
 # When one rank dies its peers raise at once. Waiting this long finds the one that died.
 _SETTLE_SECONDS = 0.3
@@ -29,7 +37,7 @@ _MOST_OPEN_FILES = 2**20
 
 
 def main(silence_limit: int = SILENCE_LIMIT) -> None:
-    channel = Channel(os.dup(0), os.dup(1))
+    channel = MessageChannel(os.dup(0), os.dup(1))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     # SIGALRM's default action ends the process wherever it is stuck, and the workers die with it.
@@ -38,7 +46,7 @@ def main(silence_limit: int = SILENCE_LIMIT) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     _allow_open_files()
     Agent(channel, silence_limit).serve()
-    os._exit(0)  # Skips torch's slow teardown.
+    os._exit(0)  # This skips torch's slow teardown.
 
 
 def _allow_open_files() -> None:
@@ -48,13 +56,13 @@ def _allow_open_files() -> None:
 
 
 class Agent:
-    def __init__(self, controller: Channel, silence_limit: int) -> None:
+    def __init__(self, controller: MessageChannel, silence_limit: int) -> None:
         self._controller = controller
         self._silence_limit = silence_limit
         self._requests: deque[Message] = deque()
-        self._claims = Claims()
-        self._pools: dict[str, dict[int, Child]] = {}
-        """Workers by rank. Load and users' programs have pools of their own, which fail and end separately."""
+        self._claims = DeviceClaims()
+        self._pools: dict[str, dict[int, ChildProcess]] = {}
+        """Each pool holds workers by rank. Load and users' programs have their own pools, which fail separately."""
 
     def serve(self) -> None:
         signal.alarm(self._silence_limit)
@@ -81,15 +89,15 @@ class Agent:
         except Failure as failure:
             return {"id": request["id"], "failure": failure.to_message()}
         except (LookupError, OSError) as error:
-            # Such as a fork that is refused. An agent that died of it would look like a lost node.
+            # A fork may be refused, for example. An agent that died of that would look like a lost node.
             problem = Failure("exception", f"the agent failed: {describe_exception(error)}", traceback.format_exc())
             return {"id": request["id"], "failure": problem.to_message()}
 
     def _survey(self, request: Message) -> object:
-        # Compiled once, for every survey and worker. That does not load NVML, and the child reports any failure.
+        # Importing here saves every child from compiling it. NVML is not loaded, and the child reports any failure.
         with suppress(Exception):
             import_module(".inventory", __package__)
-        child = Child("the hardware survey", _surveyor)
+        child = ChildProcess("the hardware survey", _surveyor)
         try:
             return self._ask({child: request}, request["timeout"])[0]
         finally:
@@ -111,7 +119,7 @@ class Agent:
             signal.alarm(self._silence_limit)
         pool = self._pools[request.get("pool", "main")] = {}
         for rank, _ in request["calls"]:
-            pool[rank] = Child(f"rank {rank}", make_handler)
+            pool[rank] = ChildProcess(f"rank {rank}", make_handler)
         return self._call(request)
 
     def _call(self, request: Message) -> object:
@@ -127,10 +135,11 @@ class Agent:
     def _stop(self, request: Message) -> None:
         _end(list(self._pools.pop(request.get("pool", "main"), {}).values()))
 
-    def _ask(self, calls: Mapping[Child, Message], timeout: float) -> list[object]:
+    def _ask(self, calls: Mapping[ChildProcess, Message], timeout: float) -> list[object]:
+        """Send each child its call and return the results in order. A crash is reported before any exception."""
         deadline = time.monotonic() + timeout
         waiting = {child.channel: child for child in calls}
-        results: dict[Child, object] = {}
+        results: dict[ChildProcess, object] = {}
         failures: list[Failure] = []
         for child, call in calls.items():
             try:
@@ -143,7 +152,7 @@ class Agent:
             for channel in readable([self._controller, *waiting], deadline - time.monotonic()):
                 if channel is self._controller:
                     self._listen()
-                    # Answering heartbeats tells a long call from a frozen node.
+                    # The reply lets the controller tell a long call from a frozen node.
                     self._controller.send({"op": "heartbeat"}, self._silence_limit)
                     continue
                 try:
@@ -166,7 +175,7 @@ def _wait(request: Message) -> None:
     time.sleep(request["seconds"])
 
 
-def _results_from(child: Child) -> list[object]:
+def _results_from(child: ChildProcess) -> list[object]:
     try:
         replies = child.channel.receive()
     except ChannelClosed:
@@ -177,11 +186,11 @@ def _results_from(child: Child) -> list[object]:
     return [reply["result"] for reply in replies]
 
 
-def _crash(child: Child) -> Failure:
+def _crash(child: ChildProcess) -> Failure:
     return Failure("crash", f"{child.name} {child.ending()}", child.output())
 
 
-def _end(children: Iterable[Child]) -> None:
+def _end(children: Iterable[ChildProcess]) -> None:
     for child in children:
         child.kill()
     deadline = time.monotonic() + _REAP_SECONDS
@@ -191,7 +200,11 @@ def _end(children: Iterable[Child]) -> None:
 
 @contextmanager
 def long_lived_imports() -> Iterator[None]:
-    """Whatever exists at the end is left out of later collections, which also keeps its pages shared after a fork."""
+    """Pause the garbage collector during an import, and exclude all that exists afterwards from later collections.
+
+    Importing torch makes about a million objects that are never freed. Skipping them saves time, and keeps their
+    pages shared after a fork.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -203,7 +216,7 @@ def long_lived_imports() -> Iterator[None]:
 
 
 def _worker_maker(kind: str | None) -> Callable[[], Handler]:
-    """torch is imported once, before forking: a restart then takes a fraction of a second. That does not start CUDA."""
+    """Import torch before forking, so that restarting workers takes under a second. This does not start CUDA."""
     if kind == "program":
         return lambda: ProgramWorker().handle
     from .load import LoadWorker
@@ -213,7 +226,7 @@ def _worker_maker(kind: str | None) -> Callable[[], Handler]:
 
 
 def _prepare_training() -> None:
-    """Once for all the ranks, but only where there is no GPU driver that it could wake."""
+    """Import torch's compiler once for all ranks. The import may start CUDA, so a node with a GPU driver skips it."""
     if not Path("/dev/nvidiactl").exists():
         with suppress(Exception):  # The workers will try again, and the error is then that check's alone.
             import_module(".workloads", __package__).import_compiler()

@@ -1,4 +1,4 @@
-"""The agent's child processes: forked, spoken to over a socket, and never outliving it."""
+"""The agent's child processes. Each is forked, takes calls over a socket, and dies when the agent does."""
 
 import ctypes
 import os
@@ -14,10 +14,10 @@ from .devices import nccl_logging
 from .protocol import (
     PING,
     SILENCE_LIMIT,
-    Channel,
     ChannelClosed,
     Failure,
     Message,
+    MessageChannel,
     describe_exception,
     last_output,
     readable,
@@ -29,7 +29,7 @@ Handler = Callable[[Message], object]
 _PR_SET_PDEATHSIG = 1
 
 
-class Child:
+class ChildProcess:
     """A process that answers each message with the result of its handler."""
 
     def __init__(self, name: str, make_handler: Callable[[], Handler]) -> None:
@@ -43,7 +43,7 @@ class Child:
         if self.pid == 0:
             _run_child(parent, theirs.fileno(), self._output.fileno(), self._nccl_log.fileno(), make_handler)
         theirs.close()
-        self.channel = Channel(self._socket.fileno(), self._socket.fileno())
+        self.channel = MessageChannel(self._socket.fileno(), self._socket.fileno())
 
     def output(self) -> str:
         return last_output(self._output.fileno())
@@ -52,7 +52,7 @@ class Child:
         return nccl_logging.last_warnings(self.pid, self._nccl_log.fileno())
 
     def ending(self) -> str:
-        """How it ended, once its channel has closed."""
+        """Describe how the process ended. Call this once its channel has closed."""
         self._reap(time.monotonic() + 1)
         if self._status is None:
             return "stopped answering"
@@ -96,7 +96,7 @@ def _run_child(
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() == parent:
-            _serve(Channel(socket_fd, socket_fd), make_handler())
+            _serve(MessageChannel(socket_fd, socket_fd), make_handler())
     except ChannelClosed:
         pass
     except BaseException:  # noqa: BLE001 - nothing may unwind into the parent's code
@@ -105,7 +105,7 @@ def _run_child(
         os._exit(1)
 
 
-def _serve(channel: Channel, handle: Handler) -> NoReturn:
+def _serve(channel: MessageChannel, handle: Handler) -> NoReturn:
     while True:
         if not readable([channel], SILENCE_LIMIT):
             continue

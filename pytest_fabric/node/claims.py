@@ -17,16 +17,16 @@ from .protocol import Failure
 from .settings import SYSFS_VARIABLE
 
 _PATIENCE_SECONDS = 2
-"""For the agent of a run that has just ended to exit."""
+"""A claim is retried for this long, since the agent of a run that has just ended may still be exiting."""
 _CREDENTIALS = struct.Struct("iII")
 
 
-class Claims:
+class DeviceClaims:
     def __init__(self) -> None:
         self._held: dict[str, list[socket.socket]] = {}
 
     def take(self, resources: Iterable[str], run: str) -> None:
-        """Raises Failure if a run with another id holds one of them."""
+        """Claim the resources for this run. Raise Failure if a run with another id holds one of them."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for resource in (each for each in resources if each not in self._held):
             # One run has several agents on a machine in a rehearsal, or when two host names lead to it.
@@ -47,7 +47,7 @@ def _address(resource: str) -> str:
 
 
 def _bind(resource: str) -> socket.socket | None:
-    """None if another process has it. Where a sandbox forbids such sockets, the run goes on without a claim."""
+    """Return the claim, or None if another process has it. If a sandbox forbids the socket, the run goes on anyway."""
     claim = socket.socket(socket.AF_UNIX)
     try:
         claim.bind(_address(resource))
@@ -60,7 +60,7 @@ def _bind(resource: str) -> socket.socket | None:
 
 
 def _holder_of(resource: str) -> str:
-    """The kernel tells whoever connects which process listens."""
+    """Name the process that holds a claim. The kernel tells whoever connects which process is listening."""
     with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(1)
         connection.connect(_address(resource))

@@ -1,4 +1,4 @@
-"""A worker's place in one measured group. Each group meets on a store of its own."""
+"""A worker's membership of one process group. Each group has its own TCPStore for the rendezvous."""
 
 import socket
 import sys
@@ -10,16 +10,16 @@ import torch.distributed as dist
 from .devices.base import Device
 from .network import family_of
 
-# Only a backstop. The agent's deadlines come first, because NCCL answers a time-out by killing the process.
+# The agent's deadlines must expire before this one, because NCCL answers a time-out by killing the process.
 TIMEOUT = timedelta(hours=2)
 
 
-class Group:
+class GroupMembership:
     def __init__(self) -> None:
         self._store: dist.TCPStore | None = None
 
     def host_store(self, address: str) -> int:
-        """Open the store on a free port of that address, and give the port."""
+        """Open the store on a free port of that address, and return the port."""
         # Left to itself, TCPStore listens on every interface. Only its older backend takes a socket in torch 2.4.
         listener = socket.create_server((address, 0), family=family_of(address), backlog=socket.SOMAXCONN)
         port: int = listener.getsockname()[1]
@@ -39,7 +39,7 @@ class Group:
         if self._store is None or self._store.port != port:
             self._store = dist.TCPStore(address, port, is_master=False, timeout=TIMEOUT, use_libuv=False)
         excepthook = sys.excepthook
-        # No device_id: in torch 2.7.0 it selects NCCL's non-blocking mode, which hangs at random.
+        # device_id is left out: in torch 2.7.0 it selects NCCL's non-blocking mode, which hangs at random.
         dist.init_process_group(device.backend, store=self._store, rank=rank, world_size=size, timeout=TIMEOUT)
         sys.excepthook = excepthook  # torch wraps it once more for every group, and never unwraps it.
         ones = torch.ones(1, device=device.torch_device)

@@ -16,7 +16,7 @@ from .protocol import Message, describe_exception
 from .worker import Worker
 
 _WARM_UP_CYCLES = 3
-# A cycle this much longer than is usual, and longer than this many seconds, is a pause in the load.
+# A cycle counts as a pause in the load if it exceeds both this multiple of the median and this many seconds.
 _PAUSE_FACTOR, _PAUSE_SECONDS = 10, 1.0
 
 
@@ -49,7 +49,7 @@ class LoadWorker(Worker):
         return methods[call["method"]](**call["arguments"]) if call["method"] in methods else super().handle(call)
 
     def _start_load(self, pattern: str, size: int, duty: float) -> float:
-        """Gives a cycle's length, once a few have run."""
+        """Start the traffic in a thread. Return the median length of a cycle, once a few have run."""
         operation, self._bytes_per_cycle = _traffic(pattern, size, self._device.torch_device)
         threading.Thread(target=self._run, args=(operation, duty), daemon=True).start()
         return self._wait_for(_WARM_UP_CYCLES)[1]
@@ -59,7 +59,7 @@ class LoadWorker(Worker):
             self._device.use_in_this_thread()
             cycle_began = time.monotonic()
             while True:
-                # Or a rank would count a peer's rest as work, rest longer for it, and so on without end.
+                # Without the barrier, a rank would count a peer's sleep as work, and the sleeps would keep growing.
                 if duty < 1:
                     self._device.barrier()
                 began = time.monotonic()
@@ -79,7 +79,7 @@ class LoadWorker(Worker):
                 self._progress.notify()
 
     def _wait_for(self, more_cycles: int) -> tuple[_Totals, float]:
-        """The totals since the last call, and a cycle's usual length. The agent keeps the deadline."""
+        """Return the totals since the last call, and the median length of a cycle. The agent keeps the deadline."""
         with self._progress:
             cycles = self._totals.cycles + more_cycles
             self._progress.wait_for(lambda: self._problem or self._totals.cycles >= cycles)
@@ -89,7 +89,7 @@ class LoadWorker(Worker):
             return totals, median(self._recent)
 
     def _report_load(self) -> Message:
-        """It waits for the cycle under way, so that a pause at the very end is seen too."""
+        """Report the traffic since the last report. This waits for the current cycle, so a last pause is seen too."""
         totals, usual = self._wait_for(1)
         has_paused = totals.longest > max(_PAUSE_SECONDS, _PAUSE_FACTOR * usual)
         sent = self._bytes_per_cycle * totals.cycles
@@ -97,7 +97,7 @@ class LoadWorker(Worker):
 
 
 def _traffic(pattern: str, size: int, device: torch.device) -> tuple[Operation, int]:
-    """One cycle, and the bytes that this rank sends to others in it."""
+    """Return the operation for one cycle, and the bytes that this rank sends to others in it."""
     rank, ranks = dist.get_rank(), dist.get_world_size()
 
     def buffer(elements: int) -> torch.Tensor:
@@ -110,8 +110,8 @@ def _traffic(pattern: str, size: int, device: torch.device) -> tuple[Operation, 
     if pattern == "incast":
         senders = [dist.P2POp(dist.irecv, buffer(share), peer) for peer in range(1, ranks) if rank == 0]
         messages = senders or [dist.P2POp(dist.isend, buffer(share), 0)]
-        return lambda: exchange(messages), 4 * share * (rank != 0)
-    # Half way round the group, which is as far as a partner can be.
+        return lambda: exchange(messages), 0 if rank == 0 else 4 * share
+    # Each rank's partner is half the group away, which is as far as it can be.
     before, after = (rank - ranks // 2) % ranks, (rank + ranks // 2) % ranks
     messages = [dist.P2POp(dist.irecv, buffer(whole), before), dist.P2POp(dist.isend, buffer(whole), after)]
     return lambda: exchange(messages), 4 * whole

@@ -1,4 +1,4 @@
-"""Whether this node can open a connection to the stores of others."""
+"""Tests whether this node can open a TCP connection to the stores of other nodes."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ def family_of(address: str) -> socket.AddressFamily:
 
 
 def reach(stores: dict[str, tuple[str, int]], seconds: float) -> dict[str, str]:
-    """Why each of the stores that cannot be reached cannot be."""
+    """Try to connect to each store. Return the reason for each one that could not be reached."""
     problems: dict[str, str] = {}
     names = list(stores)
     for first in range(0, len(names), _AT_ONCE):

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 
 from .network import family_of
-from .protocol import Message
+from .protocol import Message, look_up
 from .step_log import FORMATS, plain, read_step
 
 # The watcher holds our end of a pipe. However this worker dies, the pipe closes and the program's group is killed.
@@ -39,7 +39,7 @@ class ProgramWorker:
             "launch": self._launch,
             "poll": self._poll,
         }
-        return methods[call["method"]](**call["arguments"])
+        return look_up(methods, call["method"], "method")(**call["arguments"])
 
     def _launch(
         self,
@@ -89,7 +89,7 @@ class ProgramWorker:
             self._output.append(chunk)
 
     def _poll(self, seconds: float) -> Message:
-        """After that long, the steps and the output since the last poll."""
+        """Wait that long, and then return the steps and the output since the last poll."""
         time.sleep(seconds)
         status = self._process.poll()
         if status is not None:

@@ -13,7 +13,7 @@ _Entry = TypeVar("_Entry")
 
 HEARTBEAT_SECONDS = 5
 SILENCE_LIMIT = 60
-"""Seconds without a word from the controller, after which an agent ends itself and its workers."""
+"""An agent ends itself and its workers after this many seconds without a message from the controller."""
 
 PING = "ping"
 """The method that every worker answers at once, and the request that an agent answers by itself."""
@@ -31,7 +31,9 @@ def encode(message: Message) -> bytes:
     return MARK + json.dumps(message).encode() + b"\n"
 
 
-class Channel:
+class MessageChannel:
+    """One end of a connection that carries messages. Any other output that arrives on it is kept as `noise`."""
+
     def __init__(self, read_fd: int, write_fd: int) -> None:
         self._read_fd, self.write_fd = read_fd, write_fd
         self._unfinished = bytearray()
@@ -57,7 +59,7 @@ class Channel:
                 rest = rest[self.write_some(rest) :]
 
     def write_some(self, data: memoryview) -> int:
-        """Writes what fits without waiting, and gives its length."""
+        """Write what fits without waiting, and return its length."""
         try:
             return os.write(self.write_fd, data)
         except BlockingIOError:
@@ -66,12 +68,12 @@ class Channel:
             raise ChannelClosed(error.strerror) from None
 
     def stop_sending(self) -> None:
-        """Call it before closing the descriptor, whose number another file may then get."""
+        """Refuse further sends. Call this before closing the descriptor, whose number another file may then get."""
         with self._writing:
             self._may_send = False
 
     def receive(self) -> list[Message]:
-        """The messages that one read completes. Call it only once the channel is readable."""
+        """Read once, and return the messages that are now complete. Call this only once the channel is readable."""
         try:
             chunk = os.read(self._read_fd, 1 << 20)
         except BlockingIOError:
@@ -91,11 +93,11 @@ class Channel:
             raise ChannelClosed("a message arrived garbled") from None
 
     def noise(self) -> str:
-        """The end of what arrived that was not a message."""
+        """Return the last of the output that was not a message."""
         return (self._noise + self._unfinished.partition(MARK)[0])[-_KEPT_OUTPUT:].decode(errors="replace").strip()
 
 
-def readable(channels: Iterable[Channel], timeout: float) -> list[Channel]:
+def readable(channels: Iterable[MessageChannel], timeout: float) -> list[MessageChannel]:
     by_fd = {channel.fileno(): channel for channel in channels}
     poll = select.poll()
     for fd in by_fd:
@@ -156,7 +158,7 @@ def look_up(table: Mapping[str, _Entry], name: str, noun: str) -> _Entry:
 
 
 def last_output(fd: int, start: int = 0) -> str:
-    """The end of the file that a process's output went to, from `start` at the earliest."""
+    """Return the end of the file that a process's output went to, leaving out all that comes before `start`."""
     size = os.fstat(fd).st_size
     return os.pread(fd, _KEPT_OUTPUT, max(start, size - _KEPT_OUTPUT)).decode(errors="replace").strip()
 

@@ -1,7 +1,10 @@
 """The settings that can change a measurement. Only listed variables are recorded, so secrets stay out."""
 
+import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 
 SYSFS_VARIABLE = "PYTEST_FABRIC_SYSFS"
 
@@ -18,3 +21,14 @@ def recorded_variables(environment: Mapping[str, str]) -> dict[str, str]:
         for name, value in sorted(environment.items())
         if _RECORDED.fullmatch(name) and not _SECRET.search(name)
     }
+
+
+def nccl_conf_files() -> dict[str, dict[str, str]]:
+    """Return the settings in each of NCCL's config files that can be read. The user's file comes first, and wins."""
+    users_file = os.environ.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf")  # noqa: PTH111
+    files: dict[str, dict[str, str]] = {}
+    for name in (users_file, "/etc/nccl.conf"):
+        with suppress(OSError):
+            settings = re.findall(r"^(\w+)=(.*)", Path(name).read_text(errors="replace"), re.MULTILINE)
+            files[name] = dict(reversed(settings))  # NCCL keeps the first value that a file gives to a name.
+    return files

@@ -1,4 +1,4 @@
-"""Step times in a training job's output."""
+"""Reads step times from a training job's output."""
 
 import re
 
@@ -17,7 +17,7 @@ def plain(line: str) -> str:
 
 
 def read_step(pattern: re.Pattern[str], line: str) -> tuple[int | None, float] | None:
-    """The step's number, if the pattern has one, and its seconds. Raises ValueError where they are not numbers."""
+    """Return the step's number, if the pattern has one, and its seconds. Raise ValueError if they are not numbers."""
     if not (match := pattern.search(line)):
         return None
     groups = match.groupdict()

@@ -1,4 +1,12 @@
-"""One per device. It holds the device, its place in a group, and the probe that is being measured."""
+"""A worker is the process that drives one device. The controller calls its methods in this order:
+
+1. `open_device`, once.
+2. `join`, to enter a process group whose store one worker has opened with `host_store`. Host copies need no group.
+3. `prepare`, to build a probe, verify its data and warm it up.
+4. `sample`, as often as the controller needs.
+5. `finish`, to verify the data again and free the probe. Step 3 may then follow for another probe.
+6. `leave`, before it joins another group.
+"""
 
 import gc
 import os
@@ -9,8 +17,8 @@ import torch
 
 from .devices import open_device
 from .devices.base import Device, NoPeerAccess
-from .gpu_stress import strain
-from .group import Group
+from .gpu_stress import stress_gpu
+from .group import GroupMembership
 from .network import reach
 from .probes import make_probe
 from .probes.base import Probe
@@ -23,7 +31,7 @@ class Worker:
     _probe: Probe
 
     def __init__(self) -> None:
-        self._group = Group()
+        self._group = GroupMembership()
 
     def handle(self, call: Message) -> object:
         methods: dict[str, Callable[..., object]] = {
@@ -36,7 +44,7 @@ class Worker:
             "sample": self._sample,
             "profile": self._profile,
             "finish": self._finish,
-            "strain": self._strain,
+            "strain": self._stress_gpu,
         }
         return look_up(methods, call["method"], "method")(**call["arguments"])
 
@@ -56,7 +64,7 @@ class Worker:
         self._group.leave()
 
     def _prepare(self, probe: str, **parameters: Any) -> Message:
-        """Set up, verify and warm up. Gives the faults found, or else a first idea of one operation's time."""
+        """Build, verify and warm up a probe. Return the faults found, and a first estimate of one operation's time."""
         self._drop_probe()
         try:
             self._probe = make_probe(probe, self._device, parameters)
@@ -78,8 +86,8 @@ class Worker:
         self._drop_probe()
         return {"faults": faults, "channels": self._device.network_paths()}
 
-    def _strain(self, rank: int, uuid: str, seconds: float) -> list[Message]:
-        readings = strain(self._device, rank, uuid, seconds)
+    def _stress_gpu(self, rank: int, uuid: str, seconds: float) -> list[Message]:
+        readings = stress_gpu(self._device, rank, uuid, seconds)
         self._device.release_memory()
         return readings
 

@@ -10,8 +10,11 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
+from unittest.mock import patch
 
 from pytest_fabric.cluster.launchers.switches import discover_switches
+from pytest_fabric.cluster.transport import handshake
 from pytest_fabric.errors import InputError
 from pytest_fabric.node.protocol import ChannelClosed
 from tests.support.agents import START, SURVEY, ask, connected, links_of, site_of
@@ -19,13 +22,28 @@ from tests.support.agents import START, SURVEY, ask, connected, links_of, site_o
 _HOLD_SECONDS = 120
 
 
+class RecordedLink(handshake.AgentLink):
+    """Notes the order in which the launchers' processes are started and ended."""
+
+    events: ClassVar = []
+
+    def __init__(self, launch):
+        self.events.append(f"start {launch.node}")
+        super().__init__(launch)
+
+    def end(self, deadline):
+        self.events.append(f"end {self.node}")
+        super().end(deadline)
+
+
 def main(file, env=None, workers=False, silence_limit=60, **options):
     site = replace(site_of(os.environ, **options), silence_limit=silence_limit)
-    with connected(site, env) as outcomes:
+    with patch.object(handshake, "AgentLink", RecordedLink), connected(site, env) as outcomes:
         links = links_of(outcomes)
         report = {
             "pid": os.getpid(),
             "launcher": site.launcher,
+            "events": RecordedLink.events,
             "failures": {node: outcome.message for node, outcome in outcomes.items() if node not in links},
             "surveys": {node: ask(link, SURVEY) for node, link in links.items()},
             "switches": discover_switches(site, os.environ),

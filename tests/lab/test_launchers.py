@@ -4,7 +4,6 @@ import json
 import shlex
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -133,9 +132,10 @@ def test_ssh_follows_the_users_config_and_names_each_failure():
         lab.cut_pair(LOGIN, "n2")
         lab.isolate("n6")
         lab.isolate("n7")
-        start = time.monotonic()
         with controller(lab, access, connect_timeout=4) as report:
-            assert time.monotonic() - start < 2 * 4
+            # The two silent hosts time out together: both are started before either is given up.
+            silent = [event.split()[0] for event in report["events"] if event.endswith((" n6", " n7"))]
+            assert silent == ["start", "start", "end", "end"]
     assert {node: survey["hostname"] for node, survey in report["surveys"].items()} == {"n1": "n1", "n2": "n2"}
     failures = report["failures"]
     assert failures["n3"].endswith("ssh exited with status 255: Host key verification failed.")

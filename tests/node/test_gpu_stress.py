@@ -1,56 +1,72 @@
-"""How long the load lasts, where NVML is slow or something fails."""
+"""How long the GPU stress test lasts, where NVML is slow or something fails."""
 
 import time
+from threading import Event, Semaphore
 
 import pytest
 
-from pytest_fabric.node import gpu_stress as strain
-from pytest_fabric.node.devices.cpu import CpuDevice
+from pytest_fabric.node.gpu_stress import ReadingSchedule, read_while_busy
+from tests.support.running import DEADLINE
 
 
 @pytest.fixture
-def watched(monkeypatch):
-    """Runs the load. Gives, for each reading, how many rounds had been computed by then."""
-    rounds = []
-    monkeypatch.setattr(strain, "_READING_SECONDS", 0.001)
-    monkeypatch.setattr(strain, "_matrix_for", lambda device: None)
-    monkeypatch.setattr(strain, "_multiply", lambda *_: rounds.append(time.sleep(0.001)))
+def readings_taken(monkeypatch):
+    """Counts a schedule's readings on a clock that only a pretend NVML moves."""
 
-    def watched(seconds, *, starting=0, answering=0):
-        def watch(uuid, is_over):
-            time.sleep(starting)
-            readings = []
-            while not is_over():
-                time.sleep(answering)
-                readings.append(len(rounds))
-            return readings
+    def count(seconds, *, starting=0, answering):
+        now = 0
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "monotonic", lambda: now)
+            is_over = ReadingSchedule(seconds, interval=0).is_over(Event())
+            now, taken = starting, 0
+            while not next(is_over):
+                now, taken = now + answering, taken + 1
+        return taken
 
-        monkeypatch.setattr(strain, "watch", watch)
-        return strain.strain(CpuDevice(0), 0, "GPU-0", seconds)
-
-    return watched
+    return count
 
 
-def test_the_load_goes_on_until_a_slow_nvml_has_been_read_often_enough(watched):
-    readings = watched(0.01, starting=0.05, answering=0.01)
-    assert len(readings) == 15
-    assert readings[-1] > readings[0]
+def test_the_test_lasts_its_time_however_soon_the_readings_come(readings_taken):
+    assert readings_taken(5, answering=1 / 8) == 5 * 8
 
 
-def test_the_load_lasts_its_time_however_soon_the_readings_come(watched):
-    start = time.monotonic()
-    watched(0.1)
-    assert time.monotonic() - start >= 0.1
+def test_a_slow_nvml_is_still_read_often_enough(readings_taken):
+    assert readings_taken(2, answering=1) == ReadingSchedule.min_readings
 
 
-def test_the_load_does_not_wait_for_readings_for_ever(watched, monkeypatch):
-    monkeypatch.setattr(strain, "_LONGEST_SECONDS", 0.05)
-    assert len(watched(0.01, answering=0.03)) <= 2
+def test_the_time_that_nvml_takes_to_start_does_not_count(readings_taken):
+    assert readings_taken(5, starting=100, answering=1 / 8) == 5 * 8
 
 
-def test_a_load_that_fails_ends_the_watch(watched, monkeypatch):
-    monkeypatch.setattr(strain, "_multiply", lambda *_: 1 / 0)
-    start = time.monotonic()
+def test_the_test_does_not_wait_for_readings_for_ever(readings_taken):
+    assert readings_taken(2, answering=ReadingSchedule.max_seconds / 3) == 3
+
+
+def test_the_work_goes_on_until_the_last_reading():
+    requested, done = Semaphore(0), Semaphore(0)
+
+    def work():
+        if requested.acquire(timeout=0.001):
+            done.release()
+
+    def read(is_over):
+        readings = []
+        while not is_over():
+            requested.release()
+            readings.append({"busy": done.acquire(timeout=DEADLINE)})
+        return readings
+
+    schedule = ReadingSchedule(0, interval=0, min_readings=3, max_seconds=DEADLINE)
+    assert read_while_busy(work, read, schedule) == [{"busy": True}] * 3
+
+
+def test_work_that_fails_ends_the_readings():
+    told_to_stop = []
     with pytest.raises(ZeroDivisionError):
-        watched(20)
-    assert time.monotonic() - start < 20
+        read_while_busy(lambda: 1 / 0, lambda is_over: told_to_stop.append(is_over()), ReadingSchedule(20, interval=20))
+    assert told_to_stop == [True]
+
+
+def test_an_error_of_nvml_ends_the_work_and_is_raised():
+    with pytest.raises(KeyError, match="no such GPU"):
+        read_while_busy(lambda: time.sleep(0), lambda is_over: {}["no such GPU"], ReadingSchedule(20))

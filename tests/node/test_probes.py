@@ -73,19 +73,25 @@ def test_one_wrong_element_fails_every_path(project):
     assert ": rank 0 -> rank 2: wrong data in 1 of 256 elements.\n" in run.checks["one-quiet"]["message"]
 
 
-def test_planted_delays_are_measured_and_laid_at_the_right_door(project):
+def test_planted_delays_are_measured_exactly_and_fail_only_the_checks_that_they_slow(project):
+    # The ranks share a fake clock, so the machine's load cannot change a result. Each byte in the file is a delay of
+    # 20 ms, and each reading of the clock takes 10 us.
     delays = """
+        import itertools, os
+        delayed, clock_reads = open("delays", "ab", buffering=0), itertools.count()
+        time.perf_counter = lambda: 0.02 * os.fstat(delayed.fileno()).st_size + 1e-5 * next(clock_reads)
+
         send, broadcast, step = dist.isend, dist.broadcast, torch.optim.AdamW.step
         def isend(tensor, peer, **options):
             if dist.get_rank() == 1 and tensor.numel() > 1:
-                time.sleep(0.02)
+                delayed.write(bytes(1))
             return send(tensor, peer, **options)
         def slow_on_rank_1(function):
             calls = iter(range(10**9))
             def slowed(*arguments):
                 result = function(*arguments)
                 if dist.get_rank() == 1 and next(calls) % 4 == 0:
-                    time.sleep(0.2)
+                    delayed.write(bytes(10))
                 return result
             return slowed
         dist.isend, dist.broadcast, torch.optim.AdamW.step = isend, slow_on_rank_1(broadcast), slow_on_rank_1(step)
@@ -115,8 +121,8 @@ def test_planted_delays_are_measured_and_laid_at_the_right_door(project):
         "tail-p90-quiet",
     }
     assert "1 of 2 flows missed: rank 1 -> rank 0" in run.checks["peers-quiet"]["message"]
-    assert run.checks["peers-quiet"]["value"] == pytest.approx(1e6, rel=0.4)
-    assert run.checks["tail-p90-quiet"]["value"] == pytest.approx(0.2, rel=0.5)
+    assert run.checks["peers-quiet"]["value"] == pytest.approx(1e6, rel=0.01)
+    assert run.checks["tail-p90-quiet"]["value"] == pytest.approx(0.2, rel=0.01)
 
 
 def test_the_workload_really_trains_and_a_nan_fails_it(project):

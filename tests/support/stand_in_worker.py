@@ -9,9 +9,9 @@ import time
 from types import SimpleNamespace
 
 SECONDS = 0.001
-"""What it says that an operation took."""
+"""The time that it reports for every operation."""
 COPY_SECONDS = 2
-"""That a node-local copy really takes to prepare."""
+"""The time that a node-local copy really takes to prepare."""
 
 
 class Worker:
@@ -26,7 +26,8 @@ class Worker:
                 return {}
             case "prepare":
                 self.flows = arguments["flows"]
-                time.sleep(COPY_SECONDS * (arguments["probe"] == "copy"))
+                if arguments["probe"] == "copy":
+                    time.sleep(COPY_SECONDS)
                 return {"faults": {}, "seconds": SECONDS}
             case "sample":
                 return {flow: [SECONDS] * arguments["count"] for flow in self.flows}

@@ -13,7 +13,7 @@ from typing import Any
 from pytest_fabric.cluster.launchers import Launch
 from pytest_fabric.cluster.launchers.refusals import Refusal, reason_in, refusal_in
 from pytest_fabric.node.children import signal_name
-from pytest_fabric.node.protocol import SILENCE_LIMIT, Channel, Failure, Message, last_output
+from pytest_fabric.node.protocol import SILENCE_LIMIT, Failure, Message, MessageChannel, last_output
 
 SEND_SECONDS = 10
 EXIT_SECONDS = 5
@@ -49,7 +49,7 @@ class AgentLink:
         assert self._process.stdin
         assert self._process.stdout
         self._stdin, self._stdout = self._process.stdin, self._process.stdout
-        self.channel = Channel(self._stdout.fileno(), self._stdin.fileno())
+        self.channel = MessageChannel(self._stdout.fileno(), self._stdin.fileno())
 
     def mark_ready(self) -> None:
         """Note that the agent is ready. Earlier output, such as a login banner, is not the cause of a later loss."""

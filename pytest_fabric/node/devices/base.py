@@ -1,4 +1,4 @@
-"""What a probe may ask of a device."""
+"""The interface that every device implements, and that probes are written against."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ Operation = Callable[[], object]
 HOST = "host"
 
 LAUNCHES_PER_BATCH = 3
-"""For `Device.hold`. Python needs longer to queue a batch of messages than a plain call."""
+"""For `Device.hold`, a batch of messages counts as this many calls, since Python takes longer to queue it."""
 
 
 @dataclass
-class Lane:
+class FlowBuffers:
     """One flow, such as `0>1`, with those of its two buffers that this worker holds."""
 
     flow: str
@@ -29,10 +29,10 @@ class Lane:
 class Transfer(Protocol):
     """Flows that move at the same time."""
 
-    lanes: list[Lane]
+    flow_buffers: list[FlowBuffers]
 
     def time(self, repeats: int) -> dict[str, float]:
-        """Seconds per copy, for the flows that this worker times. Returns once all have arrived."""
+        """Copy that many times, and return the seconds per copy for each flow that this worker times."""
 
 
 class NoPeerAccess(Exception):
@@ -53,7 +53,7 @@ class Device(Protocol):
     def describe(self) -> dict[str, str | None]: ...
 
     def require_backend(self) -> None:
-        """Raises the error, if any, that kept the backend from starting when the device was opened."""
+        """Raise the error, if any, that kept the backend from starting when the device was opened."""
 
     def use_in_this_thread(self) -> None:
         """Make this the calling thread's current device."""
@@ -71,33 +71,33 @@ class Device(Protocol):
         """Return the paths by which this rank has reached other nodes in the current group, if the backend says."""
 
     def mark(self) -> Any:
-        """The moment at which the work queued so far is done."""
+        """Return a timestamp for the moment at which the work queued so far is done."""
 
     def seconds_between(self, start: Any, end: Any) -> float:
-        """Valid only after `synchronize`."""
+        """Return the time between two marks. It is valid only after `synchronize`."""
 
     def synchronize(self) -> None: ...
 
     def barrier(self) -> None:
-        """Returns once every rank of the group has called it."""
+        """Return once every rank of the group has called it."""
 
     def hold(self, launches: int) -> None:
         """Keep the device busy while the host queues that many calls, so that launching them is not timed."""
 
     def capture(self, operation: Operation) -> Operation:
-        """The same work, as cheap to launch as the device allows. It must have run once already, and may run again."""
+        """Return the operation in the form that is cheapest to launch. It must have run once, and this may run it."""
 
     def transfer(self, flows: list[str], elements: int) -> Transfer:
-        """Buffers of int32 for flows between the node's ranks, or between a rank and `host`."""
+        """Allocate int32 buffers for flows between the node's ranks, or between a rank and `host`."""
 
     def transfer_at_once(self, flows: list[str], elements: int) -> Transfer:
-        """The same for flows on all of the node's ranks. Each is timed while all the others run."""
+        """Like `transfer`, for flows on all of the node's ranks. Each flow is timed while all the others run."""
 
     def messages(self, flows: list[str], elements: int) -> Transfer:
-        """Buffers for flows between the two ranks of a group, which may be on different nodes."""
+        """Allocate buffers for flows between the two ranks of a group, which may be on different nodes."""
 
     def messages_at_once(self, flows: list[str], elements: int) -> Transfer:
-        """The same while other groups are timed too. The flows do not pause, or the groups could take turns."""
+        """Like `messages`, while other groups are timed too. The flows never pause, so the groups cannot take turns."""
 
     def release_memory(self) -> None: ...
 

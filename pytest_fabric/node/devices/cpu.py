@@ -7,11 +7,11 @@ from threading import Barrier, Event
 import torch
 import torch.distributed as dist
 
-from .base import HOST, Lane, Operation, Transfer, check_arithmetic, ends_of
+from .base import HOST, FlowBuffers, Operation, Transfer, check_arithmetic, ends_of
 from .nccl_logging import NetworkPath
 
-SIGNAL_TAG = 1
-"""For messages that carry no data."""
+_SIGNAL_TAG = 1
+"""The tag of the messages that only synchronize ranks."""
 
 
 class CpuDevice:
@@ -77,7 +77,7 @@ class CpuDevice:
         return GlooMessages(flows, elements)
 
     def messages_at_once(self, flows: list[str], elements: int) -> Transfer:
-        return self.messages(flows, elements)  # There is no hold, so they never pause.
+        return self.messages(flows, elements)  # The CPU has no `hold`, so its flows never pause.
 
     def release_memory(self) -> None:
         """Freed tensors are not cached."""
@@ -87,24 +87,24 @@ class MemoryCopies:
     """A CPU rank's memory is host memory, so its host copy is a memcpy. Each flow gets a thread."""
 
     def __init__(self, flows: list[str], elements: int) -> None:
-        self.lanes = [Lane(flow, buffer_of(elements), buffer_of(elements)) for flow in flows]
+        self.flow_buffers = [FlowBuffers(flow, _buffer_of(elements), _buffer_of(elements)) for flow in flows]
 
     def time(self, repeats: int) -> dict[str, float]:
-        if not self.lanes:
+        if not self.flow_buffers:
             return {}
-        together = Barrier(len(self.lanes))
+        together = Barrier(len(self.flow_buffers))
 
-        def copy(lane: Lane) -> tuple[str, float]:
-            assert lane.source is not None
-            assert lane.destination is not None
+        def copy(buffers: FlowBuffers) -> tuple[str, float]:
+            assert buffers.source is not None
+            assert buffers.destination is not None
             together.wait()
             start = time.perf_counter()
             for _ in range(repeats):
-                lane.destination.copy_(lane.source)
-            return lane.flow, (time.perf_counter() - start) / repeats
+                buffers.destination.copy_(buffers.source)
+            return buffers.flow, (time.perf_counter() - start) / repeats
 
-        with ThreadPoolExecutor(len(self.lanes)) as threads:
-            return dict(threads.map(copy, self.lanes))
+        with ThreadPoolExecutor(len(self.flow_buffers)) as threads:
+            return dict(threads.map(copy, self.flow_buffers))
 
 
 class GlooMessages:
@@ -112,94 +112,97 @@ class GlooMessages:
 
     def __init__(self, flows: list[str], elements: int) -> None:
         me = str(dist.get_rank())
-        self.lanes: list[Lane] = []
+        self.flow_buffers: list[FlowBuffers] = []
         for flow in flows:
             source, destination = ends_of(flow)
             if me in (source, destination):
                 sends = me == source
                 self._peer = int(destination if sends else source)
-                buffer = buffer_of(elements)
-                self.lanes.append(Lane(flow, buffer, None) if sends else Lane(flow, None, buffer))
+                buffer = _buffer_of(elements)
+                self.flow_buffers.append(FlowBuffers(flow, buffer, None) if sends else FlowBuffers(flow, None, buffer))
 
     def time(self, repeats: int) -> dict[str, float]:
-        if not self.lanes:
+        if not self.flow_buffers:
             return {}
-        # Posted first: gloo tells the sender of each receive, and that notice must not queue behind data.
+        # Receives are posted first: gloo tells the sender of each receive, and that notice must not queue behind data.
         arrivals = {
-            lane.flow: [dist.irecv(lane.destination, self._peer) for _ in range(repeats)]
-            for lane in self.lanes
-            if lane.destination is not None
+            buffers.flow: [dist.irecv(buffers.destination, self._peer) for _ in range(repeats)]
+            for buffers in self.flow_buffers
+            if buffers.destination is not None
         }
-        self._meet()
+        self._sync_with_peer()
         start = time.perf_counter()
-        # Again, so that the peer cannot have begun to send before this clock started.
-        self._meet()
-        sources = [lane.source for lane in self.lanes if lane.source is not None]
+        # The second exchange keeps the peer from sending before this clock has started.
+        self._sync_with_peer()
+        sources = [buffers.source for buffers in self.flow_buffers if buffers.source is not None]
         departures = [dist.isend(source, self._peer) for source in sources for _ in range(repeats)]
         seconds = {}
         for flow, messages in arrivals.items():
-            wait_for(messages)
+            _wait_for(messages)
             seconds[flow] = (time.perf_counter() - start) / repeats
-        wait_for(departures)
+        _wait_for(departures)
         return seconds
 
-    def _meet(self) -> None:
-        heard = dist.irecv(torch.empty(1), self._peer, tag=SIGNAL_TAG)
-        wait_for([dist.isend(torch.zeros(1), self._peer, tag=SIGNAL_TAG), heard])
+    def _sync_with_peer(self) -> None:
+        heard = dist.irecv(torch.empty(1), self._peer, tag=_SIGNAL_TAG)
+        _wait_for([dist.isend(torch.zeros(1), self._peer, tag=_SIGNAL_TAG), heard])
 
 
 class MemoryCopiesAtOnce:
-    """A thread for each flow, in one process: host copies have no group in which ranks could meet."""
+    """Host copies for all ranks. A flow that has been timed keeps copying until all have been.
+
+    One process runs a thread for each flow, because host copies have no process group to synchronize ranks with.
+    """
 
     def __init__(self, flows: list[str], elements: int) -> None:
-        self.lanes = [Lane(flow, buffer_of(elements), buffer_of(elements)) for flow in flows]
+        self.flow_buffers = [FlowBuffers(flow, _buffer_of(elements), _buffer_of(elements)) for flow in flows]
 
     def time(self, repeats: int) -> dict[str, float]:
-        if not self.lanes:
+        if not self.flow_buffers:
             return {}
         starts: list[float] = []
-        together = Barrier(len(self.lanes), lambda: starts.append(time.perf_counter()))
-        untimed = {lane.flow for lane in self.lanes}
+        together = Barrier(len(self.flow_buffers), lambda: starts.append(time.perf_counter()))
+        still_timing = {buffers.flow for buffers in self.flow_buffers}
 
-        def copy(lane: Lane) -> tuple[str, float]:
-            assert lane.source is not None
-            assert lane.destination is not None
+        def copy(buffers: FlowBuffers) -> tuple[str, float]:
+            assert buffers.source is not None
+            assert buffers.destination is not None
             together.wait()
             try:
                 for _ in range(repeats):
-                    lane.destination.copy_(lane.source)
+                    buffers.destination.copy_(buffers.source)
                 seconds = time.perf_counter() - starts[0]
             finally:
-                untimed.remove(lane.flow)
-            while untimed:
-                lane.destination.copy_(lane.source)
-            return lane.flow, seconds / repeats
+                still_timing.remove(buffers.flow)
+            while still_timing:
+                buffers.destination.copy_(buffers.source)
+            return buffers.flow, seconds / repeats
 
-        with ThreadPoolExecutor(len(self.lanes)) as threads:
-            return dict(threads.map(copy, self.lanes))
+        with ThreadPoolExecutor(len(self.flow_buffers)) as threads:
+            return dict(threads.map(copy, self.flow_buffers))
 
 
 class GlooMessagesAtOnce:
-    """Every rank of the group sends one flow, and receives and times another."""
+    """Every rank sends one flow, and receives and times another. All keep sending until all have been timed."""
 
     def __init__(self, flows: list[str], elements: int) -> None:
         me = str(dist.get_rank())
         [outgoing], [incoming] = ([flow for flow in flows if ends_of(flow)[end] == me] for end in (0, 1))
         self._receiver, self._sender = int(ends_of(outgoing)[1]), int(ends_of(incoming)[0])
-        self._source, self._destination, self._timed = buffer_of(elements), buffer_of(elements), incoming
-        self.lanes = [Lane(outgoing, self._source, None), Lane(incoming, None, self._destination)]
+        self._source, self._destination, self._timed = _buffer_of(elements), _buffer_of(elements), incoming
+        self.flow_buffers = [FlowBuffers(outgoing, self._source, None), FlowBuffers(incoming, None, self._destination)]
 
     def time(self, repeats: int) -> dict[str, float]:
         arrivals = [dist.irecv(self._destination, self._sender) for _ in range(repeats)]
         all_timed = Event()
         dist.barrier()
         start = time.perf_counter()
-        # Again, so that no rank can have begun to send before every clock started.
+        # The second barrier keeps any rank from sending before every clock has started.
         dist.barrier()
         with ThreadPoolExecutor(2) as threads:
             try:
                 sending = threads.submit(self._send, repeats, all_timed)
-                wait_for(arrivals)
+                _wait_for(arrivals)
                 seconds = time.perf_counter() - start
                 receiving = threads.submit(self._receive_the_rest)
                 dist.barrier()
@@ -210,26 +213,26 @@ class GlooMessagesAtOnce:
         return {self._timed: seconds / repeats}
 
     def _send(self, repeats: int, all_timed: Event) -> None:
-        wait_for([dist.isend(self._source, self._receiver) for _ in range(repeats)])
+        _wait_for([dist.isend(self._source, self._receiver) for _ in range(repeats)])
         while not all_timed.is_set():
-            more = dist.isend(torch.ones(1), self._receiver, tag=SIGNAL_TAG)
-            wait_for([more, dist.isend(self._source, self._receiver)])
-        wait_for([dist.isend(torch.zeros(1), self._receiver, tag=SIGNAL_TAG)])
+            more = dist.isend(torch.ones(1), self._receiver, tag=_SIGNAL_TAG)
+            _wait_for([more, dist.isend(self._source, self._receiver)])
+        _wait_for([dist.isend(torch.zeros(1), self._receiver, tag=_SIGNAL_TAG)])
 
     def _receive_the_rest(self) -> None:
         more = torch.empty(1)
         while True:
-            wait_for([dist.irecv(more, self._sender, tag=SIGNAL_TAG)])
+            _wait_for([dist.irecv(more, self._sender, tag=_SIGNAL_TAG)])
             if not more.item():
                 return
-            wait_for([dist.irecv(self._destination, self._sender)])
+            _wait_for([dist.irecv(self._destination, self._sender)])
 
 
-def buffer_of(elements: int) -> torch.Tensor:
+def _buffer_of(elements: int) -> torch.Tensor:
     return torch.empty(elements, dtype=torch.int32)
 
 
-def wait_for(works: list[dist.Work | None]) -> None:
+def _wait_for(works: list[dist.Work | None]) -> None:
     for work in works:
         assert work is not None
         work.wait()

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from ..protocol import Failure
 from .base import HOST, Operation, Transfer, check_arithmetic, ends_of
-from .cuda_copies import Buffers, CudaCopies, CudaCopiesAtOnce, gpus_of, hold_stream
+from .cuda_copies import BufferAllocator, CudaCopies, CudaCopiesAtOnce, gpus_of, hold_stream
 from .cuda_errors import classified_errors, require_cuda_build
 from .cuda_messages import CudaMessages, CudaMessagesAtOnce
 from .nccl_logging import NcclLog, NcclLogFile, NetworkPath
@@ -32,7 +32,7 @@ class CudaDevice:
         # CUDA has its own order, which need not be NVML's. Naming the GPUs by UUID makes it ours.
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu["uuid"] for gpu in gpus)
         self._rank, self._gpu = rank, gpus[rank]
-        self._buffers = Buffers([gpu["cpus"] for gpu in gpus])
+        self._allocator = BufferAllocator([gpu["cpus"] for gpu in gpus])
         self.torch_device = torch.device("cuda", rank)
         self._nccl_error: RuntimeError | None = None
         require_cuda_build()
@@ -68,7 +68,7 @@ class CudaDevice:
         self.synchronize()
 
     def _start_nccl(self) -> object:
-        """Gives a communicator of one rank, which must be kept for the life of the process.
+        """Return a communicator of one rank, which must be kept for the life of the process.
 
         From 2.28 on, NCCL finalizes its network plugin when the last communicator is destroyed. aws-ofi-nccl 1.17.2
         to 1.18.0 cannot start again, so on EFA every group after the first would use TCP. torch.distributed does not
@@ -145,11 +145,11 @@ class CudaDevice:
     def transfer(self, flows: list[str], elements: int) -> Transfer:
         # A peer copy needs both GPUs in one process. Rank 0 does them all, so only it opens extra contexts.
         copier = gpus_of(flows[0])[0] if HOST in ends_of(flows[0]) else 0
-        return CudaCopies(flows if self._rank == copier else [], elements, self._buffers)
+        return CudaCopies(flows if self._rank == copier else [], elements, self._allocator)
 
     def transfer_at_once(self, flows: list[str], elements: int) -> Transfer:
         # Host copies too: only streams of one process can wait for the same event.
-        return CudaCopiesAtOnce(flows if self._rank == 0 else [], elements, self._buffers)
+        return CudaCopiesAtOnce(flows if self._rank == 0 else [], elements, self._allocator)
 
     def messages(self, flows: list[str], elements: int) -> Transfer:
         return CudaMessages(self, flows, elements)

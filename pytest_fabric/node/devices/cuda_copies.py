@@ -8,22 +8,24 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from .base import HOST, Lane, NoPeerAccess, ends_of
+from .base import HOST, FlowBuffers, NoPeerAccess, ends_of
 
-# At least 100 us at any GPU's clock rate: longer than Python takes to queue one call.
+# This is at least 100 us at any GPU's clock rate: longer than Python takes to queue one call.
 _CYCLES_PER_LAUNCH = 300_000
 _LAUNCHES_PER_MARKED_COPY = 3
-"""The copy, its event, and changing the current streams."""
+"""The three calls are the copy, its event, and the change of the current streams."""
 
 
-class Buffers:
+class BufferAllocator:
+    """Allocates the buffers of copies: on a GPU, or pinned in the host memory nearest to it."""
+
     def __init__(self, near_cpus: list[list[int]]) -> None:
-        """`near_cpus` has a list for each GPU."""
+        """`near_cpus` lists, for each GPU, the CPUs of its NUMA node."""
         self._near_cpus = near_cpus
         # torch keeps freed pinned memory too, but would hand it out for a GPU on another NUMA node.
         self._pinned: dict[tuple[int, int, int], torch.Tensor] = {}
 
-    def lanes(self, flows: list[str], elements: int) -> list[Lane]:
+    def allocate(self, flows: list[str], elements: int) -> list[FlowBuffers]:
         taken: Counter[int] = Counter()
 
         def buffer(end: str, flow: str) -> torch.Tensor:
@@ -36,11 +38,11 @@ class Buffers:
                     self._pinned[key] = torch.empty(elements, dtype=torch.int32, pin_memory=True)
             return self._pinned[key]
 
-        return [Lane(flow, *(buffer(end, flow) for end in ends_of(flow))) for flow in flows]
+        return [FlowBuffers(flow, *(buffer(end, flow) for end in ends_of(flow))) for flow in flows]
 
 
 def gpus_of(flow: str) -> list[int]:
-    """The source first."""
+    """Return the GPUs at the ends of a flow, with the source first."""
     return [int(end) for end in ends_of(flow) if end != HOST]
 
 
@@ -62,39 +64,39 @@ def hold_stream(launches: int) -> None:
 class CudaCopies:
     """One flow, or the two directions of one link."""
 
-    def __init__(self, flows: list[str], elements: int, buffers: Buffers) -> None:
+    def __init__(self, flows: list[str], elements: int, allocator: BufferAllocator) -> None:
         _require_peer_access(flows)
         self._gpus = sorted({gpu for flow in flows for gpu in gpus_of(flow)})
-        self.lanes = buffers.lanes(flows, elements)
+        self.flow_buffers = allocator.allocate(flows, elements)
         # A peer copy runs on the source's current stream, and blocks the destination's. Flows that meet at a GPU
         # would take turns unless each had a stream of its own on both its GPUs. The first is the one that is timed.
         self._streams = [[torch.cuda.Stream(gpu) for gpu in gpus_of(flow)] for flow in flows]
 
     def time(self, repeats: int) -> dict[str, float]:
-        if not self.lanes:
+        if not self.flow_buffers:
             return {}
-        lanes = self._begin(len(self.lanes) * (repeats + 3))
+        queues = self._begin(len(self.flow_buffers) * (repeats + 3))
         # Every clock starts before any timed copy is queued. Flows that take turns then read slow, not full speed.
         starts = [_mark(streams[0]) for streams in self._streams]
         ends = []
-        for lane, streams in lanes:
-            _copy(lane, streams, repeats)
+        for buffers, streams in queues:
+            _copy(buffers, streams, repeats)
             ends.append(_mark(streams[0]))
         self._synchronize()
-        timed = zip(self.lanes, starts, ends, strict=True)
-        return {lane.flow: start.elapsed_time(end) / 1000 / repeats for lane, start, end in timed}
+        timed = zip(self.flow_buffers, starts, ends, strict=True)
+        return {buffers.flow: start.elapsed_time(end) / 1000 / repeats for buffers, start, end in timed}
 
-    def _begin(self, launches: int) -> list[tuple[Lane, list[torch.cuda.Stream]]]:
-        """Holds every flow back while the host queues that many calls."""
+    def _begin(self, launches: int) -> list[tuple[FlowBuffers, list[torch.cuda.Stream]]]:
+        """Hold every flow back while the host queues that many calls."""
         self._synchronize()  # The buffers were filled on other streams.
-        lanes = list(zip(self.lanes, self._streams, strict=True))
+        queues = list(zip(self.flow_buffers, self._streams, strict=True))
         with torch.cuda.stream(self._streams[0][0]):
             hold_stream(launches)
         gate = _mark(self._streams[0][0])
-        for lane, streams in lanes:
+        for buffers, streams in queues:
             streams[0].wait_event(gate)
-            _copy(lane, streams, 1)  # Untimed, as in nvbandwidth: the link has been idle.
-        return lanes
+            _copy(buffers, streams, 1)  # As in nvbandwidth, one untimed copy wakes the idle link.
+        return queues
 
     def _synchronize(self) -> None:
         for gpu in self._gpus:
@@ -105,9 +107,9 @@ class CudaCopiesAtOnce(CudaCopies):
     """Flows on all of a node's GPUs. A flow gains nothing from what it copies after another has finished."""
 
     def time(self, repeats: int) -> dict[str, float]:
-        if not self.lanes:
+        if not self.flow_buffers:
             return {}
-        lanes = self._begin(len(self.lanes) * (repeats + 3) * _LAUNCHES_PER_MARKED_COPY)
+        queues = self._begin(len(self.flow_buffers) * (repeats + 3) * _LAUNCHES_PER_MARKED_COPY)
         # Events of different GPUs cannot be compared, so the clocks start together: when every link is awake.
         clocks = [streams[0] for streams in self._streams]
         for stream in clocks[1:]:
@@ -116,19 +118,22 @@ class CudaCopiesAtOnce(CudaCopies):
         for stream in clocks[1:]:
             stream.wait_event(gate)
         marks = [[_mark(stream)] for stream in clocks]
-        # In turn, so that a host that outlasts the hold slows all flows and gives none a head start.
+        # The flows' copies are queued in turn. If queueing outlasts the hold, all slow down and none gets a head start.
         for _ in range(repeats):
-            for (lane, streams), own in zip(lanes, marks, strict=True):
-                _copy(lane, streams, 1)
+            for (buffers, streams), own in zip(queues, marks, strict=True):
+                _copy(buffers, streams, 1)
                 own.append(_mark(streams[0]))
         self._synchronize()
         arrivals = [[start.elapsed_time(end) / 1000 for end in ends] for start, *ends in marks]
         overlap = min(each[-1] for each in arrivals)
-        return {lane.flow: _seconds_per_copy(each, overlap) for lane, each in zip(self.lanes, arrivals, strict=True)}
+        return {
+            buffers.flow: _seconds_per_copy(each, overlap)
+            for buffers, each in zip(self.flow_buffers, arrivals, strict=True)
+        }
 
 
 def _seconds_per_copy(arrivals: list[float], overlap: float) -> float:
-    """By the copies that arrived while all flows ran, or else the first. A stall after that counts too."""
+    """Return the slower of two means: over the copies that arrived while all flows ran (at least one), and over all."""
     count = max(1, bisect_right(arrivals, overlap))
     return max(arrivals[count - 1] / count, arrivals[-1] / len(arrivals))
 
@@ -139,18 +144,18 @@ def _mark(stream: torch.cuda.Stream) -> torch.cuda.Event:
     return event
 
 
-def _copy(lane: Lane, streams: list[torch.cuda.Stream], repeats: int) -> None:
-    assert lane.source is not None
-    assert lane.destination is not None
+def _copy(buffers: FlowBuffers, streams: list[torch.cuda.Stream], repeats: int) -> None:
+    assert buffers.source is not None
+    assert buffers.destination is not None
     with ExitStack() as current:
         for stream in streams:
             current.enter_context(torch.cuda.stream(stream))
         for _ in range(repeats):
-            lane.destination.copy_(lane.source, non_blocking=True)
+            buffers.destination.copy_(buffers.source, non_blocking=True)
 
 
 def _require_peer_access(flows: list[str]) -> None:
-    # Without it the copy still succeeds, through host memory, and would be taken for a peer path.
+    # Without peer access the copy still succeeds, through host memory, and would be taken for a peer path.
     def lacks_access(gpus: list[int]) -> bool:
         return len(gpus) == 2 and not all(torch.cuda.can_device_access_peer(*each) for each in (gpus, gpus[::-1]))
 

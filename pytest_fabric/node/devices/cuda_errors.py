@@ -16,9 +16,9 @@ from ..protocol import Failure, FailureKind, describe_exception
 
 class _KnownError(NamedTuple):
     code: int
-    """Its `cudaError_t`. Newer torch attaches it to some errors."""
+    """The error's `cudaError_t`. Newer torch attaches it to some errors."""
     text: str
-    """All that older torch, `torch.cuda.init` and NCCL give of it."""
+    """The error's wording, which is all that older torch, `torch.cuda.init` and NCCL report."""
     kind: FailureKind
 
 
@@ -46,7 +46,7 @@ def require_cuda_build() -> None:
 
 @contextmanager
 def classified_errors(gpu: int) -> Iterator[None]:
-    """Raises an error whose cause is known as a Failure of that kind, and any other error unchanged.
+    """Raise an error whose cause is known as a Failure of that kind, and any other error unchanged.
 
     Versions are never compared beforehand: a forward-compatibility package or PTX can make an odd pair work.
     """

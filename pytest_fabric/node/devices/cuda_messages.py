@@ -5,15 +5,15 @@ import math
 import torch
 import torch.distributed as dist
 
-from .base import LAUNCHES_PER_BATCH, Device, Lane, ends_of
+from .base import LAUNCHES_PER_BATCH, Device, FlowBuffers, ends_of
 
-# Messages queued at once. With the events that torch puts around each, they stay inside CUDA's launch queue.
+# This many messages are queued at once. With the events that torch puts around each, they fit CUDA's launch queue.
 _BURST = 64
 
 _FILLER_SECONDS = 2e-3
 """How long an untimed message should take: several times longer than it takes to queue."""
 _FIRST_FILLER, _LARGEST_FILLER = 2**22, 2**26
-"""In elements: 16 MiB and 256 MiB."""
+"""These sizes are in elements, and equal 16 MiB and 256 MiB."""
 
 
 class CudaMessages:
@@ -27,7 +27,7 @@ class CudaMessages:
     def __init__(self, device: Device, flows: list[str], elements: int) -> None:
         self._device = device
         self._token = torch.zeros(1, device=device.torch_device)
-        self.lanes, self._batch = _allocate(flows, elements, device.torch_device)
+        self.flow_buffers, self._batch = _allocate(flows, elements, device.torch_device)
 
     def time(self, repeats: int) -> dict[str, float]:
         seconds = 0.0
@@ -35,21 +35,21 @@ class CudaMessages:
             count = min(_BURST, repeats - done)
             self._hold(_launches_for(count))
             seconds += self._time_burst(self._batch, count)
-        return {lane.flow: seconds / repeats for lane in self.lanes if lane.destination is not None}
+        return {buffers.flow: seconds / repeats for buffers in self.flow_buffers if buffers.destination is not None}
 
     def _hold(self, launches: int) -> None:
         self._device.hold(launches)
 
     def _time_burst(self, batch: list[dist.P2POp], count: int) -> float:
-        """The stream must be held."""
+        """Return the seconds that `count` batches take. The caller must have put a hold on the stream."""
         # The holds end at different moments. Past this, both ranks have queued everything.
         dist.all_reduce(self._token)
         start = self._device.mark()
-        # Again, or the peer could fill NCCL's buffers before this clock started. Its latency is timed, once a burst.
+        # This keeps the peer from filling NCCL's buffers before the clock starts. Its latency counts once per burst.
         dist.all_reduce(self._token)
         for _ in range(count):
             for work in dist.batch_isend_irecv(batch):
-                work.wait()  # Makes the timed stream follow NCCL's own. The host goes on.
+                work.wait()  # This makes the timed stream wait for NCCL's stream. The host does not block.
         end = self._device.mark()
         self._device.synchronize()
         return self._device.seconds_between(start, end)
@@ -89,9 +89,9 @@ class CudaMessagesAtOnce(CudaMessages):
         return self._time_burst(self._filler, 1)
 
     def _time_held_launch(self) -> float:
-        """The seconds that the hold lasts for each launch, which depends on the GPU's clock rate."""
+        """Return the seconds that the hold lasts for each launch, which depends on the GPU's clock rate."""
         launches = _launches_for(1)
-        self._device.hold(launches)  # Or the time to queue the next calls would count.
+        self._device.hold(launches)  # This first hold hides the time that the next calls take to queue.
         start = self._device.mark()
         self._device.hold(launches)
         end = self._device.mark()
@@ -99,27 +99,27 @@ class CudaMessagesAtOnce(CudaMessages):
         return self._device.seconds_between(start, end) / launches
 
     def _mean_of_ranks(self, seconds: float) -> float:
-        """Both ranks get the same figure. They must choose the same filler, or their messages would not match."""
+        """Average a time over both ranks, so that they choose the same filler and their messages match."""
         total = torch.full((1,), seconds, device=self._device.torch_device)
         dist.all_reduce(total)
         return total.item() / dist.get_world_size()
 
 
 def _launches_for(count: int) -> int:
-    """For a burst of that many messages, with the calls around it."""
+    """Return the launches needed for a burst of that many messages, including the calls around it."""
     return LAUNCHES_PER_BATCH * (count + 2)
 
 
-def _allocate(flows: list[str], elements: int, device: torch.device) -> tuple[list[Lane], list[dist.P2POp]]:
-    """This rank's buffer for each flow, and the batch that sends or receives them all once."""
-    lanes, batch = [], []
+def _allocate(flows: list[str], elements: int, device: torch.device) -> tuple[list[FlowBuffers], list[dist.P2POp]]:
+    """Return this rank's buffer for each flow, and the batch that sends or receives them all once."""
+    flow_buffers, batch = [], []
     for flow in flows:
         source, destination = ends_of(flow)
         buffer = torch.empty(elements, dtype=torch.int32, device=device)
         if source == str(dist.get_rank()):
-            lanes.append(Lane(flow, buffer, None))
+            flow_buffers.append(FlowBuffers(flow, buffer, None))
             batch.append(dist.P2POp(dist.isend, buffer, int(destination)))
         else:
-            lanes.append(Lane(flow, None, buffer))
+            flow_buffers.append(FlowBuffers(flow, None, buffer))
             batch.append(dist.P2POp(dist.irecv, buffer, int(source)))
-    return lanes, batch
+    return flow_buffers, batch

@@ -8,12 +8,14 @@ import os
 import re
 import socket
 import weakref
-from collections.abc import Collection
+from collections import ChainMap
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple, TypedDict
 
 from ..scratch import scratch_file
+from ..settings import nccl_conf_files
 
 AGENTS_FILE = "PYTEST_FABRIC_NCCL_LOG_FD"
 """In a worker, this variable holds the descriptor of a file for the log that the agent keeps open too."""
@@ -45,8 +47,10 @@ _VERBS_NETWORK = re.compile(r"IB|RDMA Plugin")
 
 
 class NcclLogFile:
+    """Makes NCCL log to a file. Create it before NCCL's first use, since NCCL reads its settings only once."""
+
     def __init__(self) -> None:
-        settings = _configured() | os.environ
+        settings = _effective_settings()
         if settings.get("NCCL_DEBUG", "").upper() != "TRACE":
             os.environ["NCCL_DEBUG"] = "INFO"
         if "NCCL_DEBUG_SUBSYS" in settings:
@@ -56,12 +60,12 @@ class NcclLogFile:
         os.environ["NCCL_DEBUG_FILE"] = path.replace("%", "%%")
 
     def read(self) -> str:
-        """What is new since the last call. NCCL writes each line out at once."""
+        """Return what is new since the last call. NCCL writes each line out at once."""
         return self._file.read().decode(errors="replace")
 
 
 def last_warnings(pid: int, agents_file: int) -> list[str]:
-    """The last distinct WARN lines of the worker with that process id, oldest first. The agent calls this."""
+    """Return the last distinct WARN lines of the worker with that process id, oldest first. The agent calls this."""
     end = _end_of(agents_file)
     if not end and (path := _users_path(pid)):
         with suppress(OSError), path.open("rb") as file:
@@ -74,17 +78,13 @@ def _end_of(fd: int) -> bytes:
     return os.pread(fd, _SEARCHED_BYTES, max(0, os.fstat(fd).st_size - _SEARCHED_BYTES))
 
 
-def _configured() -> dict[str, str]:
-    """What NCCL takes from its files where the environment is silent. The first mention counts."""
-    settings: dict[str, str] = {}
-    for name in (os.environ.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf"), "/etc/nccl.conf"):  # noqa: PTH111
-        with suppress(OSError):
-            for key, value in re.findall(r"^(\w+)=(.*)", Path(name).read_text(errors="replace"), re.MULTILINE):
-                settings.setdefault(key, value)
-    return settings
+def _effective_settings() -> Mapping[str, str]:
+    """Return the settings as NCCL sees them: from the environment, or else from its config files."""
+    return ChainMap(os.environ, *nccl_conf_files().values())
 
 
 def _with_init(subsystems: str) -> str:
+    """Add INIT, under which NCCL logs its connections, to a value of NCCL_DEBUG_SUBSYS."""
     names = [name for name in subsystems.removeprefix("^").upper().split(",") if name]
     if not subsystems.startswith("^"):
         return subsystems if {"INIT", "ALL"}.intersection(names) else ",".join([*names, "INIT"])
@@ -102,8 +102,8 @@ def _users_file() -> tuple[IO[bytes], str] | None:
 
 
 def _users_path(pid: int) -> Path | None:
-    """Where the user wants that process's log. None if nowhere, or if it could not be read back, as from a pipe."""
-    pattern = (_configured() | os.environ).get("NCCL_DEBUG_FILE")
+    """Return where NCCL_DEBUG_FILE puts that process's log, or None if it is unset or names a pipe or a device."""
+    pattern = _effective_settings().get("NCCL_DEBUG_FILE")
     if not pattern or pattern.startswith(("/dev/std", "/dev/fd/", "/proc/")):
         return None
     # Ranks that shared a file would write over each other's lines.
@@ -136,14 +136,17 @@ class NetworkPath(TypedDict):
 
 class _Connection(NamedTuple):
     ranks: frozenset[int]
-    """Empty for CollNet, whose far end is a switch."""
+    """The ranks at both ends. The set is empty for CollNet, whose far end is a switch."""
     transport: str
     nic: str | None
     gpudirect: bool
 
 
 class NcclLog:
-    """Takes a log piece by piece. It must see the start: NICs are listed once, and later known only by index."""
+    """Reads from one rank's log how it is connected to other nodes. Only `via` lines prove that a path is used.
+
+    The log is fed in pieces, from its start: NCCL lists the NICs once, and later names them only by index.
+    """
 
     def __init__(self) -> None:
         self._unfinished_line = ""
@@ -163,7 +166,7 @@ class NcclLog:
         self._connections.clear()
 
     def channels(self, own_node: Collection[int] = ()) -> list[NetworkPath]:
-        """The distinct ones. NCCL logs those between the ranks in `own_node` in the same words, so it takes them."""
+        """Return the distinct paths. Those among the ranks in `own_node` are logged alike, and are left out."""
         paths = {each[1:] for each in self._connections if not (each.ranks and each.ranks.issubset(own_node))}
         return [NetworkPath(transport=name, nic=nic, gpudirect=direct) for name, nic, direct in sorted(paths, key=str)]
 

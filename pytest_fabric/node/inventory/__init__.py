@@ -7,10 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..settings import recorded_variables
+from ..settings import nccl_conf_files, recorded_variables
 from . import cgroups, host, interfaces, nvml, pci, rdma, sysfs
 from .accelerators import other_accelerators
-from .nccl_conf import nccl_conf
 from .visibility import select_visible
 
 
@@ -33,7 +32,7 @@ def survey() -> dict[str, Any]:
         "python": platform.python_version(),
         "python_path": sys.executable,
         "variables": recorded_variables(os.environ),
-        "nccl_conf": nccl_conf(),
+        "nccl_conf": _nccl_conf(),
         "sockets": host.sockets(),
         "cpu_count": os.sysconf("SC_NPROCESSORS_ONLN"),
         "cpus_allowed": sorted(os.sched_getaffinity(0)),
@@ -57,4 +56,14 @@ def survey() -> dict[str, Any]:
         "p2p": [[found.p2p[a][b] for b in visible] for a in visible],
         "nvswitches": pci.nvswitches(may_be_hidden=found.may_have_switches),
         "ports": ports,
+    }
+
+
+def _nccl_conf() -> dict[str, str]:
+    """Return the recorded settings of each of NCCL's config files, as the evidence stores them: `A=1 B=2`."""
+    files = {name: recorded_variables(settings) for name, settings in reversed(nccl_conf_files().items())}
+    return {
+        name: " ".join(f"{key}={value.rstrip()}" for key, value in settings.items())
+        for name, settings in files.items()
+        if settings
     }

@@ -21,7 +21,7 @@ _RADEON_SWITCH = (_AMD, "0x1479")
 
 
 def other_accelerators() -> list[str]:
-    """A name for each. Integrated graphics, a management controller's display and a laptop's NPU are not counted."""
+    """Return each one's name. Integrated graphics, a management controller's display and an NPU are not counted."""
     devices = {folder: _identity(folder) for folder in sysfs.entries(sysfs.root() / "bus/pci/devices")}
     copies = Counter(devices.values())
     names = (_name(folder, identity, copies[identity]) for folder, identity in devices.items())

@@ -7,13 +7,13 @@ from . import sysfs
 
 
 def cpu_quota(process: Path = Path("/proc/self")) -> float | None:
-    """In CPUs. A cgroup is bound by its ancestors' quotas too, so this is the tightest of those that can be seen."""
+    """Return the quota in CPUs. It is the tightest that can be seen, since a cgroup's ancestors bind it too."""
     quotas = [quota for folder in _cpu_cgroups(process) if (quota := _quota_in(folder))]
     return min(quotas, default=None)
 
 
 def _cpu_cgroups(process: Path) -> Iterator[Path]:
-    """The folder of the process's cgroup, and those of its ancestors up to where the hierarchy is mounted."""
+    """Yield the folder of the process's cgroup, and those of its ancestors up to where the hierarchy is mounted."""
     memberships = [line.split(":", 2) for line in (sysfs.read(process / "cgroup") or "").splitlines()]
     # Version 2 has one hierarchy, whose line names no controller.
     paths = {

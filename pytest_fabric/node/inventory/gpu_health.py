@@ -18,11 +18,11 @@ _UNHEALTHY = {
     "incorrect configuration": (8, 0xF, range(2, 16)),
     "no partition": (12, 0x3, (2,)),
 }
-"""In the health mask: a part's shift and width, and the values for which the driver calls the fabric unhealthy."""
+"""Each entry is a field of the health mask: its shift, its bit mask, and the values that mean an unhealthy fabric."""
 _P2P_READ, _P2P_WRITE = 0, 1
 _P2P_OK, _P2P_UNKNOWN = 0, 6
 
-# Declared here, because releases of pynvml up to 12.560 at least give the UUID the wrong length.
+# The structures are declared here, because releases of pynvml up to 12.560 at least give the UUID the wrong length.
 _FABRIC_VERSION_2 = 0x02000024
 _FABRIC_FIELDS: list[tuple[str, Any]] = [
     ("cluster", ctypes.c_uint8 * 16),
@@ -75,7 +75,7 @@ def gpu_health(handle: Any) -> dict[str, Any]:
 
 
 def _sram_and_repairs(handle: Any) -> dict[str, bool | None]:
-    """The SRAM flag is of the GPU's whole life, so a reboot before the hand-over does not clear it."""
+    """The SRAM flag covers the GPU's whole life, so a reboot before the hand-over does not clear it."""
     sram = query_structure("nvmlDeviceGetSramEccErrorStatus", handle, _version_1(_SramStatus))
     repairs = query_structure("nvmlDeviceGetRepairStatus", handle, _version_1(_RepairStatus))
     unrepairable = query_structure("nvmlDeviceGetUnrepairableMemoryFlag_v1", handle, _version_1(_UnrepairableMemory))
@@ -112,7 +112,7 @@ def _fabric(handle: Any) -> dict[str, Any] | None:
 
 
 def _fault_in(health: int) -> str | None:
-    """State and status tell only that the GPU once joined."""
+    """Name the faults in the health mask. The state and status tell only that the GPU once joined the fabric."""
     faults = [name for name, (shift, width, values) in _UNHEALTHY.items() if (health >> shift) & width in values]
     return " and ".join(faults) or None
 

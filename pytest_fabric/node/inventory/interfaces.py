@@ -34,7 +34,7 @@ def addresses() -> dict[str, str]:
 
 
 def main_interface(found: dict[str, str]) -> str | None:
-    """The one that other nodes most likely reach: a private address first, then the one with the default route."""
+    """Return the interface that other nodes most likely reach. A private address ranks first, then a default route."""
     routes = [line.split() for line in (read(Path("/proc/net/route")) or "").splitlines()[1:]]
     with_default_route = {route[0] for route in routes if route[1] == "00000000"}
 

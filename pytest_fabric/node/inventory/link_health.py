@@ -26,7 +26,7 @@ _ERROR_FIELDS = {
 }
 _ERROR_COUNTERS = {"replay": 0, "recovery": 1, "flit_crc": 2, "data_crc": 3}
 _TRAFFIC_FIELDS = {(138, 139): 1024, (202, 204): 1}
-"""Sent and received, and the bytes in one count."""
+"""Each key is the pair of fields for sent and received data, and its value is the bytes in one count."""
 
 
 def link_health(handle: Any, links: list[int]) -> dict[str, Any]:

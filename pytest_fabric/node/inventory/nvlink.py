@@ -25,7 +25,7 @@ class Wiring:
     handle: Any
     bus_id: str
     active: int | None = 0
-    """None where some link's state or far end cannot be read."""
+    """The number of active links, or None if some link's state or far end cannot be read."""
     up: list[int] = field(default_factory=list)
     down: list[int] = field(default_factory=list)
     to_switches: int = 0
@@ -66,7 +66,7 @@ def _link_state(handle: Any, link: int) -> int:
 
 
 def _follow(wiring: Wiring, link: int) -> bool:
-    """Count the link by its far end, if that can be told."""
+    """Count the link under the kind of device at its far end. Return whether that could be told."""
     kind = query(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, wiring.handle, link)
     if kind == _REMOTE_SWITCH:
         wiring.to_switches += 1
@@ -94,7 +94,7 @@ def _is_gpu(bus_id: str) -> bool:
 
 
 def link_between(a: Wiring, b: Wiring) -> str | None:
-    """`NV18`, `PXB` and so on, as in `nvidia-smi topo -m`, but by the worse of the two ends."""
+    """Return `NV18`, `PXB` and so on, as `nvidia-smi topo -m` does. If the two ends differ, the worse one counts."""
     if a.active is None or b.active is None:
         return None
     links = min(a.to_gpus[b.bus_id], b.to_gpus[a.bus_id])

@@ -20,10 +20,10 @@ class GpuSurvey:
     driver: str | None = None
     cuda: str | None = None
     gpus: list[dict[str, Any]] = field(default_factory=list)
-    """In PCI order: NVML's own order need not survive a reboot."""
+    """The GPUs are in PCI order, since NVML's own order need not survive a reboot."""
     lost: list[str] = field(default_factory=list)
     denied: int = 0
-    """How many a cgroup keeps for other jobs."""
+    """The number of GPUs that a cgroup keeps for other jobs."""
     links: list[list[str | None]] = field(default_factory=list)
     p2p: list[list[bool | None]] = field(default_factory=list)
     may_have_switches: bool = True

@@ -15,18 +15,18 @@ _BUS_ID = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f])")
 
 
 def normal_bus_id(text: str | None) -> str | None:
-    """NVML's `00000000:A8:00.0` as sysfs's `0000:a8:00.0`."""
+    """Convert NVML's `00000000:A8:00.0` to sysfs's `0000:a8:00.0`."""
     match = _BUS_ID.fullmatch((text or "").lower())
     return f"{int(match[1], 16):04x}:{match[2]}" if match else None
 
 
 def function_above(path: Path) -> str | None:
-    """The PCI function that a sysfs entry belongs to."""
+    """Return the PCI function that a sysfs entry belongs to."""
     return next(filter(None, map(normal_bus_id, reversed(path.resolve().parts))), None)
 
 
 def card_of(bus_id: str | None) -> str | None:
-    """What the functions of one card have in common: the bus id without the function's number."""
+    """Return the bus id without the function's number, which all functions of one card have in common."""
     return bus_id.rpartition(".")[0] if bus_id else None
 
 
@@ -43,13 +43,13 @@ def is_gpu(bus_id: str) -> bool:
 
 
 def nvswitches(*, may_be_hidden: bool) -> int | None:
-    """They are off the bus from Blackwell on, and for a virtual machine that shares them."""
+    """Count the NVSwitches. They are not on the bus from Blackwell on, nor in a virtual machine that shares them."""
     found = sum(_is_nvidia(device, _NVSWITCH_CLASS) for device in sysfs.entries(sysfs.root() / "bus/pci/devices"))
     return found or (None if may_be_hidden or not nvidia_gpus() else 0)
 
 
 def nvidia_gpus() -> list[str]:
-    """They are on the bus whether or not a driver works."""
+    """Return the bus ids of the NVIDIA GPUs, which are on the bus whether or not a driver works."""
     return [device.name for device in sysfs.entries(sysfs.root() / "bus/pci/devices") if is_gpu(device.name)]
 
 
@@ -59,7 +59,7 @@ def local_cpus(bus_id: str) -> list[int]:
 
 
 def distance(a: str, b: str | None) -> str | None:
-    """How near two devices are, in the words of `nvidia-smi topo -m`."""
+    """Return how near two devices are, in the words of `nvidia-smi topo -m`."""
     path_a, path_b = _path(a), _path(b) if b else []
     if not b or _is_made_up(path_a) or _is_made_up(path_b):
         return None
@@ -68,12 +68,12 @@ def distance(a: str, b: str | None) -> str | None:
         return _distance_between_host_bridges(a, b)
     if shared == 1:
         return "PHB"
-    # Under one switch, each has only its downstream port and itself to call its own.
+    # Under one switch, the two paths differ only in the downstream port and the device itself.
     return "PIX" if max(len(path_a), len(path_b)) - shared <= 2 else "PXB"
 
 
 def _path(bus_id: str) -> list[str]:
-    """From the host bridge down to the device."""
+    """Return the PCI path from the host bridge down to the device."""
     parts = list(_folder(bus_id).resolve().parts)
     bridges = [index for index, part in enumerate(parts) if re.fullmatch(r"pci[0-9a-f]{4,}:[0-9a-f]{2}", part)]
     return parts[bridges[0] :] if bridges else []

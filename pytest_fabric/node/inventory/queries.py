@@ -12,7 +12,7 @@ _VALUE_MEMBERS = {0: "dVal", 1: "uiVal", 2: "ulVal", 3: "ullVal", 4: "sllVal", 5
 
 
 def query(function: Callable[..., Any], *arguments: Any, unsupported: Any = None) -> Any:
-    """The answer, or None where this driver or GPU has none. A GPU that is lost or needs a reset raises."""
+    """Return the answer, or None where this driver or GPU has none. A GPU that is lost or needs a reset raises."""
     try:
         return function(*arguments)
     except pynvml.NVMLError as error:
@@ -22,7 +22,7 @@ def query(function: Callable[..., Any], *arguments: Any, unsupported: Any = None
 
 
 def query_structure(name: str, handle: Any, structure: ctypes.Structure) -> Any:
-    """The structure as the driver's call of that name fills it, or None.
+    """Have the driver's function of that name fill the structure. Return it, or None if there is no answer.
 
     The call is looked up in the driver itself. A pynvml that is older than the driver has no wrapper for it, and a
     fault that the driver reports must not go unseen for that.
@@ -37,7 +37,7 @@ def query_structure(name: str, handle: Any, structure: ctypes.Structure) -> Any:
 
 
 def field_of_links(handle: Any, field: int, links: Sequence[int]) -> list[int | None]:
-    """The call succeeds even where a field does not."""
+    """Read one field for each link. The call can succeed although a field fails, so each answer is checked."""
     answers = query(pynvml.nvmlDeviceGetFieldValues, handle, [(field, link) for link in links]) if links else None
     if answers is None:
         return [None for _ in links]

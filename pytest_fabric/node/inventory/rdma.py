@@ -13,7 +13,7 @@ from typing import Any
 from . import pci, sysfs
 
 _SUBNET_MANAGEMENT_DEVICE = re.compile(r"smi\d+")
-"""It shows the planes of a ConnectX-8's port to the subnet manager, and carries no data."""
+"""Such a device shows the planes of a ConnectX-8's port to the subnet manager, and carries no data."""
 
 _INFINIBAND_ERRORS = ("symbol_error", "link_downed", "link_error_recovery", "port_rcv_errors", "port_xmit_discards")
 _WORD = 4
@@ -28,8 +28,8 @@ def ports() -> list[dict[str, Any]]:
     devices = _devices_for_data()
     folders = {device: [port for port in sysfs.entries(device / "ports") if port.name.isdigit()] for device in devices}
     numbers = {device.name: [int(port.name) for port in folders[device]] for device in devices}
-    mtus = active_mtus(numbers) if devices else {}
-    can_open = openable_devices()
+    mtus = _active_mtus(numbers) if devices else {}
+    can_open = _openable_devices()
     return [
         _port(device, port) | {"mtu": mtus.get((device.name, int(port.name))), "can_open": can_open.get(device.name)}
         for device in devices
@@ -66,8 +66,8 @@ def _port(device: Path, port: Path) -> dict[str, Any]:
     link_layer = "EFA" if sysfs.link_name(device / "device/driver") == "efa" else sysfs.read(port / "link_layer")
     index, guid = _first_gid(port)
     interface = sysfs.read(port / "gid_attrs/ndevs" / index) if link_layer == "Ethernet" else None
-    interfaces = carrying(interface, device) if interface else []
-    members = [bond_member(each) for each in interfaces] if len(interfaces) > 1 else []
+    interfaces = _carrying_interfaces(interface, device) if interface else []
+    members = [_bond_member(each) for each in interfaces] if len(interfaces) > 1 else []
     return {
         "name": f"{device.name}:{port.name}",
         "physical": f"{card}/{port.name}",
@@ -75,10 +75,10 @@ def _port(device: Path, port: Path) -> dict[str, Any]:
         "model": sysfs.read(device / "board_id") or sysfs.read(device / "hca_type"),
         "guid": guid,
         "state": state.rpartition(" ")[2] if state else None,
-        "rate": bond_rate(members) if members else _rate(port),
+        "rate": _bond_rate(members) if members else _rate(port),
         "link_layer": None if link_layer == "Unknown" else link_layer,
         "members": members,
-        **counters(port, link_layer, interfaces),
+        **_counters(port, link_layer, interfaces),
     }
 
 
@@ -88,7 +88,7 @@ def _rate(port: Path) -> float | None:
 
 
 def _first_gid(port: Path) -> tuple[str, str | None]:
-    """Its index, and its lower half as a GUID. In a pod, the host's and other pods' entries read as zero."""
+    """Return the first GID's index, and its lower half as a GUID. In a pod, GIDs that are not its own read as zero."""
     indices = [file.name for file in sysfs.entries(port / "gids") if file.name.isdigit()]
     for index in sorted(indices, key=int):
         digits = (sysfs.read(port / "gids" / index) or "").replace(":", "")
@@ -97,7 +97,7 @@ def _first_gid(port: Path) -> tuple[str, str | None]:
     return "0", None
 
 
-def carrying(name: str, device: Path) -> list[Path]:
+def _carrying_interfaces(name: str, device: Path) -> list[Path]:
     """`name` is the interface that a GID of the RDMA device names. VLANs and macvlans are followed down to the wire."""
     interface = sysfs.root() / "class/net" / name
     bond = _bond_at(interface) or _bond_at(interface / "master")
@@ -105,7 +105,7 @@ def carrying(name: str, device: Path) -> list[Path]:
         members = [sysfs.root() / "class/net" / each for each in (sysfs.read(bond / "bonding/slaves") or "").split()]
         return [member for member in members if _belongs_to(member, device)]
     lower = next(interface.glob("lower_*"), None)
-    return carrying(lower.name.removeprefix("lower_"), device) if lower else [interface]
+    return _carrying_interfaces(lower.name.removeprefix("lower_"), device) if lower else [interface]
 
 
 def _bond_at(interface: Path) -> Path | None:
@@ -121,12 +121,12 @@ def _belongs_to(member: Path, device: Path) -> bool:
     return card is None or card == pci.card_of(pci.function_above(device / "device"))
 
 
-def is_stacked(interface: Path) -> bool:
-    """Whether it lies on another interface, as a pod's macvlan does on one that only the host can see."""
+def _is_stacked(interface: Path) -> bool:
+    """Return whether an interface lies on another, as a pod's macvlan does on one that only the host can see."""
     return sysfs.read(interface / "iflink") != sysfs.read(interface / "ifindex")
 
 
-def bond_member(interface: Path) -> dict[str, Any]:
+def _bond_member(interface: Path) -> dict[str, Any]:
     # Without link monitoring the bond's own `mii_status` stays up, so the interface's state is read too.
     states = {sysfs.read(interface / "operstate"), sysfs.read(interface / "bonding_slave/mii_status")} - {None}
     is_backup = sysfs.read(interface / "bonding_slave/state") == "backup"
@@ -142,14 +142,14 @@ def bond_member(interface: Path) -> dict[str, Any]:
     }
 
 
-def bond_rate(members: list[dict[str, Any]]) -> float | None:
-    """The port's own `rate` is that of one member, whichever of them are up."""
+def _bond_rate(members: list[dict[str, Any]]) -> float | None:
+    """Add up the rates of a bond's working members. The port's own `rate` is always that of a single member."""
     rates = [member["rate"] for member in members if member["is_up"] is not False and not member["is_standby"]]
     return None if None in rates else sum(rates)
 
 
-def counters(port: Path, link_layer: str | None, interfaces: list[Path]) -> dict[str, Any]:
-    """`interfaces` are those that carry a RoCE port's traffic."""
+def _counters(port: Path, link_layer: str | None, interfaces: list[Path]) -> dict[str, Any]:
+    """Read a port's error and traffic counters. `interfaces` are those that carry a RoCE port's traffic."""
     if link_layer == "EFA":
         # Older kernels keep them with the device.
         folder = port / "hw_counters" if sysfs.entries(port / "hw_counters") else port.parents[1] / "hw_counters"
@@ -171,15 +171,17 @@ def _ethernet_errors(port: Path, interfaces: list[Path]) -> dict[str, Path]:
     errors = {}
     for interface in interfaces:
         # A macvlan loses its carrier with the wire, but never sees a damaged frame. The port's own CRC counter does.
-        stacked = is_stacked(interface)
-        damaged = port / "hw_counters/rx_icrc_encapsulated" if stacked else interface / "statistics/rx_crc_errors"
+        if _is_stacked(interface):
+            damaged = port / "hw_counters/rx_icrc_encapsulated"
+        else:
+            damaged = interface / "statistics/rx_crc_errors"
         for file in (interface / "carrier_down_count", damaged):
             errors[f"{interface.name} {file.name}" if len(interfaces) > 1 else file.name] = file
     return errors
 
 
-def openable_devices() -> dict[str | None, bool | None]:
-    """By device. One for which sysfs names no uverbs file is left out."""
+def _openable_devices() -> dict[str | None, bool | None]:
+    """Return whether this process may open each device. A device without a uverbs file in sysfs is left out."""
     folders = (sysfs.root() / "class/infiniband_verbs").glob("uverbs*")
     return {sysfs.read(folder / "ibdev"): _can_open(folder) for folder in folders}
 
@@ -199,8 +201,8 @@ def _can_open(uverbs: Path) -> bool | None:
     return False
 
 
-def active_mtus(ports: dict[str, list[int]]) -> dict[tuple[str, int], int | None]:
-    """By device and port. sysfs lacks it, but libibverbs tells any user. What cannot be opened is left out."""
+def _active_mtus(ports: dict[str, list[int]]) -> dict[tuple[str, int], int | None]:
+    """Ask libibverbs for each port's active MTU, which sysfs lacks. A device that cannot be opened is left out."""
     try:
         verbs = ctypes.CDLL("libibverbs.so.1")
     except OSError:

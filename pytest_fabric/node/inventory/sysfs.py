@@ -31,7 +31,7 @@ def entries(folder: Path) -> list[Path]:
 
 
 def link_name(link: Path, *, strict: bool = True) -> str | None:
-    """The last part of where a symbolic link leads."""
+    """Return the last part of the path that a symbolic link leads to."""
     try:
         return link.resolve(strict=strict).name
     except OSError:

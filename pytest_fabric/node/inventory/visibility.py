@@ -5,7 +5,7 @@ from typing import Any
 
 
 def select_visible(gpus: list[dict[str, Any]], environment: Mapping[str, str]) -> tuple[list[int], str | None]:
-    """Positions in `gpus`, which is in PCI order, and what is wrong with the variable, if anything."""
+    """Return the visible GPUs' indices in `gpus`, which is in PCI order, and any problem with the variable."""
     setting = environment.get("CUDA_VISIBLE_DEVICES")
     if setting is None or not gpus:
         return list(range(len(gpus))), None

@@ -1,4 +1,4 @@
-"""What NVML says of one GPU from moment to moment, while something else keeps it busy."""
+"""Reads one GPU's clock events, PCIe link and utilization repeatedly, while something else keeps it busy."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from .queries import query
 
 
 def watch(uuid: str, is_over: Callable[[], bool]) -> list[dict[str, Any]]:
-    """Each state that was seen, and how many times. `is_over` also sets the pace."""
+    """Return each state that was seen, and how many times. `is_over` also does the waiting between readings."""
     pynvml.nvmlInit()
     try:
         handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)

@@ -1,4 +1,4 @@
-"""What a worker may ask of a probe. Every rank of the group makes each call, with the same arguments."""
+"""The interface that every probe implements. Every rank of the group makes each call, with the same arguments."""
 
 from typing import Protocol
 
@@ -8,13 +8,13 @@ WHOLE_GROUP = "all"
 
 class Probe(Protocol):
     def verify(self) -> dict[str, str]:
-        """What is wrong with the data, by flow. It runs before and after the timed part."""
+        """Return what is wrong with the data, by flow. This runs before and after the timed part."""
 
     def warm_up(self) -> float | None:
-        """Seconds that one operation took, where this rank timed it. It is not a sample."""
+        """Return the seconds that one operation took, or None if this rank times nothing. It is not a sample."""
 
     def sample(self, count: int, repeats: int) -> dict[str, list[float]]:
-        """`count` samples for each flow that this rank times. Each is the mean of `repeats` operations."""
+        """Return `count` samples for each flow that this rank times. Each is the mean of `repeats` operations."""
 
 
 def wrong_data(wrong: int, elements: int) -> str:

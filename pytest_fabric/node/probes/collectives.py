@@ -1,6 +1,6 @@
 """Times a collective: one operation at a time for percentiles, or in queued batches as nccl-tests does.
 
-The second half defines the seven operations: their buffers, sized as in nccl-tests, and the data that each must deliver.
+`build_collective` defines the seven operations: their buffers, sized as in nccl-tests, and the data they must deliver.
 """
 
 from collections.abc import Callable
@@ -19,13 +19,13 @@ GRAPH_LIMIT = 2**20
 Such an operation is therefore captured in a graph, unless the device rules that out for the current group.
 """
 
-# Operations queued at once. With their events they stay well inside CUDA's launch queue, where a plain call takes more
-# entries than a graph does.
+# This many operations are queued at once. With their events they fit well inside CUDA's launch queue, where a plain
+# call takes more entries than a graph does.
 _CAPTURED_BURST, _PLAIN_BURST = 100, 32
 
 _ROOT = 0
 
-# Small enough that a sum over 10,000 ranks is exact in float32.
+# The values are small enough that a sum over 10,000 ranks is exact in float32.
 _POSITION_VALUES, _RANK_VALUES = 1021, 509
 
 
@@ -37,18 +37,18 @@ class CollectiveProbe:
         self._token = token = torch.zeros(1, device=device.torch_device)  # A captured graph does not keep it alive.
         self._verifications = 0
         self._batches: dict[int, Operation] = {}
-        self._line_up: Operation = lambda: dist.all_reduce(token)
+        self._align_ranks: Operation = lambda: dist.all_reduce(token)
 
     def verify(self) -> dict[str, str]:
-        """One untimed operation on fresh data. The timed ones sum in place until they overflow."""
+        """Check one untimed operation on fresh data. The timed ones cannot be checked: their sums overflow."""
         collective = self._collective
         self._verifications += 1
-        contributions = Contributions(self._verifications, dist.get_world_size())
+        inputs = RankInputs(self._verifications, dist.get_world_size())
         collective.received.fill_(POISON)
-        contributions.of(dist.get_rank()).fill(collective.sent)
+        inputs.of(dist.get_rank()).fill(collective.sent)
         self._batches.get(1, collective.run)()
         self._device.synchronize()
-        patterns = collective.expected(contributions)
+        patterns = collective.expected(inputs)
         parts = collective.received.chunk(len(patterns)) if patterns else ()
         wrong = sum(pattern.count_wrong(part) for pattern, part in zip(patterns, parts, strict=True))
         if wrong:
@@ -56,9 +56,9 @@ class CollectiveProbe:
         return {}
 
     def warm_up(self) -> float:
-        self._line_up()
+        self._align_ranks()
         if self._is_captured:
-            self._line_up = self._device.capture(self._line_up)
+            self._align_ranks = self._device.capture(self._align_ranks)
         return self._time_batch(1)
 
     def sample(self, count: int, repeats: int) -> dict[str, list[float]]:
@@ -83,7 +83,7 @@ class CollectiveProbe:
         self._device.barrier()
         self._device.hold(launches + 2)
         # The holds end at different moments; this makes the ranks' devices start together.
-        self._line_up()
+        self._align_ranks()
 
     def _time_batch(self, repeats: int) -> float:
         batch = self._batch(repeats)
@@ -96,13 +96,13 @@ class CollectiveProbe:
 
     def _time_each(self, count: int) -> list[float]:
         run = self._batch(1)
-        # Uncaptured, the slowest to queue is sendrecv: a batch of messages, the line-up, and the two marks.
+        # Without a graph, sendrecv is the slowest to queue: a batch of messages, the alignment, and two marks.
         self._begin(count if self._is_captured else (LAUNCHES_PER_BATCH + 2) * count)
         marks = []
         for _ in range(count):
             # A root that ran ahead would have its data waiting, and the others would see no latency at all.
             if not self._collective.waits_for_all:
-                self._line_up()
+                self._align_ranks()
             start = self._device.mark()
             run()
             marks.append((start, self._device.mark()))
@@ -111,8 +111,8 @@ class CollectiveProbe:
 
 
 @dataclass(frozen=True)
-class Contributions:
-    """What the ranks put in."""
+class RankInputs:
+    """The data that each rank contributes to one verified operation."""
 
     salt: int
     ranks: int
@@ -126,18 +126,18 @@ class Contributions:
 
 
 @dataclass(frozen=True)
-class Collective:
+class CollectiveOperation:
     sent: torch.Tensor
     received: torch.Tensor
-    """The same tensor as `sent`, where torch works in place."""
+    """This is the same tensor as `sent` if torch works in place."""
     run: Operation
-    expected: Callable[[Contributions], list[Pattern]]
-    """What `received` must hold on this rank, in equal parts. Empty where nothing arrives."""
+    expected: Callable[[RankInputs], list[Pattern]]
+    """Gives the pattern for each equal part of `received` on this rank, or none if nothing arrives here."""
     waits_for_all: bool = True
     """Whether no rank can finish before every rank has started."""
 
 
-def build_collective(op: str, size: int, device: torch.device) -> Collective:
+def build_collective(op: str, size: int, device: torch.device) -> CollectiveOperation:
     rank, ranks = dist.get_rank(), dist.get_world_size()
     whole = size // 4
     share = size // ranks // 16 * 4
@@ -147,36 +147,46 @@ def build_collective(op: str, size: int, device: torch.device) -> Collective:
 
     if op == "all_reduce":
         data = buffer(whole)
-        return Collective(data, data, lambda: dist.all_reduce(data), lambda put: [put.summed()])
+        return CollectiveOperation(data, data, lambda: dist.all_reduce(data), lambda inputs: [inputs.summed()])
     if op == "broadcast":
         data = buffer(whole)
-        return Collective(data, data, lambda: dist.broadcast(data, _ROOT), lambda put: [put.of(_ROOT)], False)
+        return CollectiveOperation(
+            data, data, lambda: dist.broadcast(data, _ROOT), lambda inputs: [inputs.of(_ROOT)], False
+        )
     if op == "reduce":
         data = buffer(whole)
-        return Collective(
-            data, data, lambda: dist.reduce(data, _ROOT), lambda put: [put.summed()] * (rank == _ROOT), False
+        return CollectiveOperation(
+            data,
+            data,
+            lambda: dist.reduce(data, _ROOT),
+            lambda inputs: [inputs.summed()] if rank == _ROOT else [],
+            False,
         )
     if op == "all_gather":
         sent, received = buffer(share), buffer(share * ranks)
         gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
-        return Collective(sent, received, lambda: gather(received, sent), lambda put: [*map(put.of, range(ranks))])
+        return CollectiveOperation(
+            sent, received, lambda: gather(received, sent), lambda inputs: [*map(inputs.of, range(ranks))]
+        )
     if op == "reduce_scatter":
         sent, received = buffer(share * ranks), buffer(share)
         scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
-        return Collective(sent, received, lambda: scatter(received, sent), lambda put: [put.summed(rank * share)])
+        return CollectiveOperation(
+            sent, received, lambda: scatter(received, sent), lambda inputs: [inputs.summed(rank * share)]
+        )
     if op == "all_to_all":
         sent, received = buffer(share * ranks), buffer(share * ranks)
-        return Collective(
+        return CollectiveOperation(
             sent,
             received,
             lambda: dist.all_to_all_single(received, sent),
-            lambda put: [put.of(peer, rank * share) for peer in range(ranks)],
+            lambda inputs: [inputs.of(peer, rank * share) for peer in range(ranks)],
         )
     if op == "sendrecv":
         sent, received = buffer(whole), buffer(whole)
         before, after = (rank - 1) % ranks, (rank + 1) % ranks
         ring = [dist.P2POp(dist.irecv, received, before), dist.P2POp(dist.isend, sent, after)]
-        return Collective(sent, received, lambda: exchange(ring), lambda put: [put.of(before)], False)
+        return CollectiveOperation(sent, received, lambda: exchange(ring), lambda inputs: [inputs.of(before)], False)
     raise ValueError(f"unknown operation {op}")
 
 

@@ -1,4 +1,4 @@
-"""Bandwidth of flows between ranks, or between ranks and host memory."""
+"""Times flows between ranks, or between ranks and host memory."""
 
 import zlib
 
@@ -21,22 +21,22 @@ class CopyProbe:
         self._verifications = 0
 
     def verify(self) -> dict[str, str]:
-        # Fresh data each time and for each flow, so that what an earlier copy left behind cannot pass.
+        # Each flow gets fresh data each time, so that what an earlier copy left behind cannot pass.
         self._verifications += 1
-        lanes = [
-            (lane, Pattern(zlib.crc32(lane.flow.encode(), self._verifications), modulus=2**31))
-            for lane in self._transfer.lanes
+        expected = [
+            (buffers, Pattern(zlib.crc32(buffers.flow.encode(), self._verifications), modulus=2**31))
+            for buffers in self._transfer.flow_buffers
         ]
-        for lane, pattern in lanes:
-            if lane.source is not None:
-                pattern.fill(lane.source)
-            if lane.destination is not None:
-                lane.destination.fill_(POISON)
+        for buffers, pattern in expected:
+            if buffers.source is not None:
+                pattern.fill(buffers.source)
+            if buffers.destination is not None:
+                buffers.destination.fill_(POISON)
         self._transfer.time(1)
         return {
-            lane.flow: wrong_data(wrong, lane.destination.numel())
-            for lane, pattern in lanes
-            if lane.destination is not None and (wrong := pattern.count_wrong(lane.destination))
+            buffers.flow: wrong_data(wrong, buffers.destination.numel())
+            for buffers, pattern in expected
+            if buffers.destination is not None and (wrong := pattern.count_wrong(buffers.destination))
         }
 
     def warm_up(self) -> float | None:

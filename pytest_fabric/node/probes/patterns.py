@@ -8,7 +8,7 @@ import torch
 POISON = -1
 """What a destination holds before data arrives. No pattern contains it."""
 
-# A prime, so that data that lands a power of two away from its place does not match.
+# The period is a prime, so that data that lands a power of two away from its place does not match.
 _PERIOD = 1_000_003
 _PRIME = 2_147_483_647
 
@@ -31,7 +31,7 @@ class Pattern:
         return int(sum((part != values).count_nonzero() for part, values in self._parts(buffer)))
 
     def _parts(self, buffer: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        # In place, and with no needless division: on a CPU, this would take longer than the copies that it checks.
+        # This works in place and avoids divisions. Otherwise, on a CPU, it would outlast the copies that it checks.
         values = torch.arange(self.start, self.start + min(buffer.numel(), _PERIOD), device=buffer.device)
         if self.start:
             values.remainder_(_PERIOD)

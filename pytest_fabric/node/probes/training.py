@@ -1,4 +1,4 @@
-"""Time of a training step: forward, backward, and the optimizer."""
+"""Times a training step: forward, backward, and the optimizer."""
 
 import gc
 from collections.abc import Callable
@@ -20,15 +20,15 @@ _WARMUP_ALONE = 2
 class TrainingProbe:
     def __init__(self, device: Device, model: dict[str, int], warmup: int, workload: str = "ddp-v1") -> None:
         self._device, self._warmup = device, warmup
-        where = device.torch_device
-        self._subgroups = Subgroups(where)
+        torch_device = device.torch_device
+        self._subgroups = Subgroups(torch_device)
         try:
             self.workload = workload_named(workload)(device, model, self._subgroups)
         except Exception:
             self._subgroups.close()
             raise
-        # Summed on the device: reading each loss would stall the host at every step.
-        self._loss_sum = torch.zeros((), device=where)
+        # The losses are summed on the device: reading each loss would stall the host at every step.
+        self._loss_sum = torch.zeros((), device=torch_device)
 
     def step(self) -> None:
         self._loss_sum += self.workload.step()
@@ -46,9 +46,9 @@ class TrainingProbe:
         return {WHOLE_GROUP: self._time(self.step, count)}
 
     def profile(self, count: int) -> Message:
-        """This rank's time for a step's computation, on a copy of its part of the model that talks to no other."""
+        """Time a step's computation alone, on a copy of this rank's part of the model that does not communicate."""
         real = self.workload
-        real.model.zero_grad()  # Makes room.
+        real.model.zero_grad()  # This frees memory for the copy.
         alone = type(real)(self._device, real.sizes, self._subgroups, alone=True)
         for _ in range(_WARMUP_ALONE):
             alone.step()

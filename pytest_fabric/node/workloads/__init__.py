@@ -16,14 +16,14 @@ _CLASSES = {
 
 
 def import_compiler() -> None:
-    """Nothing is compiled, but torch's optimizers and DDP import this. It takes a second, and may start CUDA."""
+    """Import `torch._dynamo`, which torch's optimizers and DDP need. That takes a second, and may start CUDA."""
     if "torch._dynamo" not in sys.modules:
         with long_lived_imports():
             import_module("torch._dynamo")
 
 
 def workload_named(name: str) -> type[Workload]:
-    """Imported only now: the parts of torch that these need take seconds to load, and they may start CUDA."""
+    """Import a workload on demand: the parts of torch that it needs take seconds to load, and may start CUDA."""
     if name not in _CLASSES:
         raise ValueError(f"there is no workload {name!r}; this node has {', '.join(_CLASSES)}")
     module, attribute = _CLASSES[name]

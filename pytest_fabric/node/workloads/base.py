@@ -23,14 +23,14 @@ class Workload(ABC):
     """
 
     def __init__(self, device: Device, sizes: dict[str, int], subgroups: Subgroups, alone: bool = False) -> None:
-        self.device, self.where = device, device.torch_device
+        self.device, self.torch_device = device, device.torch_device
         self.sizes, self.subgroups, self.alone = sizes, subgroups, alone
         self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
         sharing = self.ranks_per_batch()
         self.tokens = self.ranks // sharing * sizes["batch"] * sizes["sequence"]
         shape = (_BATCHES, sizes["batch"], sizes["sequence"] + 1)
         seed = torch.Generator().manual_seed(self.rank // sharing)
-        self.batches = torch.randint(sizes["vocabulary"], shape, generator=seed).to(self.where)
+        self.batches = torch.randint(sizes["vocabulary"], shape, generator=seed).to(self.torch_device)
         self._next_batch = cycle(self.batches)
         torch.manual_seed(0)
         self.model = self.build()
@@ -47,35 +47,35 @@ class Workload(ABC):
         return self.device.is_gpu
 
     def ranks_per_batch(self) -> int:
-        """How many consecutive ranks work on the same tokens."""
+        """Return how many consecutive ranks work on the same tokens."""
         return 1
 
     @abstractmethod
     def build(self) -> nn.Module:
-        """This rank's part of the model, on its device."""
+        """Return this rank's part of the model, on its device."""
 
     def trained(self) -> Iterable[nn.Parameter]:
         return self.model.parameters()
 
     def backpropagate(self, batch: torch.Tensor) -> torch.Tensor:
-        """Leave the gradients ready for the optimizer, and give the loss."""
+        """Leave the gradients ready for the optimizer, and return the loss."""
         with self.precision():
             loss: torch.Tensor = self.model(batch)
         loss.backward()
         return loss.detach()
 
     def step(self) -> torch.Tensor:
-        """Gives the loss, which is zero on a rank that does not compute it."""
+        """Train for one step. Return the loss, which is zero on a rank that does not compute it."""
         self.model.zero_grad()
         loss = self.backpropagate(next(self._next_batch))
         self._optimizer.step()
         return loss
 
     def precision(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.where.type, torch.bfloat16, enabled=self.on_gpu)
+        return torch.autocast(self.torch_device.type, torch.bfloat16, enabled=self.on_gpu)
 
     def degree(self, size: str) -> int:
-        """The most ranks that can share out that size, such that the group is a whole number of replicas."""
+        """Return the parallel degree: the largest divisor of the rank count that is at most the model's `size`."""
         available = self.sizes[size]
         degree = max(each for each in range(1, min(available, self.ranks) + 1) if self.ranks % each == 0)
         if degree == 1 < self.ranks:
@@ -86,11 +86,11 @@ class Workload(ABC):
 
 
 def shares(total: int, parts: int) -> list[int]:
-    """As equal as can be, the larger ones first."""
+    """Split `total` into parts that are as equal as possible, with the larger ones first."""
     return [total // parts + (part < total % parts) for part in range(parts)]
 
 
-def combine(gradients: list[torch.Tensor], group: dist.ProcessGroup | None, divisor: int) -> None:
+def reduce_gradients(gradients: list[torch.Tensor], group: dist.ProcessGroup | None, divisor: int) -> None:
     """Replace each gradient by its sum over the group, divided. Without a group, it is only divided."""
     if group is None:
         for gradient in gradients:

@@ -9,8 +9,8 @@ from .transformer import Transformer
 
 class Ddp(Workload):
     def build(self) -> nn.Module:
-        model = Transformer.of(self.sizes).to(self.where)
+        model = Transformer.of(self.sizes).to(self.torch_device)
         if self.alone:
             return model
-        device_ids = [self.where.index] if self.on_gpu else None
+        device_ids = [self.torch_device.index] if self.on_gpu else None
         return DistributedDataParallel(model, device_ids=device_ids, gradient_as_bucket_view=True)

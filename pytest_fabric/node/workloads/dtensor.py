@@ -17,6 +17,6 @@ __all__ = ["FSDP2_IS_PUBLIC", "DTensor", "MixedPrecisionPolicy", "fully_shard", 
 
 
 def local(tensor: torch.Tensor) -> torch.Tensor:
-    """The part that this rank holds, sharing its memory."""
+    """Return the part of a tensor that this rank holds, without copying it."""
     with torch.no_grad():
         return tensor.to_local() if isinstance(tensor, DTensor) else tensor

@@ -10,7 +10,7 @@ from torch import nn
 from torch.distributed._functional_collectives import all_to_all_single_autograd
 from torch.nn import functional
 
-from .base import Workload, combine, gradients_of, shares
+from .base import Workload, gradients_of, reduce_gradients, shares
 from .transformer import Transformer
 
 _EXPERTS_PER_TOKEN = 2
@@ -23,12 +23,12 @@ class Experts(nn.Module):
     """Each expert chooses a fixed number of tokens, so traffic is the same at every step and the host never waits."""
 
     def __init__(self, hidden: int, counts: list[int], place: int, exchange: Exchange) -> None:
-        """`counts` are the experts on each rank, and this one is at `place`."""
+        """`counts` gives the number of experts on each rank, and `place` is this rank's index in it."""
         super().__init__()
         self._counts, self._held, self._exchange = counts, counts[place], exchange
         self.norm = nn.LayerNorm(hidden)
         self.router = nn.Linear(hidden, sum(counts), bias=False)
-        # A seed for each expert, so that the model is the same however it is shared out.
+        # Each expert has its own seed, so that the model is the same however the ranks divide it.
         seeds = torch.randint(2**31, (sum(counts),)).split(counts)[place].tolist()
         weights = [torch.randn(2, hidden, hidden, generator=torch.Generator().manual_seed(seed)) for seed in seeds]
         self.inward, self.outward = (
@@ -54,7 +54,7 @@ class Experts(nn.Module):
 class Moe(Workload):
     def build(self) -> nn.Module:
         degree = self.degree("experts")
-        exchange: Exchange = _stay
+        exchange: Exchange = _exchange_locally
         if not self.alone:
             exchange = partial(all_to_all_single_autograd, group=self.subgroups.consecutive(degree))
             self._replicas = self.subgroups.replicas(degree)
@@ -62,20 +62,20 @@ class Moe(Workload):
         layers = [Experts(self.sizes["hidden"], counts, self.rank % degree, exchange) for _ in model.blocks]
         for block, experts in zip(model.blocks, layers, strict=True):
             block.feed_forward = experts
-        model.to(self.where)
+        model.to(self.torch_device)
         self._experts = [weight for experts in layers for weight in (experts.inward, experts.outward)]
         self._shared = [each for each in model.parameters() if all(each is not other for other in self._experts)]
         return model
 
     def backpropagate(self, batch: torch.Tensor) -> torch.Tensor:
         loss = super().backpropagate(batch)
-        combine(gradients_of(self._shared), None if self.alone else dist.group.WORLD, self.ranks)
+        reduce_gradients(gradients_of(self._shared), None if self.alone else dist.group.WORLD, self.ranks)
         # An expert's gradient is already the sum over the ranks that sent it tokens.
-        combine(gradients_of(self._experts), None if self.alone else self._replicas, self.ranks)
+        reduce_gradients(gradients_of(self._experts), None if self.alone else self._replicas, self.ranks)
         return loss
 
 
-def _stay(rows: torch.Tensor, receive: list[int], send: list[int]) -> torch.Tensor:
-    """The rank's own rows, as many as would have arrived."""
+def _exchange_locally(rows: torch.Tensor, receive: list[int], send: list[int]) -> torch.Tensor:
+    """Stand in for the all-to-all: return as many of the rank's own rows as would have arrived."""
     wanted = sum(receive)
     return rows[:wanted] if wanted <= len(rows) else rows.repeat(math.ceil(wanted / len(rows)), 1)[:wanted]

@@ -10,12 +10,12 @@ from torch import nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe, schedules
 from torch.nn import functional
 
-from .base import Workload, combine, gradients_of, shares
+from .base import Workload, gradients_of, reduce_gradients, shares
 from .transformer import Transformer
 
 
 class Stage(nn.Module):
-    """Takes tokens if it is the first, and gives logits if it is the last. Between stages, states go as `sent`."""
+    """One rank's layers. The first stage takes tokens, the last gives logits, and `sent` is the dtype between them."""
 
     def __init__(
         self, model: Transformer, layers: range, sent: torch.dtype, precision: Callable[[], AbstractContextManager[Any]]
@@ -29,7 +29,7 @@ class Stage(nn.Module):
         self.head = model.head if self.last else nn.Identity()
 
     def forward(self, received: torch.Tensor) -> torch.Tensor:
-        # Here, because the schedule also runs backward passes, which must be outside autocast.
+        # Autocast is entered here, because the schedule also runs backward passes, which must be outside autocast.
         with self._precision():
             states = self.tokens(received) + self.positions if self.first else received.float()
             result: torch.Tensor = self.head(self.blocks(states))
@@ -48,11 +48,11 @@ class Pipeline(Workload):
         place, counts = self.rank % stages, shares(sizes["layers"], stages)
         layers = range(sum(counts[:place]), sum(counts[: place + 1]))
         sent = torch.bfloat16 if self.on_gpu else torch.float32
-        self._stage = stage = Stage(Transformer.of(sizes), layers, sent, self.precision).to(self.where)
+        self._stage = stage = Stage(Transformer.of(sizes), layers, sent, self.precision).to(self.torch_device)
 
         tokens = self.batches[0, : sizes["batch"] // self._microbatches, :-1].contiguous()
         self._states, logits = (
-            torch.randn(*tokens.shape, sizes[width], dtype=sent, device=self.where, requires_grad=True)
+            torch.randn(*tokens.shape, sizes[width], dtype=sent, device=self.torch_device, requires_grad=True)
             for width in ("hidden", "vocabulary")
         )
         if self.alone:
@@ -61,12 +61,14 @@ class Pipeline(Workload):
         self._replicas = self.subgroups.replicas(stages)
         # Given both examples, torch does not have the ranks exchange pickled shapes.
         examples = tokens if stage.first else self._states, logits if stage.last else self._states
-        piped = PipelineStage(stage, place, stages, self.where, *examples, group=group)
+        piped = PipelineStage(stage, place, stages, self.torch_device, *examples, group=group)
         # 1F1B sends and receives in one batch. Older torch waits for only part of a batch, and gloo then hangs.
         can_batch = self.device.is_gpu or hasattr(schedules, "_wait_batch_p2p")
         kind = Schedule1F1B if can_batch and self._microbatches >= stages else ScheduleGPipe
-        self._schedule = kind(piped, self._microbatches, loss_fn=self._loss, **_if_taken(kind, scale_grads=False))
-        self._step_options = _if_taken(self._schedule.step, return_outputs=False)
+        self._schedule = kind(
+            piped, self._microbatches, loss_fn=self._loss, **_supported_options(kind, scale_grads=False)
+        )
+        self._step_options = _supported_options(self._schedule.step, return_outputs=False)
         return stage
 
     def backpropagate(self, batch: torch.Tensor) -> torch.Tensor:
@@ -81,8 +83,8 @@ class Pipeline(Workload):
                 *inputs, target=targets if self._stage.last else None, losses=losses, **self._step_options
             )
             if self._replicas is not None:
-                combine(gradients_of(self.model.parameters()), self._replicas, self._replicas.size())
-        return torch.stack(losses).detach().sum() if losses else torch.zeros((), device=self.where)
+                reduce_gradients(gradients_of(self.model.parameters()), self._replicas, self._replicas.size())
+        return torch.stack(losses).detach().sum() if losses else torch.zeros((), device=self.torch_device)
 
     def _pass_alone(self, tokens: torch.Tensor, targets: torch.Tensor) -> None:
         """Random states stand in for what the neighbours would send."""
@@ -93,10 +95,10 @@ class Pipeline(Workload):
             result.backward(self._states.detach())
 
     def _loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        # Divided here, because only later versions of torch can average over microbatches.
+        # The loss is divided here, because only later versions of torch can average over microbatches.
         return functional.cross_entropy(logits.flatten(0, 1).float(), targets.flatten()) / self._microbatches
 
 
-def _if_taken(function: Callable[..., object], **options: object) -> dict[str, Any]:
-    """The options that this version of torch knows."""
+def _supported_options(function: Callable[..., object], **options: object) -> dict[str, Any]:
+    """Return those of the options that the function accepts in this version of torch."""
     return {name: value for name, value in options.items() if name in signature(function).parameters}

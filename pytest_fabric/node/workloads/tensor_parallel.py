@@ -8,7 +8,7 @@ from torch import nn
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn import functional
 
-from .base import Workload, combine, gradients_of
+from .base import Workload, gradients_of, reduce_gradients
 from .dtensor import local
 from .transformer import Block, Transformer
 
@@ -27,7 +27,7 @@ class TensorParallel(Workload):
         model = Transformer.of(self.sizes)
         for index, block in enumerate(list(model.blocks)):
             assert isinstance(block, Block)
-            model.blocks[index] = DivisibleBlock(block, heads).to(self.where)
+            model.blocks[index] = DivisibleBlock(block, heads).to(self.torch_device)
             if meshed == 1 and torch.__version__ < "2.8":
                 continue  # Older DTensor cannot multiply matrices on a mesh of one.
             plan = {
@@ -39,13 +39,13 @@ class TensorParallel(Workload):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "DTensor random operators")  # The model uses none.
                 parallelize_module(model.blocks[index], mesh, plan)
-        return model.to(self.where)
+        return model.to(self.torch_device)
 
     def backpropagate(self, batch: torch.Tensor) -> torch.Tensor:
         loss = super().backpropagate(batch)
         if self._replicas is not None:
             gradients = [local(gradient) for gradient in gradients_of(self.model.parameters())]
-            combine(gradients, self._replicas, self._replicas.size())
+            reduce_gradients(gradients, self._replicas, self._replicas.size())
         return loss
 
 

@@ -154,7 +154,7 @@ def test_each_gpu_keeps_the_host_buffers_that_were_pinned_near_it(worker, node, 
     monkeypatch.setattr(os, "sched_setaffinity", lambda pid, cpus: affinity.append(cpus))
 
     def allocate(*args, **options):
-        pinned_on.extend([affinity[-1]] * options.get("pin_memory", False))
+        pinned_on.extend([affinity[-1]] if options.get("pin_memory") else [])
         return empty(*args, **options)
 
     monkeypatch.setattr(torch, "empty", allocate)

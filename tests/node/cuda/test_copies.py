@@ -50,7 +50,7 @@ def test_opposite_copies_that_are_made_to_take_turns_do_not_read_as_full_speed(w
 @pytest.mark.parametrize(("rank", "flow", "takes_part"), [(1, "1>2", False), (0, "host>1", False), (1, "host>1", True)])
 def test_one_rank_does_each_copy(worker, node, cuda, rank, flow, takes_part):
     worker.open(node.uuids, rank)
-    assert list(rates(worker, [flow])) == [flow] * takes_part
+    assert list(rates(worker, [flow])) == ([flow] if takes_part else [])
     assert {stream.gpu for stream in cuda.streams} == {rank}
 
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 import torch.distributed as dist
 
-from pytest_fabric.node.group import Group
+from pytest_fabric.node.group import GroupMembership
 
 
 def test_a_group_whose_ones_do_not_add_up_to_its_size_is_refused(worker, node):
@@ -38,7 +38,7 @@ def test_group_after_group_leaves_nothing_behind(member):
 def test_a_store_that_was_hosted_earlier_is_not_taken_for_the_groups(worker, node):
     worker.open(node.uuids)
     worker.call("host_store", address="127.0.0.1")
-    elsewhere = Group()
+    elsewhere = GroupMembership()
     port = elsewhere.host_store("127.0.0.1")
     worker.call("join", address="127.0.0.1", port=port, rank=0, size=1)
     assert dist.TCPStore("127.0.0.1", port, use_libuv=False).check(["stand-in/0"])

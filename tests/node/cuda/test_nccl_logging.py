@@ -9,6 +9,7 @@ from unittest.mock import patch
 import pytest
 
 from pytest_fabric.node.devices.nccl_logging import NcclLogFile
+from pytest_fabric.node.inventory import survey
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +76,11 @@ def test_settings_in_nccls_own_file_count_as_the_users(tmp_path):
     NcclLogFile()
     assert os.environ["NCCL_DEBUG_SUBSYS"] == "NET,INIT"
     assert os.environ["NCCL_DEBUG_FILE"] == f"{tmp_path}/n1{os.getpid()}"
+
+
+def test_the_survey_records_the_value_that_the_worker_acts_on(tmp_path):
+    conf = tmp_path / "nccl.conf"
+    conf.write_text("#NCCL_DEBUG_SUBSYS=ENV\nNCCL_DEBUG_SUBSYS=NET\nNCCL_DEBUG_SUBSYS=GRAPH\n")
+    assert survey()["nccl_conf"][str(conf)] == "NCCL_DEBUG_SUBSYS=NET"
+    NcclLogFile()
+    assert os.environ["NCCL_DEBUG_SUBSYS"] == "NET,INIT"

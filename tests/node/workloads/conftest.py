@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pytest_fabric.node.protocol import Channel, readable
+from pytest_fabric.node.protocol import MessageChannel, readable
 from tests.support.running import DEADLINE, ROOT, clean_environment
 
 
@@ -22,7 +22,7 @@ def on_ranks():
             pass_fds=[theirs.fileno()],
             start_new_session=True,
         )
-    channel = Channel(ours.fileno(), ours.fileno())
+    channel = MessageChannel(ours.fileno(), ours.fileno())
 
     def run(size, scenario, **arguments):
         channel.send({"scenario": scenario, "size": size, "arguments": arguments}, DEADLINE)

@@ -11,7 +11,7 @@ import torch
 import torch._dynamo  # Each rank's optimizer would import it.
 
 from pytest_fabric.checks.presets import WORKLOADS
-from pytest_fabric.node.protocol import Channel, readable
+from pytest_fabric.node.protocol import MessageChannel, readable
 from pytest_fabric.node.workloads import workload_named
 from tests.node.workloads import scenarios
 
@@ -60,7 +60,7 @@ if __name__ == "__main__":
     for name in WORKLOADS:
         workload_named(name)
     gc.freeze()
-    channel = Channel(fd := int(sys.argv[1]), fd)
+    channel = MessageChannel(fd := int(sys.argv[1]), fd)
     while readable([channel], 10 * _SECONDS):
         for request in channel.receive():
             channel.send(run(**request), _SECONDS)

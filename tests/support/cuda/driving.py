@@ -9,7 +9,7 @@ import sys
 import time
 from contextlib import nullcontext
 
-from pytest_fabric.node.protocol import Channel, readable
+from pytest_fabric.node.protocol import MessageChannel, readable
 from pytest_fabric.node.worker import Worker
 from tests.support.cuda.node import Node
 from tests.support.running import DEADLINE, ROOT, clean_environment
@@ -56,7 +56,7 @@ class ProcessDriver(Driver):
             self._process = subprocess.Popen(
                 command, cwd=ROOT, env=clean_environment(LOOPBACK), pass_fds=[theirs.fileno()]
             )
-        self._channel = Channel(self._socket.fileno(), self._socket.fileno())
+        self._channel = MessageChannel(self._socket.fileno(), self._socket.fileno())
 
     def call(self, method, **arguments):
         self.post(method, **arguments)
@@ -101,7 +101,7 @@ def _next_message(channel):
 
 if __name__ == "__main__":
     os.set_inheritable(fd := int(sys.argv[1]), False)
-    channel, worker = Channel(fd, fd), Worker()
+    channel, worker = MessageChannel(fd, fd), Worker()
     stand_in = nullcontext()
     if described := json.loads(sys.argv[2]):
         from tests.support.cuda.stand_in import installed

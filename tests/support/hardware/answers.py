@@ -91,9 +91,9 @@ def _link_health(gpu, number, link):
     for field in (138, 139):
         yield f"Field{field}", (number,), link.kibibytes
     for field in gpu.error_fields:
-        yield f"Field{field}", (number,), link.errors * (field == gpu.error_fields[-1])
+        yield f"Field{field}", (number,), link.errors if field == gpu.error_fields[-1] else 0
     for counter in () if gpu.error_fields else range(4):
-        yield "NvLinkErrorCounter", (number, counter), link.errors * (counter == 3)
+        yield "NvLinkErrorCounter", (number, counter), link.errors if counter == 3 else 0
 
 
 def _as_nvml_writes(bus_id):
