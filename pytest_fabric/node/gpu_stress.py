@@ -10,7 +10,7 @@ from threading import Event
 import torch
 
 from .devices.base import HOST, Device
-from .inventory.watching import watch
+from .inventory.nvidia.watching import watch
 from .protocol import Message
 
 _MATRIX_SIDES = (64, 128, 256, 512, 1024, 2048, 4096, 8192)

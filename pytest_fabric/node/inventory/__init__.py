@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ..settings import nccl_conf_files, recorded_variables
-from . import cgroups, host, interfaces, nvml, pci, rdma, sysfs
+from . import cgroups, host, interfaces, nvidia, pci, rdma, sysfs
 from .accelerators import other_accelerators
-from .visibility import select_visible
 
 
 def survey() -> dict[str, Any]:
-    found = nvml.survey_gpus()
-    visible, visibility_problem = select_visible(found.gpus, os.environ)
-    gpus = [found.gpus[index] for index in visible]
+    gpu_fields = nvidia.survey()
+    gpus = gpu_fields["gpus"]
     for gpu in gpus:
         gpu["cpus"] = pci.local_cpus(gpu["bus_id"])
     ports = rdma.ports()
@@ -41,20 +39,8 @@ def survey() -> dict[str, Any]:
         "nvme": host.nvme(),
         "memlock": host.memlock(),
         "shm": host.shm(),
-        "driver": found.driver,
-        "cuda": found.cuda,
-        "nvml_problem": found.problem,
-        "driver_installed": Path("/dev/nvidiactl").exists() or sysfs.root().joinpath("module/nvidia").exists(),
-        "pci_gpus": pci.nvidia_gpus(),
+        **gpu_fields,
         "other_accelerators": other_accelerators(),
-        "gpus": gpus,
-        "hidden_gpus": [gpu["name"] for index, gpu in enumerate(found.gpus) if index not in visible],
-        "lost_gpus": found.lost,
-        "denied_gpus": found.denied,
-        "visibility_problem": visibility_problem,
-        "gpu_links": [[found.links[a][b] for b in visible] for a in visible],
-        "p2p": [[found.p2p[a][b] for b in visible] for a in visible],
-        "nvswitches": pci.nvswitches(may_be_hidden=found.may_have_switches),
         "ports": ports,
     }
 

@@ -206,7 +206,7 @@ def test_the_shipped_archive_holds_every_module_of_the_node_package_and_its_subp
     shipped = json.loads(zlib.decompress(base64.b64decode(order["arguments"]["archive"])))
     found = {module.name for module in pkgutil.walk_packages(node.__path__, "pytest_fabric.node.")}
     names = {path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in shipped}
-    assert "pytest_fabric.node.probes.copies" in found
+    assert "pytest_fabric.node.inventory.nvidia.nvlink" in found
     assert names == {"pynvml", "fabric_node", *(name.replace("pytest_fabric.node", "fabric_node") for name in found)}
 
 

@@ -20,7 +20,7 @@ H100_LIMITS = "gpus: {count: 8, model: H100, memory: 79 GiB, pcie: gen5 x16}, gp
 _SURVEY = """
 import json
 from pytest_fabric.node.inventory import survey
-from pytest_fabric.node.inventory.watching import watch
+from pytest_fabric.node.inventory.nvidia.watching import watch
 
 found = survey()
 answering = [] if found["lost_gpus"] else [gpu["uuid"] for gpu in found["gpus"]]

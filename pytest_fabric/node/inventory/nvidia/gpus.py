@@ -6,10 +6,9 @@ from typing import Any
 
 import pynvml
 
+from ..pci import normal_bus_id
 from .gpu_health import gpu_health, has_peer_access
-from .link_health import link_health
-from .nvlink import Wiring, link_between, read_wiring
-from .pci import normal_bus_id
+from .nvlink import Wiring, link_between, link_health, read_wiring
 from .queries import query
 
 
