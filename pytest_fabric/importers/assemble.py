@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from pytest_fabric import __version__
+from pytest_fabric.checks.devices import CUDA
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.inventory import Inventory
@@ -52,7 +53,7 @@ class ImportedRun:
         settings = [set(variables.items()) for file in self._files for variables in file.variables]
         env = dict(sorted(set.intersection(*settings))) if settings else {}
         return records.RunStart(
-            version=__version__, source="import", device="cuda", nodes=self.nodes, env=env, launcher="none"
+            version=__version__, source="import", device=CUDA.name, nodes=self.nodes, env=env, launcher="none"
         )
 
     def other_records(self) -> Iterator[records.Record]:

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_fabric.checks.measurements import Measurement, Scope
+from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.checks.scopes import Scope
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.inventory import Gpu, Inventory
 

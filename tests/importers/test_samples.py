@@ -34,7 +34,7 @@ from tests.support.running import read_records
 XML = smi_xml()
 
 
-def test_every_format_has_a_sample_that_it_alone_reads():
+def test_every_format_has_a_sample():
     assert list(SAMPLES) == [each.title for each in FORMATS]
     assert all(len(read(text)) == 1 for texts in SAMPLES.values() for text in texts)
 

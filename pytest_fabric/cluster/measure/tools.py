@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_fabric.analysis.readings import flows_of
-from pytest_fabric.checks.measurements import WHOLE_GROUP
+from pytest_fabric.checks.flows import WHOLE_GROUP
 from pytest_fabric.checks.tools import NVBANDWIDTH_SIZE, tool_arguments
 from pytest_fabric.checks.units import format_size
 from pytest_fabric.cluster.fleet import MAIN, Fleet, WorkerCalls, call_of
@@ -65,9 +65,9 @@ class ToolWave:
     def _launch_call(self, trial_start: records.TrialStart) -> Message:
         evidence, env = self._recorder.evidence, {}
         # Choose the GPUs only on one node. Across nodes, the launcher would pass this node's UUIDs to the others.
-        if evidence.run.device == "cuda" and len(trial_start.nodes) == 1:
+        if (variable := evidence.run.device_type.visibility_variable) and len(trial_start.nodes) == 1:
             gpus = evidence.inventories[trial_start.nodes[0]].gpus[: trial_start.ranks]
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid or "" for gpu in gpus)
+            env[variable] = ",".join(gpu.uuid or "" for gpu in gpus)
         command = tool_arguments(trial_start.measurement, trial_start.nodes, trial_start.ranks)
         return call_of("launch", command=command, env=env, pattern=None, format=None, keeps_output=True)
 

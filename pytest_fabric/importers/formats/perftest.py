@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pytest_fabric.checks.measurements import QUIET, Measurement, RailFlow
+from pytest_fabric.checks.flows import Flow
+from pytest_fabric.checks.measurements import QUIET, Measurement
+from pytest_fabric.checks.probes import MESSAGE
 from pytest_fabric.importers.formats.base import Format, Reader, TextOutput
 from pytest_fabric.importers.model import (
     Content,
@@ -198,10 +200,10 @@ def _trials(run: PerftestRun, client: str, server: str) -> Iterator[LoggedTrial]
     # Data goes from the client to the server, except in a read test.
     sender = server if "read" in (run.test or "").lower() else client
     nodes = tuple(sorted({client, server}))
-    flow = str(RailFlow(nodes.index(sender), 0, False))
+    flow = str(Flow.between_nodes(nodes.index(sender), rail=0, together=False))
     between = "loopback" if run.is_loopback else "nodes"
     kind = Measurement(
-        probe="message", scope=scope_of(nodes), under=QUIET, between=between, direction=_direction(run), tool=NAME
+        probe=MESSAGE.name, scope=scope_of(nodes), under=QUIET, between=between, direction=_direction(run), tool=NAME
     )
     for row in run.rows:
         measurement = kind.model_copy(update={"size": row.size})

@@ -3,7 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
-from pytest_fabric.checks.measurements import QUIET, WHOLE_GROUP, Measurement, Scope
+from pytest_fabric.checks.flows import WHOLE_GROUP
+from pytest_fabric.checks.measurements import QUIET, Measurement
+from pytest_fabric.checks.probes import COMMAND
+from pytest_fabric.checks.scopes import Scope
 from pytest_fabric.importers.formats.base import Format, Reader, TextOutput
 from pytest_fabric.importers.model import (
     Content,
@@ -50,7 +53,7 @@ class StepLog(Content):
 
     def _trial(self, nodes: tuple[str, ...]) -> LoggedTrial:
         scope: Scope = "node" if len(nodes) == 1 else "cluster"
-        measurement = Measurement(probe="command", scope=scope, under=QUIET, timing="each", format=self.format)
+        measurement = Measurement(probe=COMMAND.name, scope=scope, under=QUIET, timing="each", format=self.format)
         if self.problem and not self.wrong_data:
             return LoggedTrial(measurement, nodes, 1, self.line, problem=f"the job did not finish: {self.problem}")
         flows, steps = {WHOLE_GROUP: [seconds for _, seconds in self.steps]}, [step for step, _ in self.steps]

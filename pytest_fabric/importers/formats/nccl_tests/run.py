@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pytest_fabric.checks.entries import OPERATIONS
-from pytest_fabric.checks.measurements import QUIET, WHOLE_GROUP, Measurement, bus_factor
+from pytest_fabric.checks.flows import WHOLE_GROUP
+from pytest_fabric.checks.measurements import QUIET, Measurement
+from pytest_fabric.checks.probes import COLLECTIVE, bus_factor
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.importers.model import (
     Content,
@@ -200,7 +202,7 @@ def collective_trials(run: CollectiveRun, op: str, default_node: str) -> Iterato
     if op in OPERATIONS and op not in (fitting := _fitting_operations(run)):
         instead = f"They fit {', '.join(fitting)}" if fitting else "Are some `Rank` lines missing?"
         raise Unreadable(f"its rows are not those of {op} on {len(run.ranks)} ranks. {instead}", run.line)
-    kind = Measurement(probe="collective", scope=scope_of(nodes), under=QUIET, op=op, tool=NAME)
+    kind = Measurement(probe=COLLECTIVE.name, scope=scope_of(nodes), under=QUIET, op=op, tool=NAME)
     fault = _wrong_data(run)
     for in_place in (False, True):
         for row in run.rows:

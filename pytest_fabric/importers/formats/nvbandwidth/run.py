@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from pytest_fabric.checks.measurements import HOST, QUIET, WHOLE_GROUP, Measurement
+from pytest_fabric.checks.flows import HOST, WHOLE_GROUP, Flow
+from pytest_fabric.checks.measurements import QUIET, Measurement
+from pytest_fabric.checks.probes import COPY
 from pytest_fabric.checks.tools import NVBANDWIDTH_SIZE
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.importers.model import (
@@ -133,7 +135,7 @@ def copy_trials(run: CopyRun, default_node: str, size: int = NVBANDWIDTH_SIZE) -
     fault = f"wrong data: {run.wrong_data}" if run.wrong_data else None
     caveat = caveat_of("nvbandwidth does not print its buffer size", run.problem)
     for node, own in places.items():
-        sizeless = Measurement(probe="copy", scope="node", under=QUIET, tool=NAME)
+        sizeless = Measurement(probe=COPY.name, scope="node", under=QUIET, tool=NAME)
         blank = LoggedTrial(sizeless, (node,), len(own), run.line, fault=fault, caveat=caveat)
         for matrix in run.matrices:
             if (kind := _copy_kind(matrix.test, size)) and matrix.part != "total":
@@ -160,7 +162,7 @@ def _copy_kind(test: str, size: int) -> Measurement | None:
     if match is None or ends not in ({"device"}, {HOST, "device"}, {HOST, "all"}):
         return None
     return Measurement(
-        probe="copy",
+        probe=COPY.name,
         scope="node",
         under=QUIET,
         size=size,
@@ -180,11 +182,11 @@ def _rates(matrix: Matrix, kind: Measurement, own: list[int], devices: int) -> I
     is_square = len(matrix.cells) == devices
     if any(len(row) != devices for row in matrix.cells) or not (is_square or kind.between == HOST):
         raise Unreadable(f"the matrix of {matrix.test} does not fit the {devices} devices listed", matrix.line)
-    cells: list[tuple[object, object, float | None]]
+    cells: list[tuple[int | None, int, float | None]]
     if kind.between == HOST:
-        cells = [(HOST, gpu, row[place]) for row in matrix.cells for gpu, place in enumerate(own)]
+        cells = [(None, gpu, row[place]) for row in matrix.cells for gpu, place in enumerate(own)]
         is_reversed = not matrix.test.removeprefix("multinode_").startswith(HOST)
     else:
         cells = [(a, b, matrix.cells[row][column]) for a, row in enumerate(own) for b, column in enumerate(own)]
         is_reversed = bool(re.search(r" <- |(Read|Write)2", matrix.description))
-    return ((f"{b}>{a}" if is_reversed else f"{a}>{b}", gigabytes) for a, b, gigabytes in cells if a != b)
+    return ((str(Flow(b, a) if is_reversed else Flow(a, b)), gigabytes) for a, b, gigabytes in cells if a != b)
