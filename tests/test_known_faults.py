@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
+import yaml
 
 from pytest_fabric.checks.editor_schema import editor_schema
 from pytest_fabric.cli import main
@@ -220,17 +221,22 @@ def test_the_average_of_a_sweep_neither_fails_nor_passes_a_size(judge_capture):
 def page_rows():
     lines = (ROOT / "docs/reference/faults.md").read_text().splitlines()
     rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines if line.startswith("| ")]
-    return [row for row in rows if len(row) == 4 and row[2] != "Tested on"]
+    return [row for row in rows if row[-1] != "Tested on"]
 
 
-def test_the_page_names_tests_that_exist_and_only_the_lab_counts_as_real_traffic():
+def test_each_row_of_the_page_has_tests_that_exist_and_only_the_lab_counts_as_real_traffic():
+    tests_by_row = yaml.safe_load((ROOT / "tests/known_faults.yaml").read_text())
     assert len(page_rows()) > 50
-    for _, _, tested_on, cell in page_rows():
-        assert tested_on in ("real traffic", "real capture", "stand-in"), cell
-        for test_id in cell.split(", "):
-            file, name = test_id.strip("`").split("::")
-            assert f"\ndef {name}(" in (ROOT / "tests" / file).read_text(), test_id
-            assert tested_on != "real traffic" or file.startswith("lab/"), test_id
+    assert [fault for fault, _, _ in page_rows()] == list(tests_by_row)
+    for fault, _, tested_on in page_rows():
+        assert tested_on.split(", ") == list(tests_by_row[fault]), fault
+        for kind, test_ids in tests_by_row[fault].items():
+            assert kind in ("real traffic", "real capture", "stand-in"), fault
+            assert test_ids, fault
+            for test_id in test_ids:
+                file, name = test_id.split("::")
+                assert f"\ndef {name}(" in (ROOT / "tests" / file).read_text(), test_id
+                assert kind != "real traffic" or file.startswith("lab/"), test_id
 
 
 def test_the_page_names_keys_that_exist():
@@ -246,7 +252,7 @@ def test_the_page_names_keys_that_exist():
             return [each for form in forms(part) for each in form.get("patternProperties", {}).values()]
         return [form["properties"][name] for form in forms(part) if name in form.get("properties", {})]
 
-    keys = {key for _, cell, _, _ in page_rows() for key in re.findall(r"`(.+?)`", cell)}
+    keys = {key for _, cell, _ in page_rows() for key in re.findall(r"`(.+?)`", cell)}
     assert len(keys) > 20
     for key in keys:
         path, _, value = key.partition(": ")
