@@ -1,6 +1,5 @@
 """Helpers for text that every layer uses: decoding users' files, making text safe to print, and wording lists."""
 
-import math
 import re
 from collections.abc import Sequence
 
@@ -8,25 +7,16 @@ _NOT_XML = re.compile("[^\t\n\r\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U001
 _CUT = " [...]"
 _MAX_LISTED = 8
 
-# Latin-1 accepts any bytes, so there is always an answer, even for a log with a damaged character.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
-# charset_normalizer prefers the reading that looks most like prose. Colour codes, host ranges and tables do not, and
-# can lose to the same bytes read as Chinese in UTF-16. So it is shown all ASCII but NUL and spacing as one letter.
-_ASCII = bytes(code for code in range(1, 128) if code not in b" \t\r\n")
-_AS_PROSE = bytes.maketrans(_ASCII, b"e" * len(_ASCII))
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def encoding_of(content: bytes) -> str:
     """Names the encoding of a user's file, from all of its bytes or from its head."""
-    from charset_normalizer import from_bytes  # Imported here, as it would slow the start of every command.
+    import chardet  # Imported here, as it would slow the start of every command.
 
-    matches = from_bytes(
-        content.translate(_AS_PROSE), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    # The matches come best first. A name that mixes scripts scores badly as prose, so valid multi-byte UTF-8 wins.
-    best = max(matches, key=lambda match: match.encoding == "utf_8" and match.multi_byte_usage > 0)
-    # A file whose head is ASCII may have UTF-8 further on.
-    return "utf_8" if best.encoding == "ascii" else best.encoding
+    name = chardet.detect(content, include_encodings=_ENCODINGS)["encoding"]
+    # UTF-8 is the default, for a head that is all ASCII and for a log in colour, which chardet does not name.
+    return "utf-8" if name in (None, "ascii") else name
 
 
 def decoded(content: bytes) -> str:

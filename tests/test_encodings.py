@@ -144,5 +144,5 @@ def test_a_binary_file_is_refused_as_one(tmp_path):
 
 
 def test_the_library_is_imported_only_when_a_file_is_read():
-    code = "import sys, pytest_fabric.plugin, pytest_fabric.checks.loader; print('charset_normalizer' in sys.modules)"
+    code = "import sys, pytest_fabric.plugin, pytest_fabric.checks.loader; print('chardet' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "False\n"

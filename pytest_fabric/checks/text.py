@@ -8,9 +8,6 @@ from pytest_fabric.text import decoded
 
 MAX_BYTES = 256 * 1024
 
-# NUL, and the control characters that result from bytes which are neither UTF-8 nor cp1252.
-_NOT_TEXT = re.compile("[\0\x81\x8d\x8f\x90\x9d]")
-
 
 def read_text(path: Path) -> str:
     """Returns the text with plain newlines, and without spaces at the ends of lines."""
@@ -24,6 +21,6 @@ def read_text(path: Path) -> str:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 1024} KiB for a threshold file.")
     text = decoded(content)
-    if _NOT_TEXT.search(text):
+    if "\0" in text or "\N{REPLACEMENT CHARACTER}" in text:
         raise InputError(f"{path}: not text, or not in a known encoding. Save it as UTF-8.")
     return "\n".join(line.rstrip(" \t") for line in re.split(r"\r*\n|\r", text))

@@ -69,20 +69,12 @@ def decoded_lines(file: HashingReader) -> Iterator[str]:
     if stream.peek(2).startswith(b"\x1f\x8b"):
         unzipped: Any = gzip.GzipFile(fileobj=stream)
         stream = io.BufferedReader(unzipped, _BUFFER_BYTES)
-    with io.TextIOWrapper(stream, encoding_of(_whole_characters(stream.peek())), errors="replace") as text:
+    with io.TextIOWrapper(stream, encoding_of(stream.peek()), errors="replace") as text:
         while line := text.readline(MAX_DOCUMENT_LENGTH):
             rest = line
             while len(rest) >= MAX_LINE_LENGTH and not rest.endswith("\n"):
                 rest = text.readline(MAX_LINE_LENGTH)
             yield line
-
-
-def _whole_characters(head: bytes) -> bytes:
-    """Shortens the head of a file so that it cannot end inside a character, which would rule out its true encoding."""
-    end = len(head) - len(head) % 4
-    while end and not head[end - 4 : end].isascii():
-        end -= 4
-    return head[:end]
 
 
 def clean_lines(lines: Iterable[str]) -> Iterator[tuple[int, str, bool]]:
