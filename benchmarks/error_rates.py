@@ -1,4 +1,4 @@
-"""Prints the table of error rates in docs/method.md."""
+"""Prints the table of error rates in docs/internals/method.md."""
 
 from functools import partial
 

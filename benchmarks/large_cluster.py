@@ -1,4 +1,4 @@
-"""Prints the table of large clusters in docs/scale.md: the cost of judging and reporting, at 102 and 1,024 nodes."""
+"""Prints the table of large clusters in docs/internals/scale.md: the cost of judging and reporting, at 102 and 1,024 nodes."""
 
 import argparse
 import json
@@ -30,14 +30,15 @@ import json, sys, time
 from pathlib import Path
 from pytest_fabric.evidence.storage import read_evidence
 from pytest_fabric.judge.recorded import judge_evidence, own_thresholds
-from pytest_fabric.report.context import Report
+from pytest_fabric.judge.judged_run import JudgedRun
+from pytest_fabric.report.context import environment_of
 from pytest_fabric.report.files import write_reports
 from pytest_fabric.report.terminal import terminal_lines
 
 folder, marks = Path(sys.argv[1]), [time.process_time()]
 evidence = read_evidence(folder)
 marks.append(time.process_time())
-report = Report.of(judge_evidence(folder, evidence, own_thresholds(folder, evidence)))
+report = judge_evidence(folder, evidence, own_thresholds(folder, evidence))
 marks.append(time.process_time())
 assert write_reports(report) is None
 assert list(terminal_lines(report))

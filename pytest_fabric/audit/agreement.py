@@ -45,7 +45,7 @@ def agreed_thresholds(reference: str) -> Agreement:
     by_revision, problems = {}, {}
     for revision in range(1, REVISION + 1):
         try:
-            thresholds = load_thresholds(locate(reference, Path(), revision), revision=revision)
+            thresholds = load_thresholds(locate(reference, Path(), revision), revision=revision, for_stored_run=True)
         except InputError as error:
             problems[revision] = str(error)
         else:

@@ -12,7 +12,6 @@ from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.storage import JUNIT, THRESHOLDS, read_evidence
 from pytest_fabric.judge.judged_run import JudgedRun, judge_evidence
-from pytest_fabric.report.context import Report
 from pytest_fabric.text import counted, listing
 
 _NOT_ACCEPTED = {
@@ -34,7 +33,7 @@ class Policy:
 @dataclass(frozen=True)
 class Decision:
     folder: Path
-    report: Report | None
+    report: JudgedRun | None
     """Against the agreed thresholds. None for a rehearsal, and where the folder cannot be read."""
     refusals: list[str]
     repeats: Path | None = None
@@ -75,7 +74,7 @@ def _decide(folder: Path, policy: Policy) -> Decision:
         refusals = [*_of_verdict(judged), *_of_terms(judged, policy), *_of_files(judged)]
     except InputError as error:
         return Decision(folder, None, [str(error).rstrip(".")], is_unreadable=True)
-    return Decision(folder, Report.of(judged), refusals)
+    return Decision(folder, judged, refusals)
 
 
 def _of_verdict(judged: JudgedRun) -> Iterator[str]:

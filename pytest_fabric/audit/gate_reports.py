@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from pytest_fabric.analysis.outcomes import WORST_FIRST
 from pytest_fabric.audit.gate import Decision
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.results import Result
 from pytest_fabric.report.cases import Case, cases_of, unique
-from pytest_fabric.report.context import Report
+from pytest_fabric.report.context import environment_of
 from pytest_fabric.report.grouping import alike, worst_of
 from pytest_fabric.report.junit import Suite, suites_xml
 from pytest_fabric.text import counted, one_line, shortened
@@ -35,7 +36,7 @@ def merged_junit(decisions: Sequence[Decision]) -> bytes:
         gate = Case("gate", "accepted", "passed", "pass", "the gate accepts the run")
         if decision.refusals:
             gate = replace(gate, kind="failure", outcome="fail", message="\n".join(decision.refusals))
-        facts = {"folder": str(decision.folder)} | (report.environment() if report else {})
+        facts = {"folder": str(decision.folder)} | (environment_of(report) if report else {})
         prefix = name if len(decisions) > 1 else ""
         suites.append(Suite(prefix or "pytest-fabric", cases_of(report) if report else [], facts, prefix, [gate]))
     return suites_xml(suites)
@@ -85,7 +86,7 @@ def _brief(decision: Decision) -> Iterator[str]:
         yield _code(line)
 
 
-def _details(report: Report) -> Iterator[str]:
+def _details(report: JudgedRun) -> Iterator[str]:
     if findings := report.judgement.findings:
         yield "Findings:"
         yield _bullets([f"{finding.kind}: {finding.message}" for finding in findings])

@@ -9,7 +9,7 @@ from pytest_fabric.checks.profiles import REVISION
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import FlowEnd, RunStart, TrialStart
 from pytest_fabric.evidence.storage import EVIDENCE
-from pytest_fabric.report.context import Report
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.report.terminal import verdict_line
 from pytest_fabric.text import listing
 
@@ -39,7 +39,7 @@ def from_the_future(evidence: Evidence, now: datetime) -> str | None:
     return f"{EVIDENCE} has a time in the future, {stamp(latest)}" if latest - now > CLOCK_SKEW else None
 
 
-def dated_verdict(report: Report) -> str:
+def dated_verdict(report: JudgedRun) -> str:
     """It does not call the run a replay: here that would say that the folder is not the original."""
     line, evidence = verdict_line(replace(report, replayed=False)), report.evidence
     start = f"The run started at {stamp(started(evidence))}." if evidence.run.source == "live" else None

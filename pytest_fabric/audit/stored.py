@@ -16,7 +16,7 @@ from pytest_fabric import __version__
 from pytest_fabric.evidence.storage import BAD_NODES, JUNIT, SUMMARY
 from pytest_fabric.judge.judged_run import JudgedRun, judge_evidence
 from pytest_fabric.report.cases import ALWAYS, Case, Key, cases_of
-from pytest_fabric.report.context import Report
+from pytest_fabric.report.context import environment_of
 from pytest_fabric.report.hosts import bad_nodes
 from pytest_fabric.report.junit import FOLDINGS, LONGEST_TEXTS
 from pytest_fabric.report.summary import summary_json
@@ -54,7 +54,7 @@ def _harmless_causes(judged: JudgedRun) -> Iterator[str]:
 
 
 def _of_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
-    comparers: dict[str, Callable[[Path, Report], Iterator[str]]] = {
+    comparers: dict[str, Callable[[Path, JudgedRun], Iterator[str]]] = {
         JUNIT: _of_junit,
         SUMMARY: _of_summary,
         BAD_NODES: _of_bad_nodes,
@@ -63,7 +63,7 @@ def _of_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
     for name in names:
         path = judged.folder / name
         try:
-            found = list(comparers[name](path, Report.of(judged))) if path.is_file() else []
+            found = list(comparers[name](path, judged)) if path.is_file() else []
         except OSError as error:
             found = [f"it cannot be read: {error.strerror}"]
         except _MISSHAPEN as error:
@@ -74,13 +74,13 @@ def _of_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
     return sentences
 
 
-def _of_junit(path: Path, report: Report) -> Iterator[str]:
+def _of_junit(path: Path, report: JudgedRun) -> Iterator[str]:
     root = ElementTree.fromstring(path.read_bytes())
     suites = [TestSuite.fromelem(element) for element in root.iter("testsuite")]
     if len(suites) != 1:
         yield f"it has {len(suites)} test suites, not one"
         return
-    facts, environment = _properties(suites[0]), report.environment()
+    facts, environment = _properties(suites[0]), environment_of(report)
     for name in _RUN_FACTS:
         yield from _of_value(name, facts.get(name), environment[name])
     for name in _LONG_FACTS:
@@ -131,7 +131,7 @@ def _number(text: str | None) -> float | str | None:
         return text
 
 
-def _of_summary(path: Path, report: Report) -> Iterator[str]:
+def _of_summary(path: Path, report: JudgedRun) -> Iterator[str]:
     stored, derived = json.loads(path.read_bytes(), object_pairs_hook=_keys_once), json.loads(summary_json(report))
     checks = _keys_once([(check["id"], check) for check in stored.pop("checks")])
     yield from _of_value("verdict", stored.pop("verdict", None), derived.pop("verdict"))
@@ -148,7 +148,7 @@ def _of_summary(path: Path, report: Report) -> Iterator[str]:
     yield from _of_value("", stored, derived)
 
 
-def _of_bad_nodes(path: Path, report: Report) -> Iterator[str]:
+def _of_bad_nodes(path: Path, report: JudgedRun) -> Iterator[str]:
     yield from _of_value("the list", path.read_text(encoding="utf-8").strip(), bad_nodes(report).strip())
 
 

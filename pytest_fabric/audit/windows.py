@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from pytest_fabric.audit import provenance
-from pytest_fabric.checks.checks import NODES, Check
+from pytest_fabric.checks.checks import Check, NodeCountCheck
 from pytest_fabric.errors import InputError
 from pytest_fabric.judge.judged_run import JudgedRun, checks_for
 from pytest_fabric.judge.own_tests import own_checks
@@ -81,7 +81,7 @@ def standing_of(judged: JudgedRun) -> RunStanding:
 
 
 def _counts_nodes(check: Check) -> bool:
-    return (check.family, check.name, check.node) == ("topology", NODES, None)
+    return isinstance(check, NodeCountCheck)
 
 
 def window_for_each(runs: Sequence[RunStanding]) -> list[Window]:

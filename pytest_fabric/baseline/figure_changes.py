@@ -56,7 +56,7 @@ def figures_of(evidence: Evidence, results: Sequence[Result]) -> Figures:
             continue
         for trial in evidence.trials_of(check.measurement)[:1]:
             label, _, conditions = _subject_of(trial, _scope_of(trial, evidence))
-            dimension = (check.limit.quantity if isinstance(check, TimedCheck) else check.quantity).dimension
+            dimension = check.requirement.quantity.dimension
             subject = Subject(f"{check.statistic} of {label.replace(' busbw', '')}", dimension, conditions)
             value = result.value if isinstance(result.value, float) else None
             figures[subject][check.node or ""] = ComparedFigure(value, (check.node,) if check.node else ())

@@ -10,10 +10,10 @@ from pytest_fabric.baseline.draft import Draft, Keys, loaded
 from pytest_fabric.baseline.entries import add_logged_entries, add_own_entries
 from pytest_fabric.baseline.soundness import faults_of, read_real_run, standing_out
 from pytest_fabric.baseline.topology import add_topology
-from pytest_fabric.checks.checks import Check, FigureCheck, MeasuredCheck, SlowdownCheck, SpreadCheck, TimedCheck
+from pytest_fabric.checks.checks import Check, FigureCheck, MeasuredCheck, TimedCheck
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.schema import FAMILIES
-from pytest_fabric.checks.units import DURATION, PERCENTAGE, Dimension, Quantity
+from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.judge.judged_run import judge_evidence
@@ -104,7 +104,7 @@ class Baseline:
                 readings = [each for trial in trials for each in read_trial(trial, plainly) if each.assessment]
                 if worst := max(readings, key=lambda each: each.badness, default=None):
                     self._allow(check, worst.value, place_of(worst, self._evidence) * (len(readings) > 1))
-            elif check.unit and isinstance(value := self._judge([check])[0].value, float):
+            elif check.quantity.dimension.symbol and isinstance(value := self._judge([check])[0].value, float):
                 self._allow(check, value)
         self._refuse(faults)
         for family, name in unmeasured:
@@ -133,9 +133,12 @@ class Baseline:
 
     def _allow(self, check: Check, value: float, place: str = "") -> bool:
         """Moves the check's limit out to that figure and the margin. Gives whether it moved."""
-        if (described := _limit_of(check)) is None:
+        if not (isinstance(check, MeasuredCheck) and check.requirement):
             return False
-        inside, dimension, is_floor = described
+        quantity, is_floor, inside = check.requirement
+        # A rate is written as its probe's users know it, such as a network's in bits.
+        is_probes_rate = isinstance(check, TimedCheck) and check.limit.is_rate
+        dimension = check.measurement.probe_type.dimension if is_probes_rate else quantity.dimension
         keys, sign = (check.family, check.name, *inside), -1 if is_floor else 1
         if keys in self._worst and sign * value <= sign * self._worst[keys]:
             return False
@@ -163,20 +166,6 @@ def _stragglers(results: Sequence[Result]) -> Iterator[str]:
         if job and is_quiet and is_held_back(replace(result, check=replace(check, statistic=None))):
             rank, lag = f"rank {job.slowest.rank} on {job.slowest.node}", job.straggler or 0
             yield f"{check.family}.{check.name}: {rank} takes {1 + lag:.2f} times as long as the others"
-
-
-def _limit_of(check: Check) -> tuple[Keys, Dimension, bool] | None:
-    """Its keys inside the entry, its dimension, and whether it is a floor."""
-    if isinstance(check, TimedCheck) and check.limit.is_floor:
-        keys = ("floor",) if check.family == "bandwidth" else ("floor", check.limit.statistic)
-        return keys, check.measurement.probe_type.dimension, True
-    if isinstance(check, TimedCheck):
-        return ("budget" if check.family == "step_time" else "ceiling", check.limit.statistic), DURATION, False
-    if isinstance(check, FigureCheck):
-        return (check.statistic or "",), check.quantity.dimension, check.is_floor
-    if isinstance(check, SpreadCheck | SlowdownCheck):
-        return ("spread" if isinstance(check, SpreadCheck) else "slowdown",), PERCENTAGE, False
-    return None
 
 
 def _names(checks: Iterable[Check]) -> str:

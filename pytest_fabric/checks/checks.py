@@ -1,16 +1,12 @@
 """A check is one limit, on one node or on the whole cluster. Each becomes one test."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.units import DURATION, Dimension, Quantity, size_label
-
-# The implicit checks.
-NODES = "nodes"
-CONNECTIVITY = "connectivity"
-CROSS_NODE = "cross_node"
-LOGS = "logs"
 
 
 @dataclass(frozen=True)
@@ -65,30 +61,135 @@ class Check:
 
     @property
     def label(self) -> str:
-        parts = [self.name, self.op, size_label(self.size) if self.size else None, self.statistic]
-        if self.family == "bandwidth":
-            parts = [self.name] if self.test == "test_floor" else [self.name, self.statistic]
-        where = f"first{self.first}" if self.first else self.node
-        return "-".join(part for part in (*parts, self.under, where) if part)
+        return self._label_on(self.node)
 
     @property
     def id(self) -> str:
-        return f"suites/test_{self.family}.py::{self.test}[{self.label}]"
+        return self._id_with(self.label)
+
+    @property
+    def limit_label(self) -> str:
+        """The label without the node."""
+        return self._label_on(None)
+
+    @property
+    def limit_id(self) -> str:
+        """The id without the node. The checks of one limit on different nodes share it."""
+        return self._id_with(self.limit_label)
+
+    def _subject(self) -> list[str | None]:
+        return [self.name, self.op, size_label(self.size) if self.size else None, self.statistic]
+
+    def _label_on(self, node: str | None) -> str:
+        where = f"first{self.first}" if self.first else node
+        return "-".join(part for part in (*self._subject(), self.under, where) if part)
+
+    def _id_with(self, label: str) -> str:
+        return f"suites/test_{self.family}.py::{self.test}[{label}]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImplicitCheck(Check):
+    """A check that runs get without an entry that asks for it. It does not count as a limit in its family."""
+
+    family: str = "topology"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeCountCheck(ImplicitCheck):
+    """As many nodes answer as the thresholds say."""
+
+    test: str = "test_node_count"
+    name: str = "nodes"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeWorksCheck(ImplicitCheck):
+    """One node answers, and its ranks can compute."""
+
+    test: str = "test_node_works"
+    name: str = "nodes"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConnectivityCheck(ImplicitCheck):
+    """Every working node can connect to every other."""
+
+    test: str = "test_connectivity"
+    name: str = "connectivity"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkLimitsCheck(ImplicitCheck):
+    """It exists only where a profile was chosen for a cluster and limits nothing between nodes. It cannot pass."""
+
+    test: str = "test_network_has_limits"
+    name: str = "cross_node"
+    obstacle: str | None = "the profile that was chosen for this hardware sets no limit between nodes"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogsCheck(ImplicitCheck):
+    """No imported log shows wrong data or a failed start."""
+
+    family: str = "collectives"
+    test: str = "test_logs_are_sound"
+    name: str = "logs"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataCheck(ImplicitCheck):
+    """It reports wrong data that no other result shows. That is known only at the end, so pytest never runs it."""
+
+    family: str = "collectives"
+    test: str = "test_data_is_intact"
+    name: str = "data"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExpectationCheck(Check):
+    """One key of the `topology` section. `name` is the key, and `statistic` is the key inside that, if any."""
+
+    family: str = "topology"
+    test: str = "test_expectation"
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdenticalNodesCheck(ExpectationCheck):
+    """All nodes have the same hardware and software."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnCheck(Check):
     """A team's own test. `test` is its id in pytest."""
 
-    @property
-    def id(self) -> str:
+    def _id_with(self, label: str) -> str:
         return self.test
+
+
+class Requirement(NamedTuple):
+    """The limit that a check holds its figure against."""
+
+    quantity: Quantity
+    is_floor: bool
+    keys: tuple[str, ...]
+    """Where the limit is written, inside its entry."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class MeasuredCheck(Check):
     measurement: Measurement
     timeout: float
+    has_short_label: bool = False
+    """Whether its entry has one size and one limit, which the label therefore leaves out."""
+
+    def _subject(self) -> list[str | None]:
+        return [self.name, self.statistic] if self.has_short_label else super()._subject()
+
+    @property
+    def requirement(self) -> Requirement | None:
+        """None where the result is no figure."""
+        return None
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
         """What must be measured for it, in order, and until what is decided."""
@@ -106,6 +207,15 @@ class TimedCheck(MeasuredCheck):
     """In a soak, the length of each."""
     needs_nics: bool = False
     """Whether the limit is about the NICs, so that a figure over NVLink between nodes cannot meet it."""
+    keys: tuple[str, ...] = ()
+    """Where the limit is written, inside its entry."""
+
+    def _subject(self) -> list[str | None]:
+        return [self.name] if self.has_short_label else super()._subject()
+
+    @property
+    def requirement(self) -> Requirement:
+        return Requirement(self.limit.quantity, self.limit.is_floor, self.keys)
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
         quiet = [_quiet_twin(self.measurement, self.limit)] if self.measurement.load else []
@@ -121,6 +231,10 @@ def _quiet_twin(measurement: Measurement, limit: Limit) -> tuple[Measurement, Li
 class SlowdownCheck(MeasuredCheck):
     of: Limit
     slowdown: Quantity
+
+    @property
+    def requirement(self) -> Requirement:
+        return Requirement(self.slowdown, False, ("slowdown",))
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
         return [_quiet_twin(self.measurement, self.of), (self.measurement, self.of.met_by_any_figure())]
@@ -139,8 +253,8 @@ class FigureCheck(MeasuredCheck):
         return self.statistic in ("throughput", "scaling")
 
     @property
-    def unit(self) -> str | None:
-        return self.quantity.dimension.symbol
+    def requirement(self) -> Requirement:
+        return Requirement(self.quantity, self.is_floor, (self.statistic or "",))
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
         return [*self._for_scaling(), (self.measurement, self.sampling)]
@@ -152,6 +266,10 @@ class SpreadCheck(MeasuredCheck):
 
     spread: Quantity
 
+    @property
+    def requirement(self) -> Requirement:
+        return Requirement(self.spread, False, ("spread",))
+
 
 @dataclass(frozen=True, kw_only=True)
 class PathCheck(MeasuredCheck):
@@ -160,3 +278,13 @@ class PathCheck(MeasuredCheck):
     transports: tuple[str, ...]
     gpudirect: bool
     nic_per_rail: bool
+
+
+def needed_measurements(checks: Iterable[Check]) -> dict[Measurement, list[tuple[MeasuredCheck, Limit]]]:
+    """Each measurement that the checks need, in order, with the checks and the limits that it must decide."""
+    needed: dict[Measurement, list[tuple[MeasuredCheck, Limit]]] = {}
+    for check in checks:
+        if isinstance(check, MeasuredCheck) and not check.obstacle:
+            for measurement, limit in check.needs():
+                needed.setdefault(measurement, []).append((check, limit))
+    return needed

@@ -2,7 +2,10 @@
 
 import re
 import warnings
-from typing import Annotated
+from abc import abstractmethod
+from collections.abc import Iterator
+from itertools import product
+from typing import Annotated, Any, ClassVar, NamedTuple, cast
 
 from pydantic import Field, model_validator
 
@@ -11,18 +14,58 @@ from pytest_fabric.checks.devices import CPU, DeviceType
 from pytest_fabric.checks.fields import KeyProblem, OneOrMore, Section, one_of
 from pytest_fabric.checks.measurements import QUIET, Load
 from pytest_fabric.checks.presets import WORKLOADS
+from pytest_fabric.checks.probes import COLLECTIVE, COMMAND, COPY, MESSAGE, TRAINING
+from pytest_fabric.checks.scopes import SCOPES, Scope
 from pytest_fabric.checks.tools import NVBANDWIDTH_SIZE, PLACEHOLDERS, placeholders_in
 from pytest_fabric.checks.units import DURATION, SIZE, Quantity
 from pytest_fabric.errors import suggest
 
 OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "sendrecv")
 NCCL_TESTS_NAMES = {"alltoall": "all_to_all", "allreduce": "all_reduce", "allgather": "all_gather"}
+_BANDWIDTH_SCOPES: dict[str, Scope] = {"peers": "node", "host": "node", "nodes": "pairs", "halves": "halves"}
 _ONLY_FOR_COMMANDS = ("pattern", "format", "steps")
 _ONLY_FOR_WORKLOADS = ("model", "throughput", "compute", "communication", "scaling", "transport", "gpudirect")
 _ONLY_FOR_PROBES = ("transport", "gpudirect", "soak", "min_samples", "min_duration")
 
 
+class Setting(NamedTuple):
+    """What an entry needs to know about the run."""
+
+    device: DeviceType
+    whole: Scope
+    """The scope of a trial on all nodes, which is `node` if the run has only one."""
+    nodes: int
+    """How many are measured, without those that are spared for the load."""
+    from_logs: bool
+
+
+class Subject(NamedTuple):
+    """One thing that an entry measures."""
+
+    fields: dict[str, Any]
+    """Of its `Measurement`, without those about load, soak and tool."""
+    first: int | None = None
+    """Its number of nodes on a scaling curve."""
+
+
+class StatedLimit(NamedTuple):
+    """One limit that an entry sets on the samples of each of its subjects."""
+
+    test: str
+    """The function in the family's suite."""
+    keys: tuple[str, ...]
+    """Where it is written, inside the entry."""
+    statistic: str
+    quantity: Quantity
+    is_floor: bool
+    needs_each_operation: bool = False
+    """Whether operations must be timed one by one, since a batch would hide the slow ones."""
+
+
 class MeasuredEntry(Section):
+    has_short_label: ClassVar[bool] = False
+    """Whether it has one size and one limit, so that its tests' ids need neither."""
+
     clause: fields.Text | None = Field(None, description="The contract clause, repeated in reports.")
     required: fields.Flag = Field(True, description="With false, a miss is reported and changes nothing.")
     timeout: fields.Duration = Field(description="How long the measurement may take.")
@@ -34,6 +77,33 @@ class MeasuredEntry(Section):
     slowdown: fields.Percentage | None = Field(None, description="Largest loss against a quiet run.")
     transport: OneOrMore[fields.Text] | None = Field(None, description="What NCCL must use between nodes, like IB.")
     gpudirect: fields.Flag = Field(False, description="Whether it must use GPUDirect RDMA.")
+
+    @abstractmethod
+    def subjects(self, setting: Setting) -> Iterator[Subject]: ...
+
+    @abstractmethod
+    def limits(self) -> Iterator[StatedLimit]: ...
+
+    @property
+    @abstractmethod
+    def stated_scope(self) -> Scope:
+        """Its scope on a cluster of several nodes."""
+
+    @property
+    @abstractmethod
+    def stated_spread(self) -> Quantity | None: ...
+
+    @property
+    @abstractmethod
+    def stated_tool(self) -> str | None: ...
+
+    def figures(self) -> dict[str, Quantity]:
+        """Its limits on a training job's figures other than step time."""
+        return {}
+
+    @property
+    def is_local(self) -> bool:
+        return SCOPES[self.stated_scope].is_local
 
     @model_validator(mode="after")
     def _check_sampling(self) -> "MeasuredEntry":
@@ -48,11 +118,10 @@ class MeasuredEntry(Section):
 
     @model_validator(mode="after")
     def _check_keys_fit_the_scope(self) -> "MeasuredEntry":
-        where = getattr(self, "between", None) or getattr(self, "scope", None)
-        if self.path_key and where in ("peers", "host", "node"):
+        if self.path_key and self.is_local:
             raise KeyProblem("is about traffic between nodes, and this entry stays inside one.", self.path_key)
-        if spread := getattr(self, "spread", None):
-            if where in ("cluster", "scaling"):
+        if spread := self.stated_spread:
+            if SCOPES[self.stated_scope].is_whole_cluster:
                 raise KeyProblem("compares several figures. Use it with scope node, rail or pairs.", "spread")
             if spread.value >= 1:
                 raise KeyProblem("must be below 100%, or nothing could miss it.", "spread")
@@ -60,14 +129,14 @@ class MeasuredEntry(Section):
 
     @model_validator(mode="after")
     def _check_tool(self) -> "MeasuredEntry":
-        if tool := getattr(self, "tool", None):
+        if tool := self.stated_tool:
             for key in _ONLY_FOR_PROBES:
                 if getattr(self, key):
                     raise KeyProblem("needs the built-in probe. Remove it, or `tool`.", key)
             for name in placeholders_in(tool):
                 if name not in PLACEHOLDERS:
                     raise KeyProblem(f"unknown placeholder `{{{name}}}`. {suggest(name, PLACEHOLDERS)}", "tool")
-            if getattr(self, "scope", None) == "rail":
+            if SCOPES[self.stated_scope].is_per_rail:
                 raise KeyProblem("cannot go with `scope: rail`: its output does not show the rail.", "tool")
         return self
 
@@ -79,7 +148,9 @@ class MeasuredEntry(Section):
 class Bandwidth(MeasuredEntry):
     """A floor on the median bandwidth of every flow, in each direction."""
 
-    between: Annotated[str, one_of("peers", "host", "nodes", "halves")]
+    has_short_label = True
+
+    between: Annotated[str, one_of(*_BANDWIDTH_SCOPES)]
     floor: fields.Rate
     direction: Annotated[str, one_of("one", "both")] = Field("one", description="`both` runs the two at once.")
     at_once: fields.Flag = Field(False, description="For peers and host: all of a node's GPUs copy at the same time.")
@@ -105,6 +176,26 @@ class Bandwidth(MeasuredEntry):
 
     def size_on(self, device: DeviceType) -> Quantity:
         return self.size or (SIZE.quantity(NVBANDWIDTH_SIZE) if self.tool else device.copy_size)
+
+    def subjects(self, setting: Setting) -> Iterator[Subject]:
+        flows = {"between": self.between, "direction": self.direction, "at_once": self.at_once}
+        probe, size = COPY if self.is_local else MESSAGE, self.size_on(setting.device).value
+        yield Subject({"probe": probe.name, "scope": self.stated_scope, "size": size, **flows})
+
+    def limits(self) -> Iterator[StatedLimit]:
+        yield StatedLimit("test_floor", ("floor",), "p50", self.floor, is_floor=True)
+
+    @property
+    def stated_scope(self) -> Scope:
+        return _BANDWIDTH_SCOPES[self.between]
+
+    @property
+    def stated_spread(self) -> Quantity | None:
+        return self.spread
+
+    @property
+    def stated_tool(self) -> str | None:
+        return self.tool
 
 
 class CollectiveFloors(Section):
@@ -140,6 +231,37 @@ class Collective(MeasuredEntry):
         if not (self.ceiling or self.floor):
             raise ValueError("has no limit. Add `ceiling: {p95: 120 us}` or `floor: {busbw: 340 GB/s}`.")
         return self
+
+    def subjects(self, setting: Setting) -> Iterator[Subject]:
+        scope = setting.whole if SCOPES[self.stated_scope].is_whole_cluster else self.stated_scope
+        in_place = self.columns == "in-place" and bool(self.tool or setting.from_logs)
+        curve: list[int | None] = [None]
+        if self.scope == "scaling":
+            powers = range(1, max(0, setting.nodes - 1).bit_length())
+            curve = [*(2**power for power in powers), max(1, setting.nodes)]
+        for op, size, first in product(self.op, self.size, curve):
+            operation = {"probe": COLLECTIVE.name, "op": op, "size": size.value, "in_place": in_place}
+            yield Subject({**operation, "scope": scope, "first": None if first == setting.nodes else first}, first)
+
+    def limits(self) -> Iterator[StatedLimit]:
+        for statistic, ceiling in (self.ceiling or {}).items():
+            keys, is_tail = ("ceiling", statistic), statistic != "mean"
+            yield StatedLimit("test_ceiling", keys, statistic, ceiling, is_floor=False, needs_each_operation=is_tail)
+        for statistic, floor in self.floor or ():
+            if floor:
+                yield StatedLimit("test_floor", ("floor", statistic), statistic, floor, is_floor=True)
+
+    @property
+    def stated_scope(self) -> Scope:
+        return "cluster" if self.scope == "scaling" else cast(Scope, self.scope)
+
+    @property
+    def stated_spread(self) -> Quantity | None:
+        return self.spread
+
+    @property
+    def stated_tool(self) -> str | None:
+        return self.tool
 
 
 class ModelSizes(Section):
@@ -195,6 +317,28 @@ class StepTime(MeasuredEntry):
         if self.pattern:
             _check_step_pattern(self.pattern)
         return self
+
+    def subjects(self, setting: Setting) -> Iterator[Subject]:
+        job = self.model_dump(include={"workload", "warmup", "command", "pattern", "format", "steps"})
+        probe, model = TRAINING if self.workload else COMMAND, tuple(sorted(self.sizes_on(setting.device).items()))
+        yield Subject({**job, "probe": probe.name, "scope": setting.whole, "timing": "each", "model": model or None})
+
+    def limits(self) -> Iterator[StatedLimit]:
+        for statistic, budget in (self.budget or {}).items():
+            keys = ("budget", statistic)
+            yield StatedLimit("test_budget", keys, statistic, budget, is_floor=False, needs_each_operation=True)
+
+    @property
+    def stated_scope(self) -> Scope:
+        return "cluster"
+
+    @property
+    def stated_spread(self) -> None:
+        return None
+
+    @property
+    def stated_tool(self) -> None:
+        return None
 
     def figures(self) -> dict[str, Quantity]:
         names = ("throughput", "compute", "straggler", "communication", "scaling")

@@ -3,35 +3,34 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 from pytest_fabric.checks.checks import (
-    CONNECTIVITY,
-    CROSS_NODE,
     NO_LIMIT,
-    NODES,
     Check,
+    ConnectivityCheck,
+    ExpectationCheck,
     FigureCheck,
+    IdenticalNodesCheck,
     Limit,
     MeasuredCheck,
+    NetworkLimitsCheck,
+    NodeCountCheck,
+    NodeWorksCheck,
     PathCheck,
     SlowdownCheck,
     SpreadCheck,
     TimedCheck,
 )
-from pytest_fabric.checks.entries import Bandwidth, Collective, MeasuredEntry, StepTime
+from pytest_fabric.checks.entries import MeasuredEntry, Setting, StatedLimit
 from pytest_fabric.checks.measurements import QUIET, Measurement
 from pytest_fabric.checks.network import is_about_nics
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.scopes import Scope
 from pytest_fabric.checks.topology import CLIQUE, IDENTICAL
-from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 
 NEEDS_NODES = "it needs at least two nodes, and there is one"
-_BANDWIDTH_SCOPES: dict[str, Scope] = {"peers": "node", "host": "node", "nodes": "pairs", "halves": "halves"}
-_TESTS = {"bandwidth": "test_floor", "collectives": "test_ceiling", "step_time": "test_budget"}
 
 
 def expand_checks(
@@ -43,8 +42,7 @@ def expand_checks(
         checks += _EntryChecks(thresholds, nodes, family, name, entry, from_logs)
     crosses = any(isinstance(check, MeasuredCheck) and not check.measurement.scope_type.is_local for check in checks)
     if automatic and len(nodes) > 1 and not crosses:
-        obstacle = "the profile that was chosen for this hardware sets no limit between nodes"
-        checks.append(Check(family="topology", test="test_network_has_limits", name=CROSS_NODE, obstacle=obstacle))
+        checks.append(NetworkLimitsCheck())
     for check_id, count in Counter(check.id for check in checks).items():
         if count > 1:
             raise InputError(f"two checks would both be called {check_id}. Rename one of their entries.")
@@ -53,23 +51,22 @@ def expand_checks(
 
 def _implicit_checks(thresholds: Thresholds, nodes: Sequence[str], from_logs: bool) -> Iterator[Check]:
     if thresholds.nodes:
-        yield Check(family="topology", test="test_node_count", name=NODES)
+        yield NodeCountCheck()
     if from_logs:
         return
     for node in nodes:
-        yield Check(family="topology", test="test_node_works", name=NODES, node=node)
+        yield NodeWorksCheck(node=node)
     if len(nodes) > 1:
-        yield Check(family="topology", test="test_connectivity", name=CONNECTIVITY)
+        yield ConnectivityCheck()
 
 
 def _topology_checks(thresholds: Thresholds, nodes: Sequence[str]) -> Iterator[Check]:
     if topology := thresholds.topology:
         for name, aspect in topology.expectations():
             compares_nodes = (name, aspect) == IDENTICAL
+            kind = IdenticalNodesCheck if compares_nodes else ExpectationCheck
             for where in [None] if compares_nodes or (name, aspect) == CLIQUE else list(nodes):
-                yield Check(
-                    family="topology",
-                    test="test_expectation",
+                yield kind(
                     name=name,
                     statistic=aspect,
                     node=where,
@@ -79,6 +76,8 @@ def _topology_checks(thresholds: Thresholds, nodes: Sequence[str]) -> Iterator[C
 
 
 class _EntryChecks:
+    """The checks of one entry. The entry says what it measures and limits, and this adds the nodes and the load."""
+
     def __init__(
         self,
         thresholds: Thresholds,
@@ -97,21 +96,20 @@ class _EntryChecks:
         needs_nics = is_about_nics(entry, self._thresholds)
         for subject, first in self._subjects():
             limits = list(self._limits(subject))
-            for limit, measurement in limits:
-                test = "test_floor" if limit.is_floor else _TESTS[self._family]
+            for stated, limit, measurement in limits:
                 for node in self._covered(measurement):
-                    common = self._common(test, limit.statistic, measurement, node, first)
-                    yield TimedCheck(**common, limit=limit, window=window, needs_nics=needs_nics)
+                    common = self._common(stated.test, limit.statistic, measurement, node, first)
+                    yield TimedCheck(**common, limit=limit, window=window, needs_nics=needs_nics, keys=stated.keys)
                 if entry.slowdown and measurement.load:
-                    statistic = "slowdown" if self._family == "bandwidth" else f"{limit.statistic}-slowdown"
+                    statistic = "slowdown" if entry.has_short_label else f"{limit.statistic}-slowdown"
                     common = self._common("test_slowdown", statistic, measurement, None, first)
                     yield SlowdownCheck(**common, of=limit, slowdown=entry.slowdown)
-            for statistic, quantity in entry.figures().items() if isinstance(entry, StepTime) else ():
+            for statistic, quantity in entry.figures().items():
                 common = self._common("test_figure", statistic, subject, None, None)
                 least = entry.min_duration.value if entry.min_duration else None
                 sampling = replace(NO_LIMIT, min_samples=entry.min_samples, min_duration=least)
                 yield FigureCheck(**common, quantity=quantity, sampling=sampling)
-            if spread := getattr(entry, "spread", None):
+            if spread := entry.stated_spread:
                 yield SpreadCheck(**self._common("test_spread", "spread", subject, None, first), spread=spread)
             nic_per_rail = (
                 subject.probe_type.has_rail_flows and subject.scope_type.is_pair_scan and self._promises_nic_per_gpu()
@@ -119,7 +117,7 @@ class _EntryChecks:
             if (entry.transport or entry.gpudirect or nic_per_rail) and not subject.first:
                 for node in subject.nodes_among(self._nodes):
                     yield PathCheck(
-                        **self._common("test_path", "path", limits[0][1] if limits else subject, node, None),
+                        **self._common("test_path", "path", limits[0][2] if limits else subject, node, None),
                         transports=tuple(entry.transport or ()),
                         gpudirect=entry.gpudirect,
                         nic_per_rail=nic_per_rail,
@@ -127,39 +125,16 @@ class _EntryChecks:
 
     def _subjects(self) -> Iterator[tuple[Measurement, int | None]]:
         """Each thing that the entry is about, with its place on a scaling curve."""
-        entry, device = self._entry, self._thresholds.device_type
         whole: Scope = "cluster" if len(self._nodes) > 1 else "node"
-        for under in entry.under:
+        for under in self._entry.under:
             conditions = self._conditions(under)
-            if isinstance(entry, Bandwidth):
-                scope = _BANDWIDTH_SCOPES[entry.between]
-                flows = {"between": entry.between, "direction": entry.direction, "size": entry.size_on(device).value}
-                probe = {"probe": "copy" if scope == "node" else "message", "scope": scope, "at_once": entry.at_once}
-                yield Measurement.model_validate(conditions | probe | flows), None
-            elif isinstance(entry, Collective):
-                count = len(self._nodes) - conditions.get("spare_nodes", 0)
-                curve: list[int | None] = [None]
-                if entry.scope == "scaling":
-                    curve = [*(2**power for power in range(1, max(0, count - 1).bit_length())), max(1, count)]
-                for op, size, first in product(entry.op, entry.size, curve):
-                    fields = {
-                        "probe": "collective",
-                        "op": op,
-                        "size": size.value,
-                        "in_place": entry.columns == "in-place" and bool(entry.tool or self._from_logs),
-                        "first": first if first != count else None,
-                    }
-                    fields["scope"] = whole if entry.scope in ("cluster", "scaling") else entry.scope
-                    yield Measurement.model_validate(conditions | fields), first
-            elif isinstance(entry, StepTime):
-                job = entry.model_dump(include={"workload", "warmup", "command", "pattern", "format", "steps"})
-                job |= {"probe": "training" if entry.workload else "command", "scope": whole, "timing": "each"}
-                job["model"] = tuple(sorted(entry.sizes_on(device).items())) or None
-                yield Measurement.model_validate(conditions | job), None
+            nodes = len(self._nodes) - conditions.get("spare_nodes", 0)
+            for subject in self._entry.subjects(Setting(self._thresholds.device_type, whole, nodes, self._from_logs)):
+                yield Measurement.model_validate(conditions | subject.fields), subject.first
 
     def _conditions(self, under: str) -> dict[str, Any]:
         conditions: dict[str, Any] = {"under": under, "soak": self._entry.soak.value if self._entry.soak else None}
-        conditions["tool"] = getattr(self._entry, "tool", None)
+        conditions["tool"] = self._entry.stated_tool
         conditions["ranks"] = self._stated_ranks() if self._from_logs else None
         if under != QUIET:
             load = self._thresholds.contention[under]
@@ -170,34 +145,21 @@ class _EntryChecks:
             }
         return conditions
 
-    def _limits(self, subject: Measurement) -> Iterator[tuple[Limit, Measurement]]:
+    def _limits(self, subject: Measurement) -> Iterator[tuple[StatedLimit, Limit, Measurement]]:
         entry, confidence = self._entry, self._thresholds.confidence
-
-        def limit(statistic: str, quantity: Quantity, *, is_floor: bool) -> Limit:
-            min_duration = entry.min_duration.value if entry.min_duration else None
-            level = confidence.value if confidence else None
-            return Limit(statistic, quantity, is_floor, level, entry.min_samples, min_duration)
-
+        level = confidence.value if confidence else None
+        min_duration = entry.min_duration.value if entry.min_duration else None
         one_by_one = subject if subject.tool else subject.model_copy(update={"timing": "each"})
-        if isinstance(entry, Bandwidth):
-            yield limit("p50", entry.floor, is_floor=True), subject
-        elif isinstance(entry, Collective):
-            for statistic, ceiling in (entry.ceiling or {}).items():
-                yield limit(statistic, ceiling, is_floor=False), subject if statistic == "mean" else one_by_one
-            for statistic, floor in entry.floor or ():
-                if floor:
-                    yield limit(statistic, floor, is_floor=True), subject
-        elif isinstance(entry, StepTime):
-            for statistic, budget in (entry.budget or {}).items():
-                yield limit(statistic, budget, is_floor=False), one_by_one
+        for stated in entry.limits():
+            limit = Limit(stated.statistic, stated.quantity, stated.is_floor, level, entry.min_samples, min_duration)
+            yield stated, limit, one_by_one if stated.needs_each_operation else subject
 
     def _covered(self, measurement: Measurement) -> list[str | None]:
         """The nodes that get a test of their own. None is the test for the cluster, or the fabric."""
         nodes: list[str | None] = [*measurement.nodes_among(self._nodes)]
         if measurement.scope_type.is_pair_scan:
             return [*nodes, None] if len(nodes) > 1 else [None]
-        is_local = measurement.probe_type.has_rank_flows or getattr(self._entry, "scope", None) == "node"
-        return nodes if is_local and nodes else [None]
+        return nodes if self._entry.is_local and nodes else [None]
 
     def _stated_ranks(self) -> int | None:
         topology = self._thresholds.topology
@@ -229,6 +191,7 @@ class _EntryChecks:
             "obstacle": self._obstacle(measurement, needs_nodes=statistic in ("path", "scaling") or first is not None),
             "measurement": measurement,
             "timeout": self._entry.timeout.value,
+            "has_short_label": self._entry.has_short_label,
         }
 
     def _obstacle(self, measurement: Measurement, *, needs_nodes: bool) -> str | None:

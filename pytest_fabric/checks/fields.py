@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -34,6 +34,19 @@ class KeyProblem(ValueError):
     def __init__(self, message: str, *path: str) -> None:
         super().__init__(message)
         self.path = path
+
+
+def explain(problem: Mapping[str, Any]) -> tuple[list[Any], str]:
+    """For one of pydantic's errors, the keys that lead to it, and what is wrong there."""
+    path = [part for part in problem["loc"] if part != "[key]"]
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, KeyProblem):
+        path += cause.path
+    if problem["type"] == "missing":
+        return path[:-1], f"needs the key `{path[-1]}`."
+    if problem["type"] == "dict_type":
+        return path, "expected a mapping, like `{NAME: value}`."
+    return path, str(cause or problem["msg"]).rstrip()
 
 
 class Section(BaseModel):

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from pytest_fabric.checks.document import Tree, read_document
-from pytest_fabric.checks.fields import KeyProblem, Section
+from pytest_fabric.checks.fields import Section, explain
 from pytest_fabric.checks.network import MNNVL_VARIABLE, describes_nics, entries_that_may_need_mnnvl
 from pytest_fabric.checks.profiles import REVISION, shipped_profiles
-from pytest_fabric.checks.schema import VERSION, Thresholds
+from pytest_fabric.checks.schema import FOR_STORED_RUN, VERSION, Thresholds
 from pytest_fabric.errors import InputError, suggest
 
 S = TypeVar("S", bound=Section)
@@ -33,10 +33,12 @@ def locate(reference: str, folder: Path, revision: int = REVISION) -> Path:
     return path
 
 
-def load_thresholds(path: Path, *, may_lack_checks: bool = False, revision: int = REVISION) -> Thresholds:
+def load_thresholds(
+    path: Path, *, may_lack_checks: bool = False, revision: int = REVISION, for_stored_run: bool = False
+) -> Thresholds:
     """The profiles that the file extends are taken from that revision."""
     tree = _with_bases(path, (), [], revision)
-    thresholds = validated(Thresholds, tree)
+    thresholds = validated(Thresholds, tree, FOR_STORED_RUN if for_stored_run else None)
     if not (may_lack_checks or thresholds.has_required_check()):
         raise InputError(
             f"{tree.place}: no required check, so any node would be accepted. "
@@ -49,10 +51,10 @@ def load_thresholds(path: Path, *, may_lack_checks: bool = False, revision: int 
     return thresholds
 
 
-def validated(model: type[S], tree: Tree) -> S:
+def validated(model: type[S], tree: Tree, context: str | None = None) -> S:
     """Raises InputError with the file, line and keys of each problem."""
     try:
-        return model.model_validate(tree.plain())
+        return model.model_validate(tree.plain(), context=context)
     except ValidationError as error:
         problems = [_describe(tree, problem) for problem in error.errors()]
         if len(problems) > _MAX_ERRORS_SHOWN:
@@ -61,16 +63,7 @@ def validated(model: type[S], tree: Tree) -> S:
 
 
 def _describe(tree: Tree, problem: Any) -> str:
-    path = [part for part in problem["loc"] if part != "[key]"]
-    cause = problem.get("ctx", {}).get("error")
-    if isinstance(cause, KeyProblem):
-        path += cause.path
-    if problem["type"] == "missing":
-        message = f"needs the key `{path.pop()}`."
-    elif problem["type"] == "dict_type":
-        message = "expected a mapping, like `{NAME: value}`."
-    else:
-        message = str(cause or problem["msg"]).rstrip()
+    path, message = explain(problem)
     keys = ".".join(part for part in path if isinstance(part, str))
     return f"{tree.place_of(path)}: {keys}: {message}" if keys else f"{tree.place}: {message}"
 

@@ -4,7 +4,7 @@ NCCL takes multi-node NVLink (MNNVL) wherever it finds it, as between the trays 
 then. It reads the variable that turns this off once in each process, so the variable applies to a whole run.
 """
 
-from pytest_fabric.checks.entries import Bandwidth, Collective, MeasuredEntry
+from pytest_fabric.checks.entries import Bandwidth, MeasuredEntry
 from pytest_fabric.checks.schema import Thresholds
 
 MNNVL = "MNNVL"
@@ -23,7 +23,7 @@ def describes_nics(thresholds: Thresholds) -> bool:
 
 def is_about_nics(entry: MeasuredEntry, thresholds: Thresholds) -> bool:
     """A floor between nodes is about the NICs where the file describes them, and they could meet it."""
-    if not (isinstance(entry, Bandwidth) and _leaves_the_node(entry) and describes_nics(thresholds)):
+    if not (isinstance(entry, Bandwidth) and not entry.is_local and describes_nics(thresholds)):
         return False
     if MNNVL in map(str.upper, entry.transport or ()):
         return False
@@ -36,10 +36,4 @@ def is_about_nics(entry: MeasuredEntry, thresholds: Thresholds) -> bool:
 def entries_that_may_need_mnnvl(thresholds: Thresholds) -> list[MeasuredEntry]:
     """Those that leave the node and are not about the NICs, so that turning MNNVL off would change what they mean."""
     entries = (entry for _, _, entry in thresholds.measured_entries())
-    return [entry for entry in entries if _leaves_the_node(entry) and not is_about_nics(entry, thresholds)]
-
-
-def _leaves_the_node(entry: MeasuredEntry) -> bool:
-    if isinstance(entry, Bandwidth):
-        return entry.between in ("nodes", "halves")
-    return not (isinstance(entry, Collective) and entry.scope == "node")
+    return [entry for entry in entries if not entry.is_local and not is_about_nics(entry, thresholds)]

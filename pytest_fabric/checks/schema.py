@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import yaml
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from pytest_fabric.checks import fields
 from pytest_fabric.checks.devices import CUDA, DEVICES, DeviceType
@@ -17,10 +17,21 @@ from pytest_fabric.checks.units import PERCENTAGE
 from pytest_fabric.errors import suggest
 
 VERSION = 1
-FAMILIES = ("topology", "bandwidth", "collectives", "step_time")
+MEASURED_FAMILIES = ("bandwidth", "collectives", "step_time")
+"""Each is a field of `Thresholds`, and has a suite."""
+FAMILIES = ("topology", *MEASURED_FAMILIES)
 MAX_LIMITS = 10_000
 _CPU_RANKS_ON_ONE_NODE = 2
-_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_|$)|_KEY$", re.IGNORECASE)
+_SECRET = re.compile(
+    # Words such as MAX_TOKENS and TOKENIZERS_PARALLELISM are allowed, except in the variables that nodes record.
+    r"TOKEN(?!S|IZ)|SECRET|PASSW|CREDENTIAL|_KEY$|^(NCCL|TORCH_NCCL|FI|GLOO)_\w*TOKEN",
+    re.IGNORECASE,
+)
+"""It must match every name that `node/settings.py` keeps out of the evidence."""
+_SECRET_IN_STORED_RUNS = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_|$)|_KEY$", re.IGNORECASE)
+"""Earlier releases refused only these, and the runs that they made must stay readable."""
+FOR_STORED_RUN = "for a stored run"
+"""The validation context of thresholds that no new run is measured with."""
 
 
 class Thresholds(Section):
@@ -46,7 +57,7 @@ class Thresholds(Section):
         return DEVICES[self.device]
 
     def measured_entries(self) -> Iterator[tuple[str, str, MeasuredEntry]]:
-        for family in FAMILIES[1:]:
+        for family in MEASURED_FAMILIES:
             for name, entry in getattr(self, family).items():
                 yield family, name, entry
 
@@ -97,8 +108,9 @@ class Thresholds(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_env_holds_no_secret(self) -> "Thresholds":
-        for name in filter(_SECRET.search, self.env):
+    def _check_env_holds_no_secret(self, info: ValidationInfo) -> "Thresholds":
+        secret = _SECRET_IN_STORED_RUNS if info.context == FOR_STORED_RUN else _SECRET
+        for name in filter(secret.search, self.env):
             raise KeyProblem(
                 "looks like a secret, and `env` is written into every report. Set it on the nodes.", "env", name
             )

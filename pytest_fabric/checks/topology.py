@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field, model_validator
 
 from pytest_fabric.checks import fields
-from pytest_fabric.checks.checks import Check
+from pytest_fabric.checks.checks import Check, ExpectationCheck
 from pytest_fabric.checks.fields import PCI_DISTANCES, KeyProblem, Section, one_of
 from pytest_fabric.errors import suggest
 
@@ -27,7 +27,17 @@ OF_WORKERS: set[Key] = {IDENTICAL, ("versions", "cuda"), ("versions", "nccl")}
 
 
 def key_of(check: Check) -> Key | None:
-    return (check.name, check.statistic) if check.family == "topology" else None
+    return (check.name, check.statistic) if isinstance(check, ExpectationCheck) else None
+
+
+def is_about_ports(check: Check) -> bool:
+    return isinstance(check, ExpectationCheck) and check.name == "nics"
+
+
+def is_about_each_gpu(check: Check) -> bool:
+    if check.name in ("gpus", "gpu_links", "nvlink"):
+        return check.statistic != "switches"
+    return check.statistic == "distance"
 
 
 class _Limits(Section):

@@ -14,7 +14,6 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.signing import MANIFEST, signed_part
 from pytest_fabric.evidence.storage import EVIDENCE
 from pytest_fabric.judge.judged_run import JudgedRun
-from pytest_fabric.report.context import Report
 from pytest_fabric.text import counted, listing, one_line
 
 
@@ -112,7 +111,7 @@ def _file(option: str, text: str) -> Path:
 
 
 def _verdict(judged: JudgedRun | None) -> str:
-    return dated_verdict(Report.of(judged)) if judged else "No verdict: the folder has no thresholds of its own."
+    return dated_verdict(judged) if judged else "No verdict: the folder has no thresholds of its own."
 
 
 def _listed(problems: list[str]) -> list[str]:

@@ -9,7 +9,18 @@ from functools import partial
 from pytest_fabric.analysis.connectivity import cut_pairs
 from pytest_fabric.analysis.readings import nodes_of
 from pytest_fabric.analysis.spread import floor_of
-from pytest_fabric.checks.checks import CONNECTIVITY, NO_LIMIT, Check, Limit, MeasuredCheck, SpreadCheck, TimedCheck
+from pytest_fabric.checks.checks import (
+    NO_LIMIT,
+    Check,
+    ConnectivityCheck,
+    Limit,
+    MeasuredCheck,
+    NodeCountCheck,
+    NodeWorksCheck,
+    SpreadCheck,
+    TimedCheck,
+    needed_measurements,
+)
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.topology import OF_WORKERS, OVER_THE_RUN, UNDER_LOAD, key_of
@@ -38,10 +49,8 @@ class Controller:
 
     def expect(self, checks: Sequence[Check]) -> None:
         """Checks that `gather` will be asked for."""
-        for check in checks:
-            if isinstance(check, MeasuredCheck) and not check.obstacle:
-                for measurement, limit in check.needs():
-                    self._pending[measurement].append((check, limit))
+        for measurement, wanting in needed_measurements(checks).items():
+            self._pending[measurement] += wanting
 
     def gather(self, check: Check) -> None:
         """Raises Stopped if the run is asked to stop meanwhile."""
@@ -51,7 +60,7 @@ class Controller:
             self._fleet.survey()
             self._surveyed_at = time.monotonic()
         key = key_of(check)
-        if check.test.startswith("test_node_") or key == (CONNECTIVITY, None) or key in OF_WORKERS:
+        if isinstance(check, NodeCountCheck | NodeWorksCheck | ConnectivityCheck) or key in OF_WORKERS:
             self._start()
         elif isinstance(check, MeasuredCheck):
             self._start()

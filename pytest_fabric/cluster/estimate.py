@@ -1,11 +1,10 @@
 """How long a healthy run should take, from its plan alone. It is only ever shown, and never judged."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_fabric.analysis.criteria import Criterion
-from pytest_fabric.checks.checks import Check, Limit, MeasuredCheck
+from pytest_fabric.checks.checks import Check, Limit, MeasuredCheck, needed_measurements
 from pytest_fabric.checks.devices import Pace
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.schema import Thresholds
@@ -46,17 +45,12 @@ class Plan:
 
 
 def plan_for(checks: Sequence[Check], thresholds: Thresholds, nodes: Sequence[str], interfaces: int) -> Plan:
-    wanting: dict[Measurement, list[tuple[MeasuredCheck, Limit]]] = defaultdict(list)
-    for check in checks:
-        if isinstance(check, MeasuredCheck) and not check.obstacle:
-            for measurement, limit in check.needs():
-                wanting[measurement].append((check, limit))
     gpus = thresholds.topology.gpus if thresholds.topology else None
     ranks = thresholds.ranks_on(gpus.count if gpus and gpus.count else _USUAL_GPUS, len(nodes), interfaces)
     pace = thresholds.device_type.pace
     phases = {
         measurement: _phase(measurement, each, measurement.nodes_among(nodes), ranks - measurement.spare_gpus, pace)
-        for measurement, each in wanting.items()
+        for measurement, each in needed_measurements(checks).items()
         if ranks > measurement.spare_gpus
     }
     is_strained = thresholds.device_type.is_gpu and not UNDER_LOAD.isdisjoint(map(key_of, checks))

@@ -180,6 +180,10 @@ class Fleet:
         results: dict[Member, Any] = value
         return results
 
+    def retire(self, nodes: Iterable[str]) -> None:
+        """Their workers may be stuck, so they are replaced before their next use."""
+        self.running.difference_update(nodes)
+
     def stop_pool(self, pool: str, nodes: Iterable[str]) -> None:
         requests = {node: Request({"op": "stop", "pool": pool}, _STOP_SECONDS) for node in self.usable(nodes)}
         if pool == MAIN:

@@ -24,6 +24,16 @@ def meeting_address(members: Sequence[Member], evidence: Evidence) -> str:
     return address_of(members[0], evidence) if members[0][0] != members[-1][0] else _LOOPBACK
 
 
+def hosting_call(members: Sequence[Member], evidence: Evidence) -> dict[Member, Message]:
+    """Has the first of them open the store through which they meet. It answers with the port."""
+    return {members[0]: call_of("host_store", address=meeting_address(members, evidence))}
+
+
+def joining_calls(members: Sequence[Member], port: int, evidence: Evidence) -> dict[Member, Message]:
+    store = {"address": meeting_address(members, evidence), "port": port, "size": len(members)}
+    return {member: call_of("join", rank=rank, **store) for rank, member in enumerate(members)}
+
+
 class Groups:
     """A group stands for as long as the next measurement wants the same one."""
 
@@ -36,7 +46,7 @@ class Groups:
         running = self._fleet.running
         while broken := {group for group in self._standing if any(node not in running for node, _ in group)}:
             self._standing -= broken
-            running.difference_update(node for group in broken for node, _ in group)
+            self._fleet.retire(node for group in broken for node, _ in group)
 
     def leave_all_but(self, kept: Iterable[Group]) -> None:
         self.forget_broken()
@@ -53,7 +63,7 @@ class Groups:
         new = {key: [group for group in groups if group not in self._standing] for key, groups in wanted.items()}
         hosting = {
             key: WorkerCalls(
-                {group[0]: call_of("host_store", address=meeting_address(group, self._evidence)) for group in groups},
+                {first: call for group in groups for first, call in hosting_call(group, self._evidence).items()},
                 timeout,
             )
             for key, groups in new.items()
@@ -65,12 +75,7 @@ class Groups:
         for key in (key for key in hosting if key not in failures):
             calls: dict[Member, Message] = {}
             for group in new[key]:
-                store = {
-                    "address": meeting_address(group, self._evidence),
-                    "port": ports[key][group[0]],
-                    "size": len(group),
-                }
-                calls |= {member: call_of("join", rank=rank, **store) for rank, member in enumerate(group)}
+                calls |= joining_calls(group, ports[key][group[0]], self._evidence)
             joining[key] = WorkerCalls(calls, timeout)
         for key, (value, _) in self._fleet.call(joining).items():
             if isinstance(value, Failure):

@@ -73,7 +73,7 @@ def _headline(result: Result) -> str:
 def _steps_of(folder: Path, judgement: Judgement, evidence: Evidence, file: JobFile) -> Measured | Unranked:
     job = file.job
     everything = [*(result.check for result in judgement.results), *judgement.not_selected]
-    timed = [check for check in everything if isinstance(check, MeasuredCheck) and check.family == "step_time"]
+    timed = [check for check in everything if isinstance(check, MeasuredCheck) and check.measurement.probe_type.is_job]
     named = [check for check in timed if check.name == job.check]
     if not named:
         hint = suggest(job.check, (check.name for check in timed)) or "It has none."

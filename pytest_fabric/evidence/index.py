@@ -186,6 +186,13 @@ class Evidence:
             case records.End():
                 self.ended = True
 
+    def add_from_replay(self, record: records.Selection | records.PytestOutcome) -> None:
+        """Takes what pytest did during a replay. That is never stored, and changes nothing that was measured."""
+        if isinstance(record, records.Selection):
+            self.own_tests = record.own_tests
+        else:
+            self.tests[record.id] = record
+
     def _begin(self, record: records.TrialStart) -> None:
         if record.id in self.trials:
             raise ValueError(f"measurement {record.id} is there twice")

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from pytest_fabric.checks.fields import explain
 from pytest_fabric.checks.measurements import UnknownName
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.imported import ImportedEvidence
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.records import FORMAT, RECORDS, Record, RunStart
+from pytest_fabric.evidence.records import FORMAT, RECORDS, Interruption, Record, RunStart
 from pytest_fabric.evidence.upgrading import from_format_1
 
 EVIDENCE = "evidence.jsonl"
@@ -71,6 +72,17 @@ class Recorder:
             self.evidence.add(record)
             if self._listener:
                 self._listener(record)
+
+    def interrupt(self, reason: str) -> None:
+        """Records why the run stops. If the file cannot take it, the reports still give the reason.
+
+        A replay then finds no end marker, so it cannot accept the run either.
+        """
+        record = Interruption(reason=reason)
+        try:
+            self.add(record)
+        except OSError:
+            self.evidence.add(record)
 
     def close(self) -> None:
         self._file.close()
@@ -149,11 +161,12 @@ def _without_collecting_garbage() -> Iterator[None]:
 def _describe(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        where, cause = ".".join(map(str, first["loc"])), first.get("ctx", {}).get("error")
+        path, message = explain(first)
+        where = ".".join(map(str, path))
         # Such a field changes what the figures mean, so it cannot be ignored as other unknown fields are.
         if first["type"] == "extra_forbidden":
             return f"this version does not know the field {where}, which says what was measured. {_UPGRADE}"
-        if isinstance(cause, UnknownName):
-            return f"{cause}. {_UPGRADE}"
-        return f"a damaged record: {where}: {first['msg']}"
+        if isinstance(first.get("ctx", {}).get("error"), UnknownName):
+            return f"{message}. {_UPGRADE}"
+        return ": ".join(filter(None, ("a damaged record", where, message.removesuffix("."))))
     return "a damaged line, which is not JSON" if isinstance(error, json.JSONDecodeError) else str(error)

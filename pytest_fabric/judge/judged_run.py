@@ -2,10 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from pytest_fabric.checks.checks import LOGS, Check
+from pytest_fabric.checks.checks import Check, LogsCheck
 from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.rehearsal import changes_to
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.logs import has_unsound_runs
@@ -34,10 +36,20 @@ class SelectedThresholds:
 
 @dataclass(frozen=True)
 class JudgedRun:
+    """All that the reports are written from."""
+
     folder: Path
     evidence: Evidence
     chosen: SelectedThresholds
     judgement: Judgement
+    replayed: bool = True
+    """False only in the live run that took the evidence."""
+
+    @cached_property
+    def changes(self) -> dict[str, list[str]]:
+        """In a rehearsal, what was done otherwise than the thresholds say, by key or entry."""
+        run, checks = self.evidence.run, (result.check for result in self.judgement.results)
+        return changes_to(self.chosen.thresholds, checks, len(run.nodes)) if run.rehearsal else {}
 
 
 def judge_evidence(folder: Path, evidence: Evidence, chosen: SelectedThresholds) -> JudgedRun:
@@ -50,5 +62,5 @@ def checks_for(chosen: SelectedThresholds, evidence: Evidence) -> list[Check]:
     is_import = evidence.run.source == "import"
     checks = expand_checks(chosen.thresholds, evidence.run.nodes, automatic=chosen.is_automatic, from_logs=is_import)
     if is_import and has_unsound_runs(evidence):
-        checks.append(Check(family="collectives", test="test_logs_are_sound", name=LOGS))
+        checks.append(LogsCheck())
     return checks

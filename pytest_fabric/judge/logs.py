@@ -2,6 +2,7 @@
 
 from pytest_fabric.checks.checks import Check, MeasuredCheck
 from pytest_fabric.checks.measurements import QUIET
+from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.units import format_size
 from pytest_fabric.evidence.imported import ImportedEvidence
 from pytest_fabric.evidence.index import Evidence
@@ -30,7 +31,7 @@ def why_not_logged(check: MeasuredCheck, evidence: Evidence) -> Result | None:
             f"the logs do not have {format_size(wanted.size or 0)} at scope {wanted.scope}{ranks}. "
             f"They have {span}, on {shapes}"
         )
-    return Result(check, "error", f"not measured: {reason}", ASK_FOR_LOGS)
+    return Result(check, "error", f"not measured: {reason}", advice=ASK_FOR_LOGS)
 
 
 def has_unsound_runs(evidence: Evidence) -> bool:
@@ -41,11 +42,18 @@ def _unplaced(evidence: Evidence) -> list[str]:
     return [f"{source.path}, {run}" for source in evidence.sources for run in source.unplaced]
 
 
-def judge_logs(check: Check, evidence: Evidence) -> Result:
+def judge_logs(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
     """A path that corrupts data is unfit, even if no limit names that operation. A run that never began may be too."""
     if wrong := judge_data(check, evidence):
         return wrong
     if unplaced := _unplaced(evidence):
         statement = f"{counted(len(unplaced), 'run')} broke off before showing the nodes: {listing(unplaced, '; ')}"
-        return Result(check, "error", statement, "ask which nodes failed, and why.", f"{len(unplaced)} failed", "none")
+        return Result(
+            check,
+            "error",
+            statement,
+            advice="ask which nodes failed, and why.",
+            measured=f"{len(unplaced)} failed",
+            required="none",
+        )
     return Result(check, "pass", "no log shows wrong data", measured="none", required="none")

@@ -30,7 +30,7 @@ def judge_node_count(check: Check, thresholds: Thresholds, evidence: Evidence) -
         check,
         "pass" if answered == thresholds.nodes else "fail",
         f"{counted(answered, 'node')} {seen}{absent}; required exactly {thresholds.nodes}",
-        "check the allocation, and `nodes` in the threshold file.",
+        advice="check the allocation, and `nodes` in the threshold file.",
         measured=str(answered),
         required=f"= {thresholds.nodes}",
         value=answered,
@@ -45,12 +45,12 @@ def judge_node_works(check: Check, thresholds: Thresholds, evidence: Evidence) -
         hint, command = remedy_for(fault, evidence)
         hint += "".join(f"\n  $ {line}" for line in (command or "").splitlines())
         if node in excused_nodes(evidence):
-            return Result(check, "error", f"not measured: {fault.message}", hint, required=required)
-        return Result(check, "fail", fault.message, hint, measured="unusable", required=required)
+            return Result(check, "error", f"not measured: {fault.message}", advice=hint, required=required)
+        return Result(check, "fail", fault.message, advice=hint, measured="unusable", required=required)
     if node not in evidence.ranks:
         return not_reached(check, evidence)
     if mismatch := other_conditions(thresholds, evidence, node):
-        return Result(check, "error", f"not measured: {mismatch}", MEASURE_AGAIN)
+        return Result(check, "error", f"not measured: {mismatch}", advice=MEASURE_AGAIN)
     ranks = len(evidence.ranks[node])
     text = counted(ranks, f"{evidence.run.device} rank")
     return Result(check, "pass", f"{text} started and computed", measured=text, required=required, value=ranks)
@@ -69,12 +69,19 @@ def not_reached(check: Check, evidence: Evidence, nodes: tuple[str, ...] = ()) -
     for node in nodes:
         if fault := evidence.node_faults.get(node):
             statement = f"not measured: {node} cannot be used: {fault.message}"
-            return Result(check, "error", statement, advice.SEE_NODES, lost_node=node)
+            return Result(check, "error", statement, advice=advice.SEE_NODES, lost_node=node)
     reason, hint = why_absent(evidence)
-    return Result(check, "error", f"not measured: {reason}", hint)
+    return Result(check, "error", f"not measured: {reason}", advice=hint)
 
 
-def judge_connectivity(check: Check, evidence: Evidence) -> Result:
+def judge_network_limits(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
+    hint = "extend the profile with a `between: nodes` floor."
+    return Result(check, "error", f"not measured: {check.obstacle}", advice=hint)
+
+
+def judge_connectivity(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
+    if shared := _unless_separate_machines(check, evidence):
+        return shared
     nodes = evidence.run.nodes
     working = [node for node in nodes if node not in evidence.node_faults]
     if len(working) < 2:
@@ -89,7 +96,7 @@ def judge_connectivity(check: Check, evidence: Evidence) -> Result:
         check,
         "fail" if cut else "pass",
         statement,
-        advice.AFTER_NO_CONNECTION,
+        advice=advice.AFTER_NO_CONNECTION,
         measured=counted(pairs - len(cut), "pair"),
         required=f"= {pairs}",
         value=pairs - len(cut),
@@ -98,10 +105,12 @@ def judge_connectivity(check: Check, evidence: Evidence) -> Result:
     )
 
 
-def judge_separate_machines(check: Check, evidence: Evidence) -> Result | None:
+def _unless_separate_machines(check: Check, evidence: Evidence) -> Result | None:
     """None unless duplicates ran workers. Only a rehearsal lets them, so the run's first line must have been edited."""
     started = {node: inventory for node, inventory in evidence.inventories.items() if node in evidence.ranks}
     if evidence.run.rehearsal or not (found := duplicates_among(started, evidence.run.device)):
         return None
     twins = listing([f"{node} is the same machine as {first}" for node, first in found.items()])
-    return Result(check, "error", f"not measured: {twins}, as in a rehearsal", "run these thresholds on the cluster.")
+    return Result(
+        check, "error", f"not measured: {twins}, as in a rehearsal", advice="run these thresholds on the cluster."
+    )

@@ -42,13 +42,13 @@ def judge_own_test(check: OwnCheck, evidence: Evidence) -> Result:
     test = evidence.tests.get(check.id)
     if test is None:
         reason, hint = why_absent(evidence)
-        return Result(check, "error", f"not run: {reason}", hint)
+        return Result(check, "error", f"not run: {reason}", advice=hint)
     message, hint = test.message.rstrip("."), f"see {check.id}."
     if test.outcome == "passed":
         return Result(check, "pass", "the test passed")
     if test.outcome == WRONG_DATA:
         return as_wrong_data(Result(check, "fail", message))
     if test.outcome == "error":
-        return Result(check, "error", message, hint)
+        return Result(check, "error", message, advice=hint)
     statement = f"pytest reported the test as {test.outcome}: {message}"
-    return Result(check, "fail" if test.outcome == "failed" else "error", statement, hint)
+    return Result(check, "fail" if test.outcome == "failed" else "error", statement, advice=hint)

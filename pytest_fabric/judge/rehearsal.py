@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from pytest_fabric.analysis.readings import read_flows
-from pytest_fabric.checks.checks import Check, MeasuredCheck, PathCheck
+from pytest_fabric.checks.checks import Check, ConnectivityCheck, MeasuredCheck, NodeWorksCheck, PathCheck
 from pytest_fabric.checks.rehearsal import rehearsed_thresholds, stand_in_for
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.topology import UNDER_LOAD, key_of
@@ -15,7 +15,6 @@ from pytest_fabric.judge.results import Result
 from pytest_fabric.text import counted
 
 NOT_JUDGED = "not_judged"
-_ALWAYS_JUDGED = ("test_node_works", "test_connectivity")
 
 Judge = Callable[[Check, Thresholds, Evidence], Result]
 
@@ -33,7 +32,7 @@ def judge_rehearsed(check: Check, thresholds: Thresholds, evidence: Evidence, ju
     """`judge` is asked about the check's stand-in. The result is about the check itself."""
     stand_in = stand_in_for(check, evidence.run.device, len(evidence.run.nodes))
     result = judge(stand_in.check, rehearsed_thresholds(thresholds), evidence)
-    if check.test in _ALWAYS_JUDGED:
+    if isinstance(check, NodeWorksCheck | ConnectivityCheck):
         return result
     if not isinstance(stand_in.check, MeasuredCheck):
         return _failing(check, result) if _has_broken_down(result, evidence) else _not_judged(check, result)

@@ -1,10 +1,10 @@
 """What the judge says of one check."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 from pytest_fabric.analysis.outcomes import Outcome
-from pytest_fabric.checks.checks import Check
+from pytest_fabric.checks.checks import Check, ExpectationCheck
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Result:
     outcome: Outcome
     statement: str
     """What was found, against what was required."""
+    _: KW_ONLY
     advice: str | None = None
     measured: str = "-"
     """The value, for people. `value` is for programs, in base units."""
@@ -83,6 +84,6 @@ class Result:
         check = self.check
         where = f" on {check.node}" if check.node else ""
         clause = f" (clause {check.clause})" if check.clause else ""
-        aspect = f".{check.statistic}" if check.family == "topology" and check.statistic else ""
+        aspect = f".{check.statistic}" if isinstance(check, ExpectationCheck) and check.statistic else ""
         headline = f"{check.family}.{check.name}{aspect}{where}{clause}: {self.statement}."
         return f"{headline}\nTry: {self.advice}" if self.advice and not self.met else headline

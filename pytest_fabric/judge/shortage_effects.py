@@ -7,6 +7,7 @@ from pytest_fabric.analysis.readings import read_trial
 from pytest_fabric.analysis.spread import floor_of
 from pytest_fabric.checks.checks import Limit, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
 from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.checks.topology import is_about_ports
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.shortages import Shortage, shortages
@@ -44,7 +45,7 @@ def shortages_behind(result: Result, evidence: Evidence) -> list[Shortage]:
     check = result.check
     own = [each for each in shortages(evidence).get(check.node or "", ()) if each.kind == "rdma"]
     # The choice of a path depends on the node's own devices, and not on its speed.
-    if isinstance(check, PathCheck) or (check.family, check.name) == ("topology", "nics"):
+    if isinstance(check, PathCheck) or is_about_ports(check):
         return own
     if not isinstance(check, MeasuredCheck) or not shortages(evidence):
         return []

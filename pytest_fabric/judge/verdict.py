@@ -1,18 +1,22 @@
 """From checks and evidence to results, findings and the run's verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from pytest_fabric.analysis.readings import nodes_of
 from pytest_fabric.checks.checks import (
-    CONNECTIVITY,
-    CROSS_NODE,
-    LOGS,
-    NODES,
     Check,
+    ConnectivityCheck,
+    ExpectationCheck,
     FigureCheck,
+    IdenticalNodesCheck,
+    ImplicitCheck,
+    LogsCheck,
     MeasuredCheck,
+    NetworkLimitsCheck,
+    NodeCountCheck,
+    NodeWorksCheck,
     OwnCheck,
     PathCheck,
     SlowdownCheck,
@@ -20,7 +24,6 @@ from pytest_fabric.checks.checks import (
     TimedCheck,
 )
 from pytest_fabric.checks.schema import FAMILIES, Thresholds
-from pytest_fabric.checks.units import Quantity
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.conditions import other_conditions
 from pytest_fabric.judge.findings.causes import find_causes
@@ -43,9 +46,9 @@ from pytest_fabric.judge.measured.timed import judge_timed
 from pytest_fabric.judge.nodes import (
     MEASURE_AGAIN,
     judge_connectivity,
+    judge_network_limits,
     judge_node_count,
     judge_node_works,
-    judge_separate_machines,
 )
 from pytest_fabric.judge.own_tests import judge_own_test, own_checks
 from pytest_fabric.judge.rehearsal import (
@@ -57,17 +60,10 @@ from pytest_fabric.judge.rehearsal import (
 )
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.shortage_effects import excused
-from pytest_fabric.judge.wrong_data import DATA, unreported_wrong_data
+from pytest_fabric.judge.wrong_data import unreported_wrong_data
 
+M = TypeVar("M", bound=MeasuredCheck)
 Verdict = Literal["reject", "inconclusive", "partial", "smoke", "accept"]
-_IMPLICIT_TESTS = {
-    "test_node_count",
-    "test_node_works",
-    "test_connectivity",
-    "test_network_has_limits",
-    "test_logs_are_sound",
-    DATA.test,
-}
 
 
 @dataclass(frozen=True)
@@ -81,7 +77,7 @@ class Judgement:
     def uncovered(self) -> list[str]:
         """The families in which no check of the thresholds is required."""
         checks = (*(result.check for result in self.results), *self.not_selected)
-        stated = [check for check in checks if check.required and check.test not in _IMPLICIT_TESTS]
+        stated = [check for check in checks if check.required and not isinstance(check, ImplicitCheck)]
         covered = {check.family for check in stated}
         return [family for family in FAMILIES if family not in covered]
 
@@ -101,78 +97,75 @@ def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Res
     # A skipped or broken test never counts as met, even if another test had the same thing measured.
     if (test := evidence.tests.get(check.id)) and result.outcome != "fail":
         statement = f"pytest reported the test as {test.outcome}: {test.message}"
-        result = Result(check, "error", statement, "look at the project's conftest.py, plugins and options.")
-    if isinstance(check, TimedCheck):
-        is_floor = check.limit.is_floor
-        return _against(result, check.limit.quantity, check.limit.dimension.symbol, is_floor=is_floor)
-    if isinstance(check, SpreadCheck):
-        return _against(result, check.spread, None, is_floor=False)
-    if isinstance(check, SlowdownCheck):
-        return _against(result, check.slowdown, None, is_floor=False)
-    if isinstance(check, FigureCheck):
-        return _against(result, check.quantity, check.unit, is_floor=check.is_floor)
+        result = Result(check, "error", statement, advice="look at the project's conftest.py, plugins and options.")
+    return _with_requirement(result, check)
+
+
+def _with_requirement(result: Result, check: Check) -> Result:
     if isinstance(check, PathCheck):
         return replace(result, limit=requirement(check), required=requirement(check))
-    return result
-
-
-def _against(result: Result, limit: Quantity, unit: str | None, *, is_floor: bool) -> Result:
+    if not (isinstance(check, MeasuredCheck) and check.requirement):
+        return result
+    limit, is_floor, _ = check.requirement
     required = f"{'>=' if is_floor else '<='} {limit.text}"
-    return replace(result, limit=limit.value, is_ceiling=not is_floor, unit=unit, required=required)
+    return replace(result, limit=limit.value, is_ceiling=not is_floor, unit=limit.dimension.symbol, required=required)
 
 
 def _judge(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
-    if check.obstacle:
-        is_implicit = check.name == CROSS_NODE and check.family == "topology"
-        hint = "extend the profile with a `between: nodes` floor." if is_implicit else "change or remove the entry."
-        return Result(check, "error", f"not measured: {check.obstacle}", hint)
-    if isinstance(check, MeasuredCheck):
-        return _judge_measured(check, thresholds, evidence)
-    if check.name == LOGS:
-        return judge_logs(check, evidence)
-    if check.name == NODES:
-        return (judge_node_works if check.node else judge_node_count)(check, thresholds, evidence)
-    if check.name == CONNECTIVITY:
-        return judge_separate_machines(check, evidence) or judge_connectivity(check, evidence)
-    if check.name == "identical_nodes":
-        return judge_identical(check, evidence)
-    assert thresholds.topology
-    return judge_expectation(check, thresholds.topology, evidence)
+    if check.obstacle and not isinstance(check, NetworkLimitsCheck):
+        return Result(check, "error", f"not measured: {check.obstacle}", advice="change or remove the entry.")
+    judge = next((_JUDGES[kind] for kind in type(check).__mro__ if kind in _JUDGES), None)
+    if judge is None:
+        raise TypeError(f"no function judges a {type(check).__name__}")
+    return judge(check, thresholds, evidence)
 
 
-def _judge_measured(check: MeasuredCheck, thresholds: Thresholds, evidence: Evidence) -> Result:
-    for node in [check.node] if check.node else nodes_of(check, evidence):
-        if mismatch := other_conditions(thresholds, evidence, node):
-            return Result(check, "error", f"not measured: {mismatch}", MEASURE_AGAIN)
-    if problem := why_not_logged(check, evidence) or baseline_fault(check, evidence):
-        return problem
-    if not load_only_paused(check, evidence) and (problem := load_problem(check, evidence)):
-        return problem
-    result = _judge_by_kind(check, evidence)
-    if check.measurement.load and result.outcome != "error":
-        return _adding(result, describe_load(check.measurement, evidence))
-    return result
+def _measured(judge: Callable[[M, Evidence], Result]) -> Callable[[M, Thresholds, Evidence], Result]:
+    """Wraps a judge of figures, so that it sees only those taken under the conditions that the check asks for."""
+
+    def judge_if_comparable(check: M, thresholds: Thresholds, evidence: Evidence) -> Result:
+        for node in [check.node] if check.node else nodes_of(check, evidence):
+            if mismatch := other_conditions(thresholds, evidence, node):
+                return Result(check, "error", f"not measured: {mismatch}", advice=MEASURE_AGAIN)
+        if problem := why_not_logged(check, evidence) or baseline_fault(check, evidence):
+            return problem
+        if not load_only_paused(check, evidence) and (problem := load_problem(check, evidence)):
+            return problem
+        result = judge(check, evidence)
+        if check.measurement.load and result.outcome != "error":
+            return _adding(result, describe_load(check.measurement, evidence))
+        return result
+
+    return judge_if_comparable
 
 
-def _judge_by_kind(check: MeasuredCheck, evidence: Evidence) -> Result:
-    if isinstance(check, SpreadCheck):
-        return judge_spread(check, evidence)
-    if isinstance(check, PathCheck):
-        return judge_path(check, evidence)
-    if isinstance(check, SlowdownCheck):
-        return judge_slowdown(check, evidence)
-    if isinstance(check, FigureCheck):
-        return judge_figure(check, evidence)
-    assert isinstance(check, TimedCheck)
-    measurement = check.measurement
-    result = {"pairs": judge_pairs, "halves": judge_halves}.get(measurement.scope, judge_timed)(check, evidence)
+def _judge_samples(check: TimedCheck, evidence: Evidence) -> Result:
+    measurement, scope = check.measurement, check.measurement.scope_type
+    result = (judge_halves if scope.is_cut else judge_pairs if scope.is_scan else judge_timed)(check, evidence)
     if measurement.soak:
         result = with_windows(result, check, evidence)
-    if check.family == "step_time" and (job := job_figures(check, evidence)):
+    if measurement.probe_type.is_job and (job := job_figures(check, evidence)):
         result = _adding(replace(result, job=job), describe(job))
     if measurement.load and (slowdown := slowdown_of(measurement, check.limit, check.node, evidence)):
         result = _adding(replace(result, slowdown=slowdown.share), f"Slowdown {slowdown.share:.0%} against quiet")
     return result
+
+
+_JUDGES: dict[type[Check], Callable[[Any, Thresholds, Evidence], Result]] = {
+    NodeCountCheck: judge_node_count,
+    NodeWorksCheck: judge_node_works,
+    ConnectivityCheck: judge_connectivity,
+    NetworkLimitsCheck: judge_network_limits,
+    LogsCheck: judge_logs,
+    ExpectationCheck: judge_expectation,
+    IdenticalNodesCheck: judge_identical,
+    TimedCheck: _measured(_judge_samples),
+    SpreadCheck: _measured(judge_spread),
+    SlowdownCheck: _measured(judge_slowdown),
+    FigureCheck: _measured(judge_figure),
+    PathCheck: _measured(judge_path),
+}
+"""The function that judges each class of check, and its subclasses."""
 
 
 def _adding(result: Result, sentence: str) -> Result:

@@ -3,14 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pytest_fabric.checks.checks import Check
+from pytest_fabric.checks.checks import Check, DataCheck
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.judge.findings.advice import AFTER_WRONG_DATA
 from pytest_fabric.judge.results import Result
 from pytest_fabric.text import listing
-
-DATA = Check(family="collectives", test="test_data_is_intact", name="data")
-"""For wrong data that no other result shows. That is known only at the end, so pytest never runs it."""
 
 
 def wrong_data_of(trials: Iterable[Trial]) -> list[str]:
@@ -40,4 +37,4 @@ def unreported_wrong_data(results: Sequence[Result], evidence: Evidence) -> Resu
     """Its check may be deselected, be absent from a replay's thresholds, or have given up for another reason."""
     if any(result.has_wrong_data for result in results):
         return None
-    return judge_data(DATA, evidence)
+    return judge_data(DataCheck(), evidence)

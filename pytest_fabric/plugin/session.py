@@ -12,6 +12,7 @@ from pytest_fabric.checks.checks import Check
 from pytest_fabric.cluster.estimate import Plan, plan_for
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.rehearsal import NotJudged
 from pytest_fabric.judge.results import Result
 from pytest_fabric.plugin.benchmarks import play_samples, wants_benchmarks
@@ -23,7 +24,6 @@ from pytest_fabric.plugin.progress.display import Display, estimate_line, is_wor
 from pytest_fabric.plugin.progress.status import Progress
 from pytest_fabric.plugin.settings import read_settings
 from pytest_fabric.plugin.signals import Signals
-from pytest_fabric.report.context import Report
 from pytest_fabric.report.hosts import fold
 from pytest_fabric.report.junit import advisory_message, amended_junit_xml, case_properties, printable
 from pytest_fabric.report.terminal import terminal_lines
@@ -201,7 +201,7 @@ class FabricSession:
             return f"pytest ended early, with status {int(session.exitstatus)}"
         return None
 
-    def _show(self, config: pytest.Config, report: Report, write_problem: str | None) -> None:
+    def _show(self, config: pytest.Config, report: JudgedRun, write_problem: str | None) -> None:
         terminal = config.pluginmanager.get_plugin("terminalreporter")
         if terminal is None:
             return
@@ -214,7 +214,7 @@ class FabricSession:
         terminal.write_line(verdict, bold=True, **{str(verdict_colour): True})
 
 
-def _amend_pytests_junit(config: pytest.Config, report: Report) -> None:
+def _amend_pytests_junit(config: pytest.Config, report: JudgedRun) -> None:
     """It lacks the tests that a stopped run never reached, and would look green without them."""
     if option := config.getoption("xmlpath", None):
         path = config.invocation_params.dir / Path(os.path.expandvars(option)).expanduser()

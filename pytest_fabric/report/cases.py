@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pytest_fabric.checks.checks import OwnCheck
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.rehearsal import NotJudged, shown_outcome
 from pytest_fabric.judge.results import Result
-from pytest_fabric.report.context import Report
 from pytest_fabric.report.summary import check_fields
 from pytest_fabric.text import counted, printable, shortened
 
@@ -58,7 +58,7 @@ def advisory_message(result: Result) -> str:
     return f"not required, {result.outcome}: {result.message}"
 
 
-def cases_of(report: Report) -> list[Case]:
+def cases_of(report: JudgedRun) -> list[Case]:
     """One for each result, in order."""
     cases = [_case(result) for result in report.judgement.results]
     if not report.evidence.ended:
@@ -94,7 +94,7 @@ def _case(result: Result) -> Case:
         message=message,
         seconds=result.window or 0,
         properties=dict(case_properties(result)),
-        limit=f"{check.test}[{replace(check, node=None).label}]" if check.node else None,
+        limit=f"{check.test}[{check.limit_label}]" if check.node else None,
         node=check.node,
     )
 

@@ -3,14 +3,14 @@
 import sys
 
 from pytest_fabric.evidence import storage
-from pytest_fabric.report.context import Report
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.report.hosts import bad_nodes_file
 from pytest_fabric.report.junit import junit_xml
 from pytest_fabric.report.summary import summary_json
 from pytest_fabric.text import printable
 
 
-def write_reports(report: Report) -> str | None:
+def write_reports(report: JudgedRun) -> str | None:
     """Writes all that it can, and gives the first problem."""
     files = {storage.JUNIT: junit_xml, storage.SUMMARY: summary_json}
     if len(report.evidence.run.nodes) > 1:
@@ -26,7 +26,7 @@ def write_reports(report: Report) -> str | None:
     return problem
 
 
-def _page(report: Report) -> bytes | None:
+def _page(report: JudgedRun) -> bytes | None:
     """A failure to draw is told, but is no problem with the run: it must not turn the exit status."""
     try:
         from pytest_fabric.report.html.run_page import run_page  # Here, so that collecting does not pay for Jinja.

@@ -2,17 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 
 from pytest_fabric.judge.results import Result
 
 
-def alike(results: Iterable[Result]) -> list[list[Result]]:
+def group_by_limit(results: Iterable[Result]) -> list[list[Result]]:
+    """The results of each limit on all its nodes, in the order given."""
     groups = defaultdict(list)
     for result in results:
-        check = result.check
-        groups[replace(check, node=None).id, check.node is None, result.outcome].append(result)
+        groups[result.check.limit_id].append(result)
     return list(groups.values())
+
+
+def split_by_outcome(group: Iterable[Result]) -> list[list[Result]]:
+    """Splits the results of one limit. The result for the whole fabric stays apart from those of nodes."""
+    parts = defaultdict(list)
+    for result in group:
+        parts[result.outcome, result.check.node is None].append(result)
+    return list(parts.values())
+
+
+def alike(results: Iterable[Result]) -> list[list[Result]]:
+    """The results that have one outcome on one limit."""
+    return [part for group in group_by_limit(results) for part in split_by_outcome(group)]
 
 
 def worst_of(group: Iterable[Result]) -> Result:

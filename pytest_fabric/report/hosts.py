@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
-from pytest_fabric.report.context import Report
+from pytest_fabric.judge.judged_run import JudgedRun
 
 
 def fold(nodes: Sequence[str]) -> str:
@@ -16,11 +16,11 @@ def fold(nodes: Sequence[str]) -> str:
     return str(NodeSet(",".join(nodes), resolver=RESOLVER_NOGROUP, fold_axis=[-1]))
 
 
-def bad_nodes(report: Report) -> str:
+def bad_nodes(report: JudgedRun) -> str:
     bad = {finding.nodes[0] for finding in report.judgement.findings if finding.is_bad_node}
     return fold([node for node in report.evidence.run.nodes if node in bad])
 
 
-def bad_nodes_file(report: Report) -> bytes:
+def bad_nodes_file(report: JudgedRun) -> bytes:
     names = bad_nodes(report)
     return f"{names}\n".encode() if names else b""

@@ -15,6 +15,7 @@ from junitparser import Error, Failure, JUnitXml, Properties, Property, Skipped,
 from pytest_fabric.checks.checks import OwnCheck
 from pytest_fabric.checks.schema import FAMILIES
 from pytest_fabric.evidence.storage import JUNIT
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.report.cases import (
     Case,
     Key,
@@ -25,7 +26,7 @@ from pytest_fabric.report.cases import (
     folded_by_outcome,
     pytests_key,
 )
-from pytest_fabric.report.context import Report
+from pytest_fabric.report.context import environment_of
 from pytest_fabric.text import printable, shortened
 
 __all__ = ["advisory_message", "amended_junit_xml", "case_properties", "junit_xml", "printable"]
@@ -73,11 +74,11 @@ FOLDINGS = tuple(dict.fromkeys(detail.fold for detail in _DETAILS))
 LONGEST_TEXTS = {detail.longest for detail in _DETAILS}
 
 
-def junit_xml(report: Report) -> bytes:
-    return suites_xml([Suite("pytest-fabric", cases_of(report), report.environment())])
+def junit_xml(report: JudgedRun) -> bytes:
+    return suites_xml([Suite("pytest-fabric", cases_of(report), environment_of(report))])
 
 
-def amended_junit_xml(written_by_pytest: Path, report: Report, prefix: str | None) -> bytes:
+def amended_junit_xml(written_by_pytest: Path, report: JudgedRun, prefix: str | None) -> bytes:
     """pytest's own file, with the project's tests as they are, and those that count as they were finally judged."""
     if written_by_pytest.resolve() == (report.folder / JUNIT).resolve():
         # That one is held against the evidence, which has no prefix and none of the project's other tests.
@@ -96,7 +97,7 @@ def amended_junit_xml(written_by_pytest: Path, report: Report, prefix: str | Non
     ours = {_dotted(prefix, f"suites.test_{family}") for family in FAMILIES}
     kept = {id(entry._elem) for key, entries in written.items() if key[0] not in ours for entry in entries}
     base._elem[:] = [child for child in base._elem if child.tag != "testcase" or id(child) in kept]
-    return suites_xml([Suite(base.name or "pytest", cases, report.environment(), prefix, base=base)])
+    return suites_xml([Suite(base.name or "pytest", cases, environment_of(report), prefix, base=base)])
 
 
 def _dotted(*parts: str) -> str:

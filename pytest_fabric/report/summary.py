@@ -4,10 +4,11 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.measured.paths import rails_used
 from pytest_fabric.judge.rehearsal import shown_outcome
 from pytest_fabric.judge.results import Result
-from pytest_fabric.report.context import Report
+from pytest_fabric.report.context import environment_of
 from pytest_fabric.report.hosts import bad_nodes
 
 FORMAT = 1
@@ -44,7 +45,7 @@ def check_fields(result: Result) -> dict[str, Any]:
     }
 
 
-def summary_json(report: Report) -> bytes:
+def summary_json(report: JudgedRun) -> bytes:
     judgement, run = report.judgement, report.evidence.run
     summary: dict[str, Any] = {
         "format": FORMAT,
@@ -52,7 +53,7 @@ def summary_json(report: Report) -> bytes:
         "source": run.source,
         "replayed": report.replayed,
         "device": run.device,
-        "environment": report.environment(),
+        "environment": environment_of(report),
         "checks": [check_fields(result) for result in judgement.results],
         "not_selected": [check.id for check in judgement.not_selected],
         "uncovered": judgement.uncovered,

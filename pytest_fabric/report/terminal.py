@@ -3,12 +3,11 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
+from pytest_fabric.checks.checks import DataCheck
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.rehearsal import NOT_JUDGED, NotJudged, shown_outcome
 from pytest_fabric.judge.results import Result
-from pytest_fabric.judge.wrong_data import DATA
-from pytest_fabric.report.context import Report
 from pytest_fabric.report.grouping import alike, worst_of
 from pytest_fabric.report.hosts import bad_nodes
 from pytest_fabric.text import counted, printable
@@ -30,7 +29,7 @@ _PAST = {
 }
 
 
-def terminal_lines(report: Report) -> list[Line]:
+def terminal_lines(report: JudgedRun) -> list[Line]:
     lines = [*_table(report.judgement.results), *((note, None) for note in _notes(report))]
     lines.append((verdict_line(report), _VERDICT_COLOURS.get(report.judgement.verdict, "yellow")))
     return [(printable(text), colour) for text, colour in lines]
@@ -51,7 +50,7 @@ def _rows(results: list[Result]) -> Iterator[tuple[tuple[str, ...], str]]:
         colour = _COLOURS[group[0].outcome] if group[0].check.required or group[0].met else "yellow"
         if len(group) > _MAX_ROWS_PER_LIMIT:
             worst = worst_of(group)
-            yield _row(worst, f"{replace(worst.check, node=None).label} ({len(group)} nodes)"), colour
+            yield _row(worst, f"{worst.check.limit_label} ({len(group)} nodes)"), colour
         else:
             yield from ((_row(result, result.check.label), colour) for result in group)
 
@@ -65,12 +64,14 @@ def _row(result: Result, label: str) -> tuple[str, ...]:
     return outcome, check.family, label, result.measured, result.bound_text, result.required, samples
 
 
-def _notes(report: Report) -> Iterator[str]:
+def _notes(report: JudgedRun) -> Iterator[str]:
     judgement = report.judgement
     checks = [result.check for result in judgement.results if not isinstance(result, NotJudged)]
     if not all(check.required for check in checks):
         yield "Outcomes in brackets are not required, and do not count."
-    yield from (line for each in judgement.results if each.check == DATA for line in each.message.splitlines())
+    for result in judgement.results:
+        if isinstance(result.check, DataCheck):
+            yield from result.message.splitlines()
     if report.changes:
         yield "Changed to fit the rehearsal:"
         yield from (f"  {key}: {'; '.join(changes)}" for key, changes in report.changes.items())
@@ -78,7 +79,7 @@ def _notes(report: Report) -> Iterator[str]:
     yield f"Results: {report.folder}"
 
 
-def _findings(report: Report) -> Iterator[str]:
+def _findings(report: JudgedRun) -> Iterator[str]:
     # On one node, its own misses are told already.
     is_cluster = len(report.evidence.run.nodes) > 1
     findings = [
@@ -98,14 +99,14 @@ def _findings(report: Report) -> Iterator[str]:
         yield f"Bad nodes: sbatch --exclude={shlex.quote(names)}"
 
 
-def verdict_line(report: Report) -> str:
+def verdict_line(report: JudgedRun) -> str:
     judgement, evidence = report.judgement, report.evidence
     outcomes = Counter(shown_outcome(result) for result in judgement.results if result.check.required)
     parts = [f"{outcomes[outcome]} {words}" for outcome, words in _PAST.items() if outcomes[outcome]]
     if left_out := sum(check.required for check in judgement.not_selected):
         parts.append(f"{left_out} not selected")
     total = counted(outcomes.total() + left_out, "required check")
-    sentences = [f"{', '.join(parts)} of {total} in {report.thresholds}"]
+    sentences = [f"{', '.join(parts)} of {total} in {report.chosen.label}"]
     if judgement.uncovered:
         sentences.append(f"No limit is set on {', '.join(judgement.uncovered)}")
     if not evidence.ended:

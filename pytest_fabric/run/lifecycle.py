@@ -5,7 +5,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pytest_fabric import __version__
 from pytest_fabric.checks.checks import Check, MeasuredCheck
@@ -18,7 +18,6 @@ from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.own_tests import is_graver
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.verdict import judge_check, judge_run
-from pytest_fabric.report.context import Report
 from pytest_fabric.report.files import write_reports
 from pytest_fabric.run.settings import Settings, StoredRun
 from pytest_fabric.run.target import Target
@@ -94,7 +93,7 @@ class Run(ABC):
         if len(self.evidence.trials) > _MANY_TRIALS:
             gc.freeze()
 
-    def finish(self, interruption: str | None) -> Report:
+    def finish(self, interruption: str | None) -> JudgedRun:
         chosen = self._settings.chosen
         # What pytest made of a test counts too, and is known only after its result was.
         known = {check: result for check, result in self._known.items() if check.id not in self.evidence.tests}
@@ -102,7 +101,7 @@ class Run(ABC):
             self._settings.checks, self._not_selected, chosen.thresholds, self.evidence, smoke=chosen.smoke, known=known
         )
         replayed = isinstance(self._settings.source, StoredRun)
-        report = replace(Report.of(JudgedRun(self.folder, self.evidence, chosen, judgement)), replayed=replayed)
+        report = JudgedRun(self.folder, self.evidence, chosen, judgement, replayed)
         self.write_problem = write_reports(report)
         self._spare_the_collector()
         return report
@@ -132,10 +131,7 @@ class Replay(Run):
         return result
 
     def _record(self, record: records.PytestOutcome | records.Selection) -> None:
-        if isinstance(record, records.Selection):
-            self.evidence.own_tests = record.own_tests
-        else:
-            self.evidence.tests[record.id] = record
+        self.evidence.add_from_replay(record)
 
     def gather(self, check: Check) -> None:
         """There is nothing more to be had."""
@@ -227,7 +223,7 @@ class LiveRun(Run):
         if self._stop.reason:
             self._record_interruption(self._stop.reason)
 
-    def finish(self, interruption: str | None) -> Report:
+    def finish(self, interruption: str | None) -> JudgedRun:
         if self._controller:
             with suppress(OSError):
                 self._controller.close()
@@ -241,8 +237,7 @@ class LiveRun(Run):
 
     def _record_interruption(self, reason: str) -> None:
         if not self.evidence.interrupted:
-            self._record(records.Interruption(reason=reason))
-            self.evidence.interrupted = reason
+            self._recorder.interrupt(reason)
 
     def _record(self, record: records.Record) -> None:
         try:

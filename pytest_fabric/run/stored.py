@@ -50,7 +50,7 @@ def own_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
         if run.source == "import" and names:
             return choose_profile(require_profile(names), f"chosen for {names[0]}")
         raise InputError(f"{folder} has no {THRESHOLDS}. Name some with --fabric-thresholds=FILE.")
-    thresholds = load_thresholds(path, may_lack_checks=run.thresholds == NO_PROFILE)
+    thresholds = load_thresholds(path, may_lack_checks=run.thresholds == NO_PROFILE, for_stored_run=True)
     resolved = path.read_bytes()
     if hashlib.sha256(resolved).hexdigest() == run.thresholds_sha256:
         # The run says whether it was a smoke test, because the shipped profile may have changed since.

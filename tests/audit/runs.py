@@ -10,7 +10,6 @@ from pytest_fabric.cluster.controller import Controller
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.judge.judged_run import checks_for
-from pytest_fabric.report.context import Report
 from pytest_fabric.report.junit import junit_xml
 from pytest_fabric.report.summary import summary_json
 from pytest_fabric.run.stored import choose_file, judge_folder
@@ -65,7 +64,7 @@ def record_run(folder, thresholds, model, *, leave_out="\0", own=(), **about):
 
 
 def report_of(folder):
-    return replace(Report.of(judge_folder(folder)), replayed=False)
+    return replace(judge_folder(folder), replayed=False)
 
 
 def rewrite_reports(folder):

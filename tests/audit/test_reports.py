@@ -12,7 +12,6 @@ from pytest_fabric.audit.gate_reports import markdown, merged_junit
 from pytest_fabric.audit.stored import disagreements
 from pytest_fabric.evidence.records import OwnTest
 from pytest_fabric.report import junit
-from pytest_fabric.report.context import Report
 from pytest_fabric.run.stored import judge_folder
 from tests.audit.runs import AGREED, healthy, record_run, report_of
 from tests.support.simulator.model import Model
@@ -107,7 +106,7 @@ def on_many_nodes(judged, nodes, failing):
 def test_passes_give_way_first_and_no_failure_is_lost(good, monkeypatch):
     judged, worse = (on_many_nodes(judge_folder(good), nodes=10, failing=failing) for failing in (4, 5))
     shapes, size = [], junit.MOST_BYTES
-    while len(written := junit.junit_xml(Report.of(judged))) < size:
+    while len(written := junit.junit_xml(judged)) < size:
         size = len(written)
         monkeypatch.setattr(junit, "MOST_BYTES", size - 1)
         cases = cases_in(written)
@@ -121,7 +120,7 @@ def test_passes_give_way_first_and_no_failure_is_lost(good, monkeypatch):
 
 
 def test_merged_runs_of_1024_nodes_stay_under_30_mb_with_every_failure(good):
-    report = Report.of(on_many_nodes(judge_folder(good), nodes=1024, failing=2))
+    report = on_many_nodes(judge_folder(good), nodes=1024, failing=2)
     long = [replace(each, statement="x" * 8000) for each in report.judgement.results]
     report = replace(report, judgement=replace(report.judgement, results=long))
     assert sum(len(each.message) for each in long) * 2 > 30e6

@@ -79,7 +79,7 @@ def editor():
     return jsonschema.Draft202012Validator(schema)
 
 
-@pytest.mark.parametrize("path", [*shipped_profiles().values(), ROOT / "tests/spec/every_key.yaml"])
+@pytest.mark.parametrize("path", [*shipped_profiles().values(), ROOT / "tests/checks/every_key.yaml"])
 def test_editors_accept_valid_files(editor, load, path):
     for text in (path.read_text(), load(path.read_bytes()).to_yaml()):
         assert [error.message for error in editor.iter_errors(yaml.safe_load(text))] == []

@@ -108,7 +108,11 @@ def test_a_profile_sources_its_figures_and_invents_no_time(profile):
 
 @pytest.mark.parametrize("profile", SYSTEMS + LAYERS)
 def test_the_manual_gives_each_profiles_floors(profile):
-    [row] = [line for line in (ROOT / "docs/profiles.md").read_text().splitlines() if line.startswith(f"| `{profile}`")]
+    [row] = [
+        line
+        for line in (ROOT / "docs/reference/profiles.md").read_text().splitlines()
+        if line.startswith(f"| `{profile}`")
+    ]
     thresholds = load_thresholds(PROFILES[profile])
     for entry in thresholds.bandwidth.values():
         figure = entry.floor.text.removesuffix(" GB/s")

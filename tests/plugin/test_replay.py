@@ -133,7 +133,7 @@ def test_a_replay_without_an_end_marker_is_red_everywhere(project, smoke):
         (lambda lines: lines[1:], ":1: not evidence"),
         (lambda lines: [lines[0].replace('"format":2', '"format":3')], ":1: evidence format 3; this version reads 1"),
         (lambda lines: [*lines[:2], "{oops\n", *lines[2:]], ":3: a damaged line"),
-        (lambda lines: [lines[0], '{"type":"samples"}\n'], ":2: a damaged record: samples.id"),
+        (lambda lines: [lines[0], '{"type":"samples"}\n'], ":2: a damaged record: samples: needs the key `id`"),
         (lambda lines: lines + lines, "a record after the end marker"),
         (without('"type":"measurement"'), "measurement 1 has not begun"),
     ],

@@ -57,7 +57,7 @@ def live(tmp_path_factory):
     project.write("fabric.yaml", THRESHOLDS)
     project.write("pytest.ini", "[pytest]\naddopts = --strict-markers\nfabric_own_tests = fabric_checks.py more.py")
     project.write("more.py", MORE_CHECKS)
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/own-checks.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/guide/own-checks.md").read_text(), re.DOTALL)[1]
     project.write("fabric_checks.py", example)
     return on_terminal(project, "-k", "not left_out", env=planted(project, WRONG_BROADCAST))
 

@@ -4,7 +4,6 @@ from contextlib import redirect_stderr, redirect_stdout
 import pytest
 
 from pytest_fabric.cli import main
-from pytest_fabric.report.context import Report
 from pytest_fabric.run.stored import judge_folder
 from tests.cost.conftest import desk  # noqa: F401 - a fixture
 from tests.report.reading import simulated
@@ -38,7 +37,7 @@ def imported(tmp_path_factory, captures):
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             assert main(["import", str(captures / capture), f"--out={folder / 'run'}", *options]) == 0
         (folder / "limits.yaml").write_text(thresholds)
-        return Report.of(judge_folder(folder / "run", folder / "limits.yaml"))
+        return judge_folder(folder / "run", folder / "limits.yaml")
 
     return imported
 

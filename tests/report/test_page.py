@@ -59,7 +59,7 @@ def test_imported_files_are_listed_with_their_hashes_and_notes(real_scan):
     assert "Judged from 136 imported files: nothing was measured here" in page.first_screen
     facts = [fact for source in real_scan.evidence.sources for fact in (source.path, source.sha256, *source.notes)]
     assert len(facts) > 2 * 136
-    assert [fact for fact in (*facts, real_scan.thresholds_sha256) if " ".join(fact.split()) not in page.text] == []
+    assert [fact for fact in (*facts, real_scan.chosen.sha256) if " ".join(fact.split()) not in page.text] == []
 
 
 def test_the_table_goes_by_clause_with_signed_margins(faulty):

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from pytest_fabric.cli import main
-from pytest_fabric.report.context import Report
 from pytest_fabric.report.summary import summary_json
 from pytest_fabric.run.stored import judge_folder
 
@@ -28,7 +27,7 @@ def without_wording(entries, like):
 @pytest.mark.parametrize("run", ["live", "import"])
 def test_a_run_is_judged_as_it_was_and_keeps_its_fields(stored, run):
     before = json.loads((stored / run / "summary.json").read_text())
-    now = json.loads(summary_json(Report.of(judge_folder(stored / run))))
+    now = json.loads(summary_json(judge_folder(stored / run)))
     assert before.keys() <= now.keys()
     assert now["verdict"] == before["verdict"] == "reject"
     assert without_wording(now["findings"], before["findings"]) == without_wording(

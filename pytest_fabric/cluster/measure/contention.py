@@ -5,7 +5,7 @@ from typing import Any
 
 from pytest_fabric.checks.measurements import Load, Measurement
 from pytest_fabric.cluster.fleet import START_SECONDS, Fleet, WorkerCalls, call_of
-from pytest_fabric.cluster.groups import meeting_address
+from pytest_fabric.cluster.groups import hosting_call, joining_calls
 from pytest_fabric.cluster.measure.programs import Program
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.steps import Member
@@ -59,15 +59,11 @@ def _with_pattern(
         job = WorkerCalls(dict.fromkeys(members, call_of(method, **arguments)), _CALL_SECONDS)
         return list(fleet.call_pool(_POOL, job).values())
 
-    first = members[0]
-    address = meeting_address(members, recorder.evidence)
     fleet.call_pool(
         _POOL, WorkerCalls({member: fleet.opening_call(member) for member in members}, START_SECONDS), start="load"
     )
-    port = fleet.call_pool(_POOL, WorkerCalls({first: call_of("host_store", address=address)}, _CALL_SECONDS))[first]
-    store = {"address": address, "port": port, "size": len(members)}
-    joining = {member: call_of("join", rank=rank, **store) for rank, member in enumerate(members)}
-    fleet.call_pool(_POOL, WorkerCalls(joining, _CALL_SECONDS))
+    [port] = fleet.call_pool(_POOL, WorkerCalls(hosting_call(members, recorder.evidence), _CALL_SECONDS)).values()
+    fleet.call_pool(_POOL, WorkerCalls(joining_calls(members, port, recorder.evidence), _CALL_SECONDS))
     cycle = max(call_all("start_load", pattern=load.pattern, size=load.size, duty=load.duty))
     measure(_CYCLES_PER_FLOW * cycle if load.duty < 1 else 0)
     reports = call_all("report_load")

@@ -93,7 +93,7 @@ class Waves:
         self._run_rounds(trials, pacing, first_look)
         for trial in trials:
             if trial.is_aborted:
-                self._fleet.running.difference_update(trial.start.nodes)
+                self._fleet.retire(trial.start.nodes)
 
     def passes(self, task: Task) -> Iterator[None]:
         """Once; or in a soak, until its time is over or a pass does not get through."""

@@ -9,7 +9,16 @@ from pytest_fabric.analysis.connectivity import cut_pairs
 from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.analysis.readings import nodes_of
 from pytest_fabric.analysis.spread import floor_of
-from pytest_fabric.checks.checks import CONNECTIVITY, Check, MeasuredCheck, PathCheck, SpreadCheck, TimedCheck
+from pytest_fabric.checks.checks import (
+    Check,
+    ConnectivityCheck,
+    IdenticalNodesCheck,
+    MeasuredCheck,
+    NodeWorksCheck,
+    PathCheck,
+    SpreadCheck,
+    TimedCheck,
+)
 from pytest_fabric.checks.measurements import QUIET
 from pytest_fabric.checks.topology import CLIQUE, key_of
 from pytest_fabric.evidence.index import Evidence
@@ -66,7 +75,7 @@ def _one_per_cause(findings: Iterable[Finding]) -> list[Finding]:
 
 def _of_cut_pairs(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
     cut = cut_pairs(evidence)
-    checks = [each.check.id for each in unmet if key_of(each.check) == (CONNECTIVITY, None)]
+    checks = [each.check.id for each in unmet if isinstance(each.check, ConnectivityCheck)]
     for (a, b), (rail, problem) in cut.items():
         finding = Finding(
             kind="unmeasured",
@@ -134,14 +143,14 @@ def _of_single_nodes(required: Sequence[Result], evidence: Evidence) -> Iterator
     """Misses that need no comparing of pairs, since they happened inside one node or show in its own log."""
     outcomes: dict[str, Counter[Outcome]] = defaultdict(Counter)
     for result in (result for result in required if result.check.node):
-        outcomes[replace(result.check, node=None).id][result.outcome] += 1
+        outcomes[result.check.limit_id][result.outcome] += 1
     for result in (result for result in required if result.outcome == "fail"):
         check = result.check
-        is_everywhere = _lacks_a_contrast(check, outcomes[replace(check, node=None).id])
+        is_everywhere = _lacks_a_contrast(check, outcomes[check.limit_id])
         tenants_own: set[str] = set()
-        scope = check.measurement.scope if isinstance(check, MeasuredCheck) else None
+        is_local = not isinstance(check, MeasuredCheck) or check.measurement.scope_type.is_local
         statements = {}
-        if check.name == "identical_nodes" and check.family == "topology":
+        if isinstance(check, IdenticalNodesCheck):
             found = differences(evidence.inventories, evidence.ranks)
             statements = {node: difference.message for difference in found for node in difference.odd_nodes}
             tenants_own = {node for node in statements if has_withheld_gpus(evidence.inventories[node])}
@@ -152,11 +161,9 @@ def _of_single_nodes(required: Sequence[Result], evidence: Evidence) -> Iterator
         elif result.job and is_held_back(result):
             statements = {result.job.slowest.node: f"{check.family}.{check.name}: {result.statement}"}
         elif isinstance(check, SpreadCheck):
-            slow = spread.slow_nodes(check, evidence) if scope == "node" else []
+            slow = spread.slow_nodes(check, evidence) if is_local else []
             statements = dict.fromkeys(slow, f"{check.family}.{check.name} falls too far below the median")
-        elif (
-            check.node and check.test != "test_node_works" and (scope in (None, "node") or isinstance(check, PathCheck))
-        ):
+        elif check.node and not isinstance(check, NodeWorksCheck) and (is_local or isinstance(check, PathCheck)):
             statements = {check.node: f"{check.family}.{check.name}: {result.statement}"}
         for node, statement in statements.items():
             trials = [trial.start for number in result.trials if node in (trial := evidence.trials[number]).start.nodes]
@@ -189,11 +196,11 @@ def _with_what_follows(finding: Finding, unmet: Sequence[Result], evidence: Evid
         check = result.check
         if not isinstance(check, TimedCheck) or check.obstacle or check.node:
             continue
-        scope, nodes = check.measurement.scope, set(finding.nodes)
+        scope, nodes = check.measurement.scope_type, set(finding.nodes)
         if finding.kind in ("unmeasured", "environment"):
-            applies = result.outcome == "error" and (scope != "pairs" or not finding.is_bad_node)
+            applies = result.outcome == "error" and not (scope.is_pair_scan and finding.is_bad_node)
         else:
-            applies = result.outcome == "fail" and scope in ("cluster", "rail") and bool(finding.evidence)
+            applies = result.outcome == "fail" and scope.spans_all_nodes and bool(finding.evidence)
         if applies and nodes.issubset(nodes_of(check, evidence)):
             following.append(check.id)
     return replace(finding, checks=list(dict.fromkeys(finding.checks + following)))

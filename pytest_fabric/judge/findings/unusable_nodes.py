@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
+from pytest_fabric.checks.checks import NodeCountCheck, NodeWorksCheck
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.records import FaultKind, NodeFault
@@ -27,10 +28,10 @@ def unusable_node_findings(results: Sequence[Result], evidence: Evidence) -> Ite
     unmet = [result for result in results if not result.met]
     following = defaultdict(list)
     for result in unmet:
-        following[result.check.node if result.check.test == "test_node_works" else result.lost_node].append(
+        following[result.check.node if isinstance(result.check, NodeWorksCheck) else result.lost_node].append(
             result.check.id
         )
-    count_check = [result.check.id for result in unmet if result.check.test == "test_node_count"]
+    count_check = [result.check.id for result in unmet if isinstance(result.check, NodeCountCheck)]
 
     def explained_by(faults: Sequence[NodeFault]) -> list[str]:
         is_absent = any(fault.kind in (*NO_AGENT, "duplicate") for fault in faults)

@@ -103,5 +103,13 @@ def _judge_rise(check: Check, limit: int, watched: Sequence[_Watched], noun: str
     found = listing(misses) or f"the largest rise of an error counter on {counted(len(watched), noun)} was {largest}"
     statement = f"{found}, over {format_duration(seconds)} and {traffic} of traffic; required a rise of at most {limit}"
     gpus = [each.gpu for each in watched if any(each.misses(limit))]
-    result = Result(check, "fail" if misses else "pass", statement, hint, str(largest), value=largest, window=seconds)
+    result = Result(
+        check,
+        "fail" if misses else "pass",
+        statement,
+        advice=hint,
+        measured=str(largest),
+        value=largest,
+        window=seconds,
+    )
     return replace(result, gpu=gpus[0]) if len(gpus) == 1 else result

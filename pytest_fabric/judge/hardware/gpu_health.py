@@ -118,7 +118,9 @@ def judge_virtualization(check: Check, expected: str, inventory: Inventory) -> R
 def judge_p2p(check: Check, expected: bool, inventory: Inventory) -> Result:
     access = {(a, b): inventory.p2p[a][b] for a, b in permutations(range(len(inventory.gpus)), 2)}
     if not access:
-        return Result(check, "error", "not observable: one GPU has no pair", "remove `gpus.p2p` for such a node.")
+        return Result(
+            check, "error", "not observable: one GPU has no pair", advice="remove `gpus.p2p` for such a node."
+        )
     denied = [f"{a} -> {b}" for (a, b), has_access in access.items() if has_access is False]
     if not denied and None in access.values():
         return not_observable(check, "peer access is not given for every GPU pair")
@@ -126,4 +128,11 @@ def judge_p2p(check: Check, expected: bool, inventory: Inventory) -> Result:
     statement = f"{working} of {len(access)} ordered GPU pairs have peer access; required all"
     statement += f". Without: {listing(denied)}" if denied else ""
     hint = AFTER_NO_PEER_ACCESS
-    return Result(check, "fail" if denied else "pass", statement, hint, f"{working} of {len(access)}", value=working)
+    return Result(
+        check,
+        "fail" if denied else "pass",
+        statement,
+        advice=hint,
+        measured=f"{working} of {len(access)}",
+        value=working,
+    )

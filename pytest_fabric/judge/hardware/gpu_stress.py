@@ -37,7 +37,7 @@ def _load_failed(check: Check, evidence: Evidence) -> Result | None:
     if not (strained and strained.problem):
         return None
     hint = "look for an Xid error in the kernel log, and for other processes on the GPUs."
-    return Result(check, "error", f"not measured: the load failed: {strained.problem}", hint)
+    return Result(check, "error", f"not measured: the load failed: {strained.problem}", advice=hint)
 
 
 def _not_seen_busy(check: Check, evidence: Evidence, reason: str) -> Result:

@@ -31,7 +31,9 @@ def judge_count(check: Check, expected: int, inventory: Inventory) -> Result:
         notes.append(f"{len(inventory.pci_gpus)} on the PCI bus")
     statement = f"{counted(found, 'GPU')}{f' ({listing(notes)})' if notes else ''}; required exactly {expected}"
     hint = "compare `nvidia-smi -L` with `lspci -d 10de:`, and check what the job or container was given."
-    result = Result(check, "pass" if found == expected else "fail", statement, hint, measured=str(found), value=found)
+    result = Result(
+        check, "pass" if found == expected else "fail", statement, advice=hint, measured=str(found), value=found
+    )
     withheld = len(inventory.hidden_gpus) + inventory.denied_gpus
     if found < expected <= found + withheld and not inventory.lost_gpus:
         result = replace(result, advice=_GIVE_GPUS, is_own_setup=True)
@@ -66,7 +68,9 @@ def judge_memory(check: Check, expected: Quantity, inventory: Inventory) -> Resu
 def judge_links(check: Check, expected: str, inventory: Inventory) -> Result:
     links = {(a, b): inventory.gpu_links[a][b] for a, b in combinations(range(len(inventory.gpus)), 2)}
     if not links:
-        return Result(check, "error", "not observable: one GPU has no pair", "remove `gpu_links` for such a node.")
+        return Result(
+            check, "error", "not observable: one GPU has no pair", advice="remove `gpu_links` for such a node."
+        )
     known = {pair: link for pair, link in links.items() if link}
     far = {pair: link for pair, link in known.items() if closeness(link) < closeness(expected)}
     if not far and len(known) < len(links):
@@ -84,4 +88,6 @@ def judge_links(check: Check, expected: str, inventory: Inventory) -> Result:
         statement += f". Inactive: {listing(down, '; ')}" if down else ""
     hint = "see `nvidia-smi topo -m` and `nvidia-smi nvlink -s`; with NVSwitch, check that Fabric Manager runs."
     coverage = len(known) / len(links)
-    return Result(check, "fail" if far else "pass", statement, hint, measured=worst, value=worst, coverage=coverage)
+    return Result(
+        check, "fail" if far else "pass", statement, advice=hint, measured=worst, value=worst, coverage=coverage
+    )

@@ -23,7 +23,9 @@ def judge_sockets(check: Check, expected: int, inventory: Inventory) -> Result:
         return not_observable(check, "the CPU sockets are not shown")
     statement = f"{counted(found, 'CPU socket')}; required at least {expected}"
     hint = "compare with `lscpu`. A virtual machine can show any number."
-    return Result(check, "pass" if found >= expected else "fail", statement, hint, str(found), value=found)
+    return Result(
+        check, "pass" if found >= expected else "fail", statement, advice=hint, measured=str(found), value=found
+    )
 
 
 def judge_size(check: Check, expected: Quantity, inventory: Inventory) -> Result:
@@ -32,7 +34,12 @@ def judge_size(check: Check, expected: Quantity, inventory: Inventory) -> Result
         return not_observable(check, f"the size of the {noun} is not shown")
     statement = f"{format_size(found)} ({found / 1e12:.4g} TB) of {noun}; required at least {expected.text}"
     return Result(
-        check, "pass" if found >= expected.value else "fail", statement, hint, format_size(found), value=found
+        check,
+        "pass" if found >= expected.value else "fail",
+        statement,
+        advice=hint,
+        measured=format_size(found),
+        value=found,
     )
 
 
@@ -64,4 +71,6 @@ def judge_version(check: Check, expected: str, evidence: Evidence) -> Result:
     lowest = min((version or "" for _, version in known), key=_numbers)
     is_own = versions[(old or known)[0]]
     hint = advice.AFTER_OLD_TORCH if is_own else "ask the provider for a newer driver."
-    return Result(check, "fail" if old else "pass", statement, hint, lowest, value=lowest, is_own_setup=is_own)
+    return Result(
+        check, "fail" if old else "pass", statement, advice=hint, measured=lowest, value=lowest, is_own_setup=is_own
+    )

@@ -50,7 +50,7 @@ def lost_rails(check: Check, expected: Nics, first: Inventory, later: Inventory)
     left = before.serving([port for port in before.working if port.name in remaining])
     if left == before.serving(before.working) or (expected.count and left >= ports_promised(expected, first)):
         return None
-    return Result(check, "fail", f"the GPUs had lost {counted(len(lost), 'rail')}: {', '.join(lost)}", _IF_DEAD)
+    return Result(check, "fail", f"the GPUs had lost {counted(len(lost), 'rail')}: {', '.join(lost)}", advice=_IF_DEAD)
 
 
 def _are_enough(rails: Rails, check: Check, expected: Nics, inventory: Inventory) -> bool:
@@ -110,10 +110,10 @@ def _probably_missing(check: Check, rails: Rails, usual: int) -> Result | None:
         doubt = f"{found}. The other ports are of another kind or farther away, and may serve storage"
     else:
         return None
-    return Result(check, "error", doubt, _IF_IN_DOUBT, measured=counted(served, "rail"))
+    return Result(check, "error", doubt, advice=_IF_IN_DOUBT, measured=counted(served, "rail"))
 
 
 def _miss(check: Check, rails: Rails, found: str, served: int) -> Result:
     statement = f"{found}; required every rail to work. Not working: {describe(rails.dead)}"
     value = served if check.statistic == "count" else "none"
-    return Result(check, "fail", statement, _IF_DEAD, measured=counted(served, "rail"), value=value)
+    return Result(check, "fail", statement, advice=_IF_DEAD, measured=counted(served, "rail"), value=value)

@@ -40,7 +40,7 @@ def ports_promised(expected: Nics, inventory: Inventory) -> int:
 
 def cannot_be_opened(check: Check, ports: list[Port]) -> Result:
     statement = f"not observable: the job cannot open {listing([port.name for port in ports])}"
-    return Result(check, "error", statement, GIVE_RDMA_DEVICES, is_own_setup=True)
+    return Result(check, "error", statement, advice=GIVE_RDMA_DEVICES, is_own_setup=True)
 
 
 def _closed(expected: Nics, inventory: Inventory) -> list[Port]:
@@ -98,7 +98,7 @@ def judge_port_mtu(check: Check, expected: Nics, inventory: Inventory) -> Result
     found = listing(small) or f"the smallest MTU on {counted(len(ports), 'port')} is {least} B"
     statement = f"{found}; required at least {expected.mtu.text}"
     hint = "see active_mtu in `ibv_devinfo`. For RoCE, the network interface's MTU must be about 100 bytes larger."
-    return Result(check, "fail" if small else "pass", statement, hint, measured=f"{least} B", value=least)
+    return Result(check, "fail" if small else "pass", statement, advice=hint, measured=f"{least} B", value=least)
 
 
 def judge_port_count(check: Check, expected: Nics, inventory: Inventory) -> Result:
@@ -121,7 +121,7 @@ def judge_port_count(check: Check, expected: Nics, inventory: Inventory) -> Resu
     if found < least and (closed := _closed(expected, inventory)):
         statement += f". With the {count_physical(closed)} that the job cannot open, there are still too few"
     hint = "see `ibstat`; in a container, check that /sys/class/infiniband shows the devices."
-    return Result(check, "pass" if found >= least else "fail", statement, hint, measured=str(found), value=found)
+    return Result(check, "pass" if found >= least else "fail", statement, advice=hint, measured=str(found), value=found)
 
 
 def judge_port_distance(check: Check, expected: Nics, inventory: Inventory) -> Result:
@@ -148,7 +148,7 @@ def judge_port_distance(check: Check, expected: Nics, inventory: Inventory) -> R
     if unfit := rails.dead if rails else inventory.ports:
         statement += f". Not counted: {describe(unfit)}"
     hint = "see the NIC columns of `nvidia-smi topo -m`. PIX and PXB are equally near to NCCL."
-    return Result(check, "fail", statement, hint, measured=reached, value=reached)
+    return Result(check, "fail", statement, advice=hint, measured=reached, value=reached)
 
 
 def _gpus_left_out(expected: Nics, limit: str, inventory: Inventory, *, trust_unknown: bool = False) -> list[int]:

@@ -67,7 +67,9 @@ def judge_switches(check: Check, expected: int, inventory: Inventory) -> Result:
         return not_observable(check, "no NVSwitch is shown on the PCI bus, though the GPUs may have links to some")
     statement = f"NVSwitches on the PCI bus: {found}; required at least {expected}"
     hint = "compare with `lspci -d 10de:`, where an NVSwitch is a bridge."
-    return Result(check, "pass" if found >= expected else "fail", statement, hint, str(found), value=found)
+    return Result(
+        check, "pass" if found >= expected else "fail", statement, advice=hint, measured=str(found), value=found
+    )
 
 
 def _fabric_state(gpu: Gpu) -> str | None:
@@ -125,11 +127,16 @@ def judge_clique(check: Check, evidence: Evidence) -> Result:
         hint = "see Fabric in `nvidia-smi -q`, and ask for nodes of one NVLink partition."
         count = len(set(known) - {_NO_CLIQUE})
         statement = f"{found}; required one clique for all"
-        return Result(check, "fail", statement, hint, counted(count, "clique"), value=count)
+        return Result(check, "fail", statement, advice=hint, measured=counted(count, "clique"), value=count)
     if absent := [node for node in nodes if node not in cliques]:
         return not_reached(check, evidence, tuple(absent))
     if unknown := [node for node in nodes if None in cliques[node] or evidence.inventories[node].gpu_problem(1)]:
         return not_observable(check, f"the clique of some GPUs is not given on {listing(unknown)}")
     return Result(
-        check, "pass", f"the GPUs of {counted(len(nodes), 'node')} are in {known[0]}", None, "1 clique", value=1
+        check,
+        "pass",
+        f"the GPUs of {counted(len(nodes), 'node')} are in {known[0]}",
+        advice=None,
+        measured="1 clique",
+        value=1,
     )

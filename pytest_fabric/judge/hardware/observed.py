@@ -12,12 +12,12 @@ _COMPARE = "compare with `nvidia-smi -q`, and with what was ordered."
 
 
 def not_observable(check: Check, reason: str) -> Result:
-    return Result(check, "error", f"not observable: {reason}", MAKE_ADVISORY)
+    return Result(check, "error", f"not observable: {reason}", advice=MAKE_ADVISORY)
 
 
 def without_gpus(check: Check, inventory: Inventory) -> Result:
     statement = f"not observable: {inventory.gpu_problem(1)}"
-    return Result(check, "error", statement, "run `nvidia-smi` there.", lost_node=check.node)
+    return Result(check, "error", statement, advice="run `nvidia-smi` there.", lost_node=check.node)
 
 
 def gpu_label(index: int, gpu: Gpu) -> str:
@@ -33,7 +33,9 @@ def missed_by(check: Check, gpus: Sequence[Gpu], found: Mapping[int, str], requi
     misses = listing([f"{gpu_label(index, gpus[index])} has {text}" for index, text in found.items()])
     first = next(iter(found))
     gpu = first if len(found) == 1 else None
-    return Result(check, "fail", f"{misses}; required {required}", hint, found[first], value=found[first], gpu=gpu)
+    return Result(
+        check, "fail", f"{misses}; required {required}", advice=hint, measured=found[first], value=found[first], gpu=gpu
+    )
 
 
 def every_gpu(

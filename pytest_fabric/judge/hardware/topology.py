@@ -5,7 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_fabric.checks.checks import Check
-from pytest_fabric.checks.topology import CLIQUE, OVER_THE_RUN, Key, Topology
+from pytest_fabric.checks.schema import Thresholds
+from pytest_fabric.checks.topology import (
+    CLIQUE,
+    OVER_THE_RUN,
+    Key,
+    Topology,
+    Versions,
+    is_about_each_gpu,
+    is_about_ports,
+)
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
@@ -41,6 +50,12 @@ _OF_ONE_SURVEY: dict[Key, Callable[[Check, Any, Inventory], Result]] = {
     ("host", "memory"): host.judge_size,
     ("host", "nvme"): host.judge_size,
 }
+_OF_OTHER_RECORDS: dict[Key, Callable[[Check, Any, Evidence], Result]] = {
+    ("gpus", "pcie"): under_load.judge_pcie,
+    ("gpus", "throttling"): lambda check, _, evidence: under_load.judge_throttling(check, evidence),
+    **{("versions", name): host.judge_version for name in Versions.limit_keys()},
+}
+"""The keys that the survey cannot decide, because they need the GPU stress or the workers."""
 _WATCHED_BY: dict[Key, list[Key]] = {
     ("nvlink", "errors"): [("gpu_links", None), ("nvlink", "links"), ("nvlink", "fabric")],
     ("nics", "errors"): [("nics", "count"), ("nics", "distance")],
@@ -49,8 +64,9 @@ _WATCHED_BY: dict[Key, list[Key]] = {
 _RELATIONS = {"model": "", "remapped_rows": "", "sram": "", "distance": "<= ", "virtualization": "<= ", "errors": "<= "}
 
 
-def judge_expectation(check: Check, topology: Topology, evidence: Evidence) -> Result:
-    key = check.name, check.statistic
+def judge_expectation(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
+    key, topology = (check.name, check.statistic), thresholds.topology
+    assert topology
     limit = _limit(key, topology)
     if key == CLIQUE:
         result = nvlink.judge_clique(check, evidence)
@@ -60,8 +76,7 @@ def judge_expectation(check: Check, topology: Topology, evidence: Evidence) -> R
         result = replace(result, advice=ASK_FOR_LOGS)
 
     if isinstance(limit, Quantity):
-        unit = "B/s" if check.statistic == "speed" else "B"
-        return replace(result, limit=limit.value, unit=unit, required=f">= {limit.text}")
+        return replace(result, limit=limit.value, unit=limit.dimension.symbol, required=f">= {limit.text}")
     if isinstance(limit, bool):
         return replace(result, limit=str(limit).lower(), required=str(limit).lower())
     relation = "= " if key == ("gpus", "count") else _RELATIONS.get(check.statistic or "", ">= ")
@@ -97,36 +112,33 @@ def _no_longer_met(check: Check, topology: Topology, evidence: Evidence) -> Resu
                 after = lost_rails(check, expected, first, closing.inventory) or after
             if before.outcome == "pass" and after.outcome == "fail":
                 statement = f"at the end of the run, {after.statement}"
-                return Result(replace(check, required=True), "fail", statement, after.advice, "lost", gpu=after.gpu)
+                return Result(
+                    replace(check, required=True),
+                    "fail",
+                    statement,
+                    advice=after.advice,
+                    measured="lost",
+                    gpu=after.gpu,
+                )
     return None
-
-
-def _is_about_each_gpu(check: Check) -> bool:
-    if check.name in ("gpus", "gpu_links", "nvlink"):
-        return check.statistic != "switches"
-    return check.statistic == "distance"
 
 
 def _judge_node(check: Check, expected: Any, evidence: Evidence) -> Result:
     node, key = check.node or "", (check.name, check.statistic)
     if (inventory := evidence.inventories.get(node)) is None:
         return not_reached(check, evidence, (node,))
-    if _is_about_each_gpu(check) and not inventory.gpus and check.statistic != "count":
+    if is_about_each_gpu(check) and not inventory.gpus and check.statistic != "count":
         return without_gpus(check, inventory)
     if key in OVER_THE_RUN:
         result = _judge_over_the_run(check, expected, inventory, evidence)
-    elif key == ("gpus", "pcie"):
-        result = under_load.judge_pcie(check, expected, evidence)
-    elif key == ("gpus", "throttling"):
-        result = under_load.judge_throttling(check, evidence)
-    elif check.name == "versions":
-        result = host.judge_version(check, expected, evidence)
+    elif key in _OF_OTHER_RECORDS:
+        result = _OF_OTHER_RECORDS[key](check, expected, evidence)
     else:
         result = _OF_ONE_SURVEY[key](check, expected, inventory)
     # The GPUs that answer say nothing of one that is lost, misnamed or cut into slices.
-    if result.outcome != "fail" and _is_about_each_gpu(check) and inventory.gpu_problem(1):
+    if result.outcome != "fail" and is_about_each_gpu(check) and inventory.gpu_problem(1):
         return without_gpus(check, inventory)
-    return held_to_rails(result, expected, evidence) if check.name == "nics" else result
+    return held_to_rails(result, expected, evidence) if is_about_ports(check) else result
 
 
 def _judge_over_the_run(check: Check, expected: Any, inventory: Inventory, evidence: Evidence) -> Result:
@@ -145,8 +157,8 @@ def _judge_over_the_run(check: Check, expected: Any, inventory: Inventory, evide
         "see whether `nvidia-smi` answers there, and look for Xid errors in the kernel log.",
     )
     if later is None:
-        return Result(check, "error", f"not measured: the closing survey failed: {closing.problem}", hint)
-    if check.name == "nics":
+        return Result(check, "error", f"not measured: the closing survey failed: {closing.problem}", advice=hint)
+    if is_about_ports(check):
         return counters.judge_port_errors(check, expected, inventory, later, closing.seconds)
     is_same = _has_same_gpus(inventory, later)
     if judge and is_same:
@@ -157,20 +169,31 @@ def _judge_over_the_run(check: Check, expected: Any, inventory: Inventory, evide
         if is_same or result.outcome == "fail":
             return result
     problem = later.gpu_problem(1) or "the GPUs were no longer the same"
-    return Result(check, "error", f"not measured: at the end of the run, {problem}", hint)
+    return Result(check, "error", f"not measured: at the end of the run, {problem}", advice=hint)
 
 
-def judge_identical(check: Check, evidence: Evidence) -> Result:
+def judge_identical(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
     nodes, is_live = evidence.run.nodes, evidence.run.source == "live"
     if found := differences(evidence.inventories, evidence.ranks):
         statement = f"{listing([difference.message for difference in found], '; ')}; required no difference"
         hint = "ask for the odd nodes to be brought in line, or replaced."
-        return Result(check, "fail", statement, hint, counted(len(found), "difference"), "none", len(found), limit=0)
+        return Result(
+            check,
+            "fail",
+            statement,
+            advice=hint,
+            measured=counted(len(found), "difference"),
+            required="none",
+            value=len(found),
+            limit=0,
+        )
     if absent := [node for node in nodes if node not in (evidence.ranks if is_live else evidence.inventories)]:
         return not_reached(check, evidence, tuple(absent))
     statement = f"{counted(len(nodes), 'node')} are alike"
     if not is_live:
         if unknown := unknown_subjects(evidence.inventories):
-            return Result(check, "error", f"not observable: not given for every node: {listing(unknown)}", ASK_FOR_LOGS)
+            return Result(
+                check, "error", f"not observable: not given for every node: {listing(unknown)}", advice=ASK_FOR_LOGS
+            )
         statement += " in GPUs, links, ports and driver; the logs do not show their other software"
-    return Result(check, "pass", statement, None, "none", "none", 0, limit=0)
+    return Result(check, "pass", statement, advice=None, measured="none", required="none", value=0, limit=0)

@@ -28,7 +28,7 @@ def load_problem(check: MeasuredCheck, evidence: Evidence) -> Result | None:
         return None  # The check says itself why nothing was measured.
     reason = loaded.problem if loaded else "the evidence does not show its end"
     statement = f"not measured: the load `{measurement.under}` was not running throughout: {reason}"
-    return Result(check, "error", statement, "check the contention class, and run it again.")
+    return Result(check, "error", statement, advice="check the contention class, and run it again.")
 
 
 def baseline_fault(check: MeasuredCheck, evidence: Evidence) -> Result | None:
@@ -109,7 +109,7 @@ def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
     is_whole = found and found.is_whole and not lacking and (not is_scan or evidence.is_scanned(check.measurement))
     if found is None or (not is_whole and found.share <= check.slowdown.value):
         statement = "not measured: some flow lacks a sound figure, under load or when quiet, in like company"
-        return Result(check, "error", statement, "see the entry's other tests.")
+        return Result(check, "error", statement, advice="see the entry's other tests.")
     name = found.loaded.name(evidence.run.device)
     statement = (
         f"{check.of.statistic}{f' of {name}' if name else ''} goes from {found.quiet.figure} when quiet to "
@@ -120,7 +120,7 @@ def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
         check,
         "pass" if found.share <= check.slowdown.value else "fail",
         statement,
-        "ask how tenants are kept apart: by partitions, quality of service, or a placement under one switch.",
+        advice="ask how tenants are kept apart: by partitions, quality of service, or a placement under one switch.",
         measured=f"{found.share:.1%}",
         value=found.share,
         bound_text="plain",

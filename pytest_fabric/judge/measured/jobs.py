@@ -115,7 +115,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
     figure = _figure(check.statistic or "", job) if job else None
     if job is None or figure is None or figure.value is None:
         reason = figure.lacking if figure else "the ranks' own times are absent from the evidence"
-        return Result(check, "error", f"not measured: {reason}", "change or remove the limit.")
+        return Result(check, "error", f"not measured: {reason}", advice="change or remove the limit.")
     measured = check.quantity.dimension.format(figure.value)
     is_met = figure.value >= check.quantity.value if check.is_floor else figure.value <= check.quantity.value
     series = readings[0].series
@@ -130,7 +130,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
         check,
         "inconclusive" if not is_enough else "pass" if is_met else "fail",
         statement,
-        figure.advice,
+        advice=figure.advice,
         measured=measured,
         value=figure.value,
         bound_text="plain",

@@ -46,7 +46,9 @@ def judge_path(check: PathCheck, evidence: Evidence) -> Result:
 
     seen = ", ".join(sorted({channel.transport for channels in by_rank.values() for channel in channels}))
     statement = f"{listing(problems, '; ') or f'NCCL used {seen}'}; required {requirement(check)}"
-    result = Result(check, "fail" if problems else "pass", statement, _ADVICE, seen or "-", value=seen or None)
+    result = Result(
+        check, "fail" if problems else "pass", statement, advice=_ADVICE, measured=seen or "-", value=seen or None
+    )
     gap = _gap(check, by_rank, evidence)
     on_nics = {rank: {each for each in channels if each.transport != MNNVL} for rank, channels in by_rank.items()}
     if problems and not shared and not _wrong_paths(check, on_nics):
@@ -121,18 +123,17 @@ def _gap(check: PathCheck, by_rank: Mapping[int, set[NcclChannel]], evidence: Ev
 def _shared_nics(by_rank: Mapping[int, set[NcclChannel]]) -> list[str]:
     """A GPU may spread its traffic over two NICs that it shares with a neighbour, so this takes a matching."""
     nics = {rank: sorted({each.nic for each in channels if each.nic}) for rank, channels in sorted(by_rank.items())}
-    owners: dict[str, int] = {}
+    names = sorted({nic for used in nics.values() for nic in used})
+    ranks = [rank for rank in nics if nics[rank]]
+    if len({nics[rank][0] for rank in ranks}) == len(ranks):
+        return []
+    from scipy.optimize import linear_sum_assignment  # Here, because it is slow to import and seldom needed.
 
-    def assign(rank: int, tried: set[str]) -> bool:
-        for nic in nics[rank]:
-            if nic not in tried:
-                tried.add(nic)
-                if nic not in owners or assign(owners[nic], tried):
-                    owners[nic] = rank
-                    return True
-        return False
-
-    left_out = [rank for rank in nics if nics[rank] and not assign(rank, set())]
+    # Any match is worth more than none. Lower ranks are worth a little more, so the higher one is left out.
+    worth = [[len(ranks) - row if nic in nics[rank] else 0 for nic in names] for row, rank in enumerate(ranks)]
+    matches = zip(*linear_sum_assignment(worth, maximize=True), strict=True)
+    owners = {names[column]: ranks[row] for row, column in matches if worth[row][column]}
+    left_out = [rank for rank in ranks if rank not in owners.values()]
     return [f"rails {owners[nics[rank][0]]} and {rank} both used {nics[rank][0]}" for rank in left_out]
 
 

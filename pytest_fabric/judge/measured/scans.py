@@ -4,11 +4,11 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations
 
-from pytest_fabric.analysis.blame import Blame, blame_for
+from pytest_fabric.analysis.blame import Attempt, Blame, blame_for
 from pytest_fabric.analysis.connectivity import Pair, ordered
 from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.analysis.readings import SLOWEST, Reading, nodes_of, unmet_by_last_flows
-from pytest_fabric.checks.checks import MeasuredCheck, TimedCheck
+from pytest_fabric.checks.checks import Limit, MeasuredCheck, TimedCheck
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.measured.old_nccl import with_old_nccl_advice
@@ -36,6 +36,37 @@ def planned_pairs(measurement: Measurement, evidence: Evidence, node: str | None
     return evidence.derive(("pairs", measurement), index)[node]
 
 
+def standing_attempts(
+    measurement: Measurement, limit: Limit, evidence: Evidence, node: str | None = None
+) -> dict[Pair, Attempt | None]:
+    """The attempt that counts for each planned pair of a scan, or for each pair with that node in it."""
+    blame = blame_for(measurement, limit, evidence)
+    return {pair: blame.standing(pair) for pair in planned_pairs(measurement, evidence, node)}
+
+
+def _cuts_of(blame: Blame) -> list[list[Attempt]]:
+    return [wave for wave in blame.waves.values() if wave[0].trial.start.purpose == "first"]
+
+
+def _attempts_across_cuts(blame: Blame) -> list[Attempt]:
+    """Measuring a pair again erases no miss, and a miss that it finds counts too."""
+    planned = (attempt for cut in _cuts_of(blame) for attempt in cut)
+    return list(dict.fromkeys([*planned, *(each for each in blame.unmet if each.outcome in ("fail", "error"))]))
+
+
+def readings_by_pair(check: TimedCheck, evidence: Evidence) -> dict[Pair, list[Reading]]:
+    """The readings that a scan's results rest on. A pair that was planned and not measured has none."""
+    measurement = check.measurement
+    if measurement.scope_type.is_pair_scan:
+        standing = standing_attempts(measurement, check.limit, evidence)
+        return {pair: attempt.readings if attempt else [] for pair, attempt in standing.items()}
+    scan = evidence.scans.get(measurement)
+    found: dict[Pair, list[Reading]] = {ordered(a, b, evidence): [] for a, b in (scan.pairs if scan else None) or ()}
+    for attempt in _attempts_across_cuts(blame_for(measurement, check.limit, evidence)):
+        found.setdefault(attempt.pair, []).extend(attempt.readings)
+    return found
+
+
 def obstacle_of(measurement: Measurement, evidence: Evidence) -> list[Gap]:
     trials = evidence.trials_of(measurement)
     obstacle = measurement.obstacle(trials[0].start.group_size) if trials else None
@@ -46,12 +77,10 @@ def judge_pairs(check: TimedCheck, evidence: Evidence) -> Result:
     if gaps := obstacle_of(check.measurement, evidence):
         return sum_up(check, [], gaps, evidence)
     blame, node = blame_for(check.measurement, check.limit, evidence), check.node
-    pairs = planned_pairs(check.measurement, evidence, node)
     finished = evidence.is_scanned(check.measurement)
     readings: list[Reading] = []
     with_figures = left_out = 0
-    for pair in pairs:
-        attempt = blame.standing(pair)
+    for pair, attempt in standing_attempts(check.measurement, check.limit, evidence, node).items():
         with_figures += attempt is not None and attempt.outcome != "error"
         if not _is_carried_by(node, pair, attempt.outcome if attempt else "error" if finished else None, blame):
             left_out += 1
@@ -110,12 +139,8 @@ def cut_gaps(check: MeasuredCheck, evidence: Evidence) -> list[Gap]:
 
 def judge_halves(check: TimedCheck, evidence: Evidence) -> Result:
     blame = blame_for(check.measurement, check.limit, evidence)
-    cuts = [wave for wave in blame.waves.values() if wave[0].trial.start.purpose == "first"]
-    # Remeasuring erases no miss, and one that it finds counts too.
-    attempts = dict.fromkeys(
-        [*(each for cut in cuts for each in cut), *(a for a in blame.unmet if a.outcome in ("fail", "error"))]
-    )
-    readings = [reading for attempt in attempts for reading in attempt.readings]
+    cuts = _cuts_of(blame)
+    readings = [reading for attempt in _attempts_across_cuts(blame) for reading in attempt.readings]
     if all(reading.outcome in ("pass", "inconclusive") for reading in readings):
         for cut in cuts:
             readings += unmet_by_last_flows([reading for attempt in cut for reading in attempt.readings], SLOWEST)

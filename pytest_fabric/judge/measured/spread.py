@@ -1,12 +1,11 @@
 """`spread`: how far the worst flow falls below the median of them all. It is compared plainly."""
 
-from pytest_fabric.analysis.blame import blame_for
 from pytest_fabric.analysis.readings import Reading
 from pytest_fabric.analysis.spread import floor_of, plain_floor, read_trials
 from pytest_fabric.checks.checks import Limit, SpreadCheck
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.findings import advice
-from pytest_fabric.judge.measured.scans import caveat_on_cuts, cut_gaps, obstacle_of, planned_pairs
+from pytest_fabric.judge.measured.scans import caveat_on_cuts, cut_gaps, obstacle_of, standing_attempts
 from pytest_fabric.judge.measured.summaries import Gap, gap_of, place_of, with_gaps
 from pytest_fabric.judge.measured.timed import gap_on, planned_trials
 from pytest_fabric.judge.results import Result
@@ -19,8 +18,7 @@ def _readings(check: SpreadCheck, floor: Limit, evidence: Evidence) -> tuple[lis
         cuts = [trial for trial in evidence.trials_of(measurement) if trial.start.purpose == "first"]
         return read_trials(cuts, floor), cut_gaps(check, evidence)
     if measurement.scope_type.is_pair_scan:
-        blame = blame_for(measurement, floor, evidence)
-        standing = {pair: blame.standing(pair) for pair in planned_pairs(measurement, evidence)}
+        standing = standing_attempts(measurement, floor, evidence)
         gaps = [gap_on(" and ".join(pair), list(pair), evidence) for pair, attempt in standing.items() if not attempt]
         readings = [reading for attempt in standing.values() if attempt for reading in attempt.readings]
         return readings, obstacle_of(measurement, evidence) + gaps
@@ -58,7 +56,7 @@ def judge_spread(check: SpreadCheck, evidence: Evidence) -> Result:
         check,
         "fail" if missed else "pass",
         statement + caveat_on_cuts(check, evidence),
-        advice.after_miss(worst.trial.start, evidence.run.device),
+        advice=advice.after_miss(worst.trial.start, evidence.run.device),
         measured=f"{spread:.1%}",
         value=spread,
         bound_text="plain",

@@ -1,7 +1,7 @@
 """Limits on a node, a rail or the cluster, each of which is measured just once."""
 
 from pytest_fabric.analysis.connectivity import cut_pairs
-from pytest_fabric.analysis.readings import nodes_of, read_trial, with_slowest_flows
+from pytest_fabric.analysis.readings import Reading, nodes_of, read_trial, with_slowest_flows
 from pytest_fabric.checks.checks import MeasuredCheck, TimedCheck
 from pytest_fabric.evidence.index import Evidence, Trial
 from pytest_fabric.judge.findings import advice
@@ -11,9 +11,13 @@ from pytest_fabric.judge.results import Result
 
 
 def judge_timed(check: TimedCheck, evidence: Evidence) -> Result:
+    return sum_up(check, *timed_readings(check, evidence), evidence)
+
+
+def timed_readings(check: TimedCheck, evidence: Evidence) -> tuple[list[Reading], list[Gap]]:
+    """The readings that the check's result rests on, and a gap for each trial that it lacks."""
     trials, gaps = planned_trials(check, evidence)
-    readings = [reading for trial in trials for reading in with_slowest_flows(read_trial(trial, check.limit))]
-    return sum_up(check, readings, gaps, evidence)
+    return [reading for trial in trials for reading in with_slowest_flows(read_trial(trial, check.limit))], gaps
 
 
 def planned_trials(check: MeasuredCheck, evidence: Evidence) -> tuple[list[Trial], list[Gap]]:

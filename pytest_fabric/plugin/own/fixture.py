@@ -11,8 +11,9 @@ from pydantic import ValidationError
 from pytest_fabric.checks.checks import Check, Limit, TimedCheck
 from pytest_fabric.checks.entries import Bandwidth, Collective
 from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.fields import explain
 from pytest_fabric.checks.measurements import QUIET, Measurement
-from pytest_fabric.checks.schema import Thresholds
+from pytest_fabric.checks.schema import MEASURED_FAMILIES, Thresholds
 from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.evidence import records
 from pytest_fabric.judge.nodes import not_reached
@@ -49,7 +50,7 @@ def checks_to_answer(
         entry = _entry(family, statistic, keys, thresholds)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    sections: dict[str, Any] = {"bandwidth": {}, "collectives": {}, "step_time": {}, family: {name: entry}}
+    sections: dict[str, Any] = {each: {} for each in MEASURED_FAMILIES} | {family: {name: entry}}
     alone = thresholds.model_copy(update=sections | {"confidence": None})
     return [
         Question(**vars(replace(check, limit=check.limit.met_by_any_figure())))
@@ -83,12 +84,8 @@ def _entry(family: str, statistic: str, keys: Mapping[str, object], thresholds: 
 
 
 def _describe(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    cause = problem.get("ctx", {}).get("error")
-    key = next(iter((*problem["loc"], *getattr(cause, "path", ()))), "")
-    if problem["type"] == "missing":
-        return f"needs the key `{key}`."
-    return f"{'statistic' if key == 'ceiling' else key}: {cause or problem['msg']}"
+    path, message = explain(error.errors()[0])
+    return f"{'statistic' if path[0] == 'ceiling' else path[0]}: {message}" if path else message
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Results, gathered by the limit that they share."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from pytest_fabric.checks.checks import Check, MeasuredCheck, TimedCheck
 from pytest_fabric.checks.units import format_size
 from pytest_fabric.judge.rehearsal import NotJudged
 from pytest_fabric.judge.results import Result
+from pytest_fabric.report.grouping import group_by_limit
 
 
 def margin(result: Result) -> float | None:
@@ -25,12 +25,7 @@ def margin(result: Result) -> float | None:
 
 def by_limit(results: Iterable[Result]) -> list[list[Result]]:
     """In each group the worst comes first."""
-    groups = defaultdict(list)
-    for result in results:
-        check = result.check
-        key = check.family, check.test, check.name, check.first, check.op, check.size, check.statistic, check.under
-        groups[key].append(result)
-    return [sorted(group, key=_standing) for group in groups.values()]
+    return [sorted(group, key=_standing) for group in group_by_limit(results)]
 
 
 def _standing(result: Result) -> tuple[int, float]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from pytest_fabric.analysis.outcomes import WORST_FIRST
 from pytest_fabric.judge.findings.finding import Finding
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.rehearsal import NOT_JUDGED, NotJudged, shown_outcome
 from pytest_fabric.judge.results import Result
-from pytest_fabric.report.context import Report
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS
 from pytest_fabric.report.html.limits import by_limit, particulars
 from pytest_fabric.text import counted, listing
@@ -32,7 +32,7 @@ class Problem:
     command: str | None = None
 
 
-def tally(report: Report) -> list[tuple[str, str]]:
+def tally(report: JudgedRun) -> list[tuple[str, str]]:
     """Each outcome of the required checks, and how many had it."""
     counts = Counter(shown_outcome(result) for result in report.judgement.results if result.check.required)
     return [
@@ -42,7 +42,7 @@ def tally(report: Report) -> list[tuple[str, str]]:
     ]
 
 
-def caveats(report: Report) -> Iterator[str]:
+def caveats(report: JudgedRun) -> Iterator[str]:
     judgement, evidence = report.judgement, report.evidence
     if not evidence.ended:
         yield f"The run did not finish: {evidence.interrupted or 'its evidence has no end marker'}."
@@ -55,7 +55,7 @@ def caveats(report: Report) -> Iterator[str]:
     if evidence.run.rehearsal:
         yield "A rehearsal: the nodes were pretend ones on one machine, and no limit on speed or topology was judged."
     elif judgement.verdict == "smoke" or (
-        evidence.run.smoke and report.thresholds_sha256 == evidence.run.thresholds_sha256
+        evidence.run.smoke and report.chosen.sha256 == evidence.run.thresholds_sha256
     ):
         yield "A smoke test: its limits are loose enough for any working machine."
     if judgement.uncovered:
@@ -70,11 +70,11 @@ def caveats(report: Report) -> Iterator[str]:
         yield f"Not met, and not required: {counted(len(waived), 'check')} of {listing(names)}."
 
 
-def _judged(report: Report) -> list[Result]:
+def _judged(report: JudgedRun) -> list[Result]:
     return [result for result in report.judgement.results if not isinstance(result, NotJudged)]
 
 
-def problems(report: Report) -> list[Problem]:
+def problems(report: JudgedRun) -> list[Problem]:
     """The findings, and the unmet limits that none of them explains. What decided the verdict comes first."""
     judgement = report.judgement
     unmet = {result.check.id: result for result in _judged(report) if result.check.required and not result.met}

@@ -2,15 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from pytest_fabric.analysis.blame import blame_for
-from pytest_fabric.analysis.connectivity import Pair, ordered
 from pytest_fabric.analysis.outcomes import WORST_FIRST
-from pytest_fabric.analysis.readings import Reading, flows_of, read_trial
+from pytest_fabric.analysis.readings import LAST, Reading, flows_of
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.measured.scans import planned_pairs
+from pytest_fabric.judge.measured.scans import readings_by_pair
+from pytest_fabric.judge.measured.timed import timed_readings
 from pytest_fabric.judge.results import Result
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Picture
 from pytest_fabric.report.html.heat_map import Cell, HeatMap, block_of, severity, worst_of
@@ -33,22 +33,6 @@ def _illustrated(results: Sequence[Result], cells: Mapping[tuple[int, int], Cell
     return () if is_unseen else results
 
 
-def _readings_by_pair(timed: Timed, evidence: Evidence) -> dict[Pair, list[Reading]]:
-    measurement = timed.check.measurement
-    blame = blame_for(measurement, timed.check.limit, evidence)
-    if measurement.scope_type.is_pair_scan:
-        standing = {pair: blame.standing(pair) for pair in planned_pairs(measurement, evidence)}
-        return {pair: attempt.readings if attempt else [] for pair, attempt in standing.items()}
-    # Across a cut, a pair that is fine alone is not excused.
-    scan = evidence.scans.get(measurement)
-    found: dict[Pair, list[Reading]] = {ordered(a, b, evidence): [] for a, b in (scan.pairs if scan else None) or ()}
-    for pair, attempts in blame.attempts.items():
-        for attempt in attempts:
-            if attempt.trial.start.purpose == "first" or attempt.outcome in ("fail", "error"):
-                found.setdefault(pair, []).extend(attempt.readings)
-    return found
-
-
 def node_pair_maps(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Picture]:
     for timed in limits:
         measurement = timed.check.measurement
@@ -66,7 +50,7 @@ def _node_pair_map(timed: Timed, evidence: Evidence) -> Picture:
     place = {node: number for number, node in enumerate(nodes)}
     cells: dict[tuple[int, int], Cell] = {}
     outcomes: Counter[str] = Counter()
-    for (a, b), readings in _readings_by_pair(timed, evidence).items():
+    for (a, b), readings in readings_by_pair(timed.check, evidence).items():
         for source, destination in ((a, b), (b, a)):
             sent = [each for each in readings if not is_directed or _sender_of(each) == source]
             cell = _cell(sent, limit, evidence.run.device) if sent else Cell("error", None, f"{a} and {b}")
@@ -106,8 +90,8 @@ def _gpu_pair_map(timed: Timed, result: Result, evidence: Evidence) -> Picture:
     measurement, limit, device = timed.check.measurement, timed.check.limit, evidence.run.device
     trials = evidence.trials_of(measurement, result.check.node)
     readings = defaultdict(list)
-    for trial in trials:
-        for reading in read_trial(trial, limit):
+    for reading in timed_readings(replace(timed.check, node=result.check.node), evidence)[0]:
+        if reading.flow != LAST:
             readings[_row_and_column(Flow.parse(reading.flow))].append(reading)
     cells = {place: _cell(each, limit, device) for place, each in readings.items()}
     noun = evidence.run.device_type.rank_noun

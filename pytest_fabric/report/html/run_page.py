@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.results import Result
-from pytest_fabric.report.context import Report
+from pytest_fabric.report.context import environment_of
 from pytest_fabric.report.hosts import bad_nodes, fold
 from pytest_fabric.report.html import overview
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Picture
@@ -49,7 +50,7 @@ def _urgency(results: Sequence[Result]) -> int:
     return min((WORST_FIRST.index(each.outcome) for each in results if each.check.required), default=_ALL_IS_WELL)
 
 
-def run_page(report: Report, warn: Callable[[str], None]) -> bytes:
+def run_page(report: JudgedRun, warn: Callable[[str], None]) -> bytes:
     """`warn` is told of each picture that could not be drawn. The page says so too."""
     evidence, groups = report.evidence, by_limit(report.judgement.results)
     # These pictures hold samples against limits, which a rehearsal does not.
@@ -87,7 +88,7 @@ def run_page(report: Report, warn: Callable[[str], None]) -> bytes:
         tightest=tightest(groups),
         words=OUTCOME_WORDS,
         galleries=[gallery for gallery in galleries if gallery.figures or gallery.failure],
-        environment=report.environment() | {"nodes": fold(evidence.run.nodes)},
+        environment=environment_of(report) | {"nodes": fold(evidence.run.nodes)},
         sources=sources[:_MAX_SOURCES],
         more_sources=len(sources[_MAX_SOURCES:]),
     )

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_fabric.analysis.outcomes import WORST_FIRST, Outcome
-from pytest_fabric.checks.checks import MeasuredCheck
+from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.checks.checks import MeasuredCheck, OwnCheck
 from pytest_fabric.judge.rehearsal import NOT_JUDGED, shown_outcome
 from pytest_fabric.judge.results import Result
+from pytest_fabric.report.grouping import split_by_outcome
 from pytest_fabric.report.hosts import fold
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS
 from pytest_fabric.report.html.limits import margin, particulars
@@ -90,10 +91,7 @@ def _tally(groups: Sequence[Sequence[Result]]) -> str:
 
 
 def _rows(group: Sequence[Result]) -> Iterator[Row]:
-    alike: dict[tuple[Outcome, bool], list[Result]] = defaultdict(list)
-    for result in group:
-        alike[result.outcome, result.check.node is None].append(result)
-    for results in alike.values():
+    for results in split_by_outcome(group):
         apart = 0 if results[0].met else _MAX_UNMET_ROWS - 1
         # Nodes that all say the same are one row, however few they are.
         apart *= len({result.statement for result in results}) > 1
@@ -109,7 +107,7 @@ def _rows(group: Sequence[Result]) -> Iterator[Row]:
 
 def _where(result: Result) -> str:
     check = result.check
-    if check.node or check.family == "own":
+    if check.node or isinstance(check, OwnCheck):
         return check.node or ""
     return (
         "the fabric" if isinstance(check, MeasuredCheck) and check.measurement.scope_type.is_pair_scan else "whole run"

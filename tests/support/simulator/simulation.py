@@ -10,13 +10,13 @@ from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.cluster.controller import Controller
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import THRESHOLDS, Recorder, read_evidence
+from pytest_fabric.judge.judged_run import JudgedRun, SelectedThresholds
 from pytest_fabric.judge.verdict import judge_run
-from pytest_fabric.report.context import Report
 
 
 @dataclass
 class Simulated:
-    report: Report
+    report: JudgedRun
 
     def __post_init__(self):
         judgement = self.report.judgement
@@ -59,4 +59,4 @@ def judge(folder, evidence=None, *, automatic=False):
     evidence, limits = evidence or read_evidence(folder), load_thresholds(folder / THRESHOLDS)
     checks = expand_checks(limits, evidence.run.nodes, automatic=automatic)
     judgement = judge_run(checks, set(), limits, evidence, smoke=False)
-    return Simulated(Report(judgement, evidence, "-", "-", True, folder))
+    return Simulated(JudgedRun(folder, evidence, SelectedThresholds(limits, "-", b""), judgement))
