@@ -1,4 +1,4 @@
-"""Prints the table of large clusters in docs/internals/scale.md: the cost of judging and reporting, at 102 and 1,024 nodes."""
+"""Prints the table in docs/internals/scale.md of the cost of judging and reporting, at 102 and 1,024 nodes."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Prints the tables of simulated scenarios in docs/internals/scale.md. It exits 1 if anything was missed or wrongly blamed."""
+"""Prints the simulated scenarios in docs/internals/scale.md. It exits 1 if anything was missed or wrongly blamed."""
 
 import argparse
 import gc

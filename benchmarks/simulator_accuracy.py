@@ -1,4 +1,4 @@
-"""Prints the model's accuracy in docs/internals/scale.md: real runs on the 8-node lab, beside simulated ones. It needs root."""
+"""Prints the model's accuracy in docs/internals/scale.md: runs on the 8-node lab and simulated ones. It needs root."""
 
 import sys
 import tempfile

@@ -112,7 +112,7 @@ def _whole_number(least: int) -> Scalar:
     return Scalar(read, {"type": "integer", "minimum": least})
 
 
-def _quantity(dimension: Dimension, read: Callable[[str], Quantity] | None = None) -> Scalar:
+def quantity_in(dimension: Dimension, read: Callable[[str], Quantity] | None = None) -> Scalar:
     pattern = rf"^{NUMBER}\s*({'|'.join(dimension.units)})$"
     schema = {"type": "string", "pattern": pattern, "examples": [dimension.example]}
     return Scalar(read or dimension.parse, schema, lambda quantity: quantity.text)
@@ -266,14 +266,14 @@ CountFromZero = Annotated[int, _whole_number(0)]
 Name = Annotated[str, _matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", "a name: use up to 64 of A-Z a-z 0-9 _ . -")]
 VariableName = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
 VariableValue = Annotated[str, Scalar(lambda text: text and _read_text(text), _ANY_SCALAR)]
-Size = Annotated[Quantity, _quantity(SIZE)]
-MessageSize = Annotated[Quantity, _quantity(SIZE, _read_message_size)]
-Rate = Annotated[Quantity, _quantity(RATE)]
-Throughput = Annotated[Quantity, _quantity(THROUGHPUT)]
+Size = Annotated[Quantity, quantity_in(SIZE)]
+MessageSize = Annotated[Quantity, quantity_in(SIZE, _read_message_size)]
+Rate = Annotated[Quantity, quantity_in(RATE)]
+Throughput = Annotated[Quantity, quantity_in(THROUGHPUT)]
 Command = Annotated[str, Scalar(_read_command, {"type": "string"})]
-Duration = Annotated[Quantity, _quantity(DURATION)]
-DurationFromZero = Annotated[Quantity, _quantity(DURATION, lambda text: DURATION.parse(text, allow_zero=True))]
-Percentage = Annotated[Quantity, _quantity(PERCENTAGE)]
+Duration = Annotated[Quantity, quantity_in(DURATION)]
+DurationFromZero = Annotated[Quantity, quantity_in(DURATION, lambda text: DURATION.parse(text, allow_zero=True))]
+Percentage = Annotated[Quantity, quantity_in(PERCENTAGE)]
 Confidence = Annotated[
     Quantity | None,
     Scalar(

@@ -56,4 +56,4 @@ def judge_logs(check: Check, thresholds: Thresholds, evidence: Evidence) -> Resu
             measured=f"{len(unplaced)} failed",
             required="none",
         )
-    return Result(check, "pass", "no log shows wrong data", measured="none", required="none")
+    return Result(check, "pass", "no log shows wrong data", is_complete=True, measured="none", required="none")

@@ -12,7 +12,9 @@ from pytest_fabric.text import listing
 WRONG_DATA = "wrong_data"
 """The outcome of a test that asked for a measurement which moved wrong data."""
 
-_GRAVITY = {"passed": 0, "failed": 2, WRONG_DATA: 3}
+CONTRADICTED = "contradicted"
+"""The outcome of a suite's test whose assert failed, although the judge had passed its check."""
+_GRAVITY = {"passed": 0, "failed": 2, WRONG_DATA: 3, CONTRADICTED: 3}
 _NOT_DECIDED = 1
 
 

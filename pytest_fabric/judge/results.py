@@ -1,5 +1,6 @@
 """What the judge says of one check."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -38,6 +39,10 @@ class SoakWindow:
     samples: int
 
 
+def _number(value: float | str | None) -> float:
+    return value if isinstance(value, int | float) else math.nan
+
+
 @dataclass(frozen=True)
 class Result:
     check: Check
@@ -54,6 +59,12 @@ class Result:
     bound_text: str = "-"
     limit: float | str | None = None
     is_ceiling: bool = False
+    is_exact: bool = False
+    """Whether the value must equal the limit."""
+    is_complete: bool = False
+    """For a check of measurements or logs, whether everything that it planned to look at gave a sound result."""
+    wrong_paths: Sequence[str] = ()
+    """For a check of NCCL's path, each way in which the path differed from the required one."""
     unit: str | None = None
     samples: int | None = None
     window: float | None = None
@@ -78,6 +89,16 @@ class Result:
     @property
     def met(self) -> bool:
         return self.outcome == "pass"
+
+    @property
+    def proven_value(self) -> float:
+        """The confidence bound, or the value where it is compared plainly. NaN, which meets no limit, if absent."""
+        return _number(self.bound if self.confidence else self.value)
+
+    @property
+    def numeric_limit(self) -> float:
+        """NaN where the limit is no number."""
+        return _number(self.limit)
 
     @property
     def message(self) -> str:

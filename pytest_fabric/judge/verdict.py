@@ -25,6 +25,7 @@ from pytest_fabric.checks.checks import (
 )
 from pytest_fabric.checks.schema import FAMILIES, Thresholds
 from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.evidence.records import PytestOutcome
 from pytest_fabric.judge.conditions import other_conditions
 from pytest_fabric.judge.findings.causes import find_causes
 from pytest_fabric.judge.findings.finding import Finding
@@ -50,7 +51,7 @@ from pytest_fabric.judge.nodes import (
     judge_node_count,
     judge_node_works,
 )
-from pytest_fabric.judge.own_tests import judge_own_test, own_checks
+from pytest_fabric.judge.own_tests import CONTRADICTED, judge_own_test, own_checks
 from pytest_fabric.judge.rehearsal import (
     NotJudged,
     as_rehearsed_own_test,
@@ -95,10 +96,20 @@ def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Res
     else:
         result = excused(_judge(check, thresholds, evidence), evidence)
     # A skipped or broken test never counts as met, even if another test had the same thing measured.
-    if (test := evidence.tests.get(check.id)) and result.outcome != "fail":
-        statement = f"pytest reported the test as {test.outcome}: {test.message}"
-        result = Result(check, "error", statement, advice="look at the project's conftest.py, plugins and options.")
+    test, is_miss = evidence.tests.get(check.id), result.outcome == "fail"
+    if test and (not is_miss or (test.outcome == CONTRADICTED and not result.check.required)):
+        result = _overruled_by(test, check)
     return _with_requirement(result, check)
+
+
+def _overruled_by(test: PytestOutcome, check: Check) -> Result:
+    if test.outcome == CONTRADICTED:
+        # A judge that is wrong about an advisory check cannot be trusted with the required ones.
+        statement = f"the judge passed this check, but its suite does not: {test.message}"
+        hint = "report this as a bug in pytest-fabric, with the run's folder."
+        return Result(replace(check, required=True), "error", statement, advice=hint)
+    statement = f"pytest reported the test as {test.outcome}: {test.message}"
+    return Result(check, "error", statement, advice="look at the project's conftest.py, plugins and options.")
 
 
 def _with_requirement(result: Result, check: Check) -> Result:

@@ -1,6 +1,7 @@
 """The hooks and the fixture that tie a run to pytest's session."""
 
 import os
+import traceback
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from pytest_fabric.cluster.estimate import Plan, plan_for
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
 from pytest_fabric.judge.judged_run import JudgedRun
+from pytest_fabric.judge.own_tests import CONTRADICTED
 from pytest_fabric.judge.rehearsal import NotJudged
 from pytest_fabric.judge.results import Result
 from pytest_fabric.plugin.benchmarks import play_samples, wants_benchmarks
@@ -169,6 +171,8 @@ class FabricSession:
                 report.longrepr = printable(result.message)
         elif self._outcomes and check is None:
             self._outcomes.note(item, call, report)
+        elif self._run and check and (rule := _broken_rule(item, call)):
+            self._run.note(outcome_of(check.id, CONTRADICTED, f"`{rule}` failed"))
         elif self._run and check and not report.passed:
             self._run.note(outcome_of(check.id, report.outcome, reason_of(report)))
         return report
@@ -220,6 +224,14 @@ def _amend_pytests_junit(config: pytest.Config, report: JudgedRun) -> None:
         path = config.invocation_params.dir / Path(os.path.expandvars(option)).expanduser()
         if path.is_file():
             path.write_bytes(amended_junit_xml(path, report, config.getoption("junitprefix")))
+
+
+def _broken_rule(item: pytest.Item, call: pytest.CallInfo[None]) -> str | None:
+    """The line of the suite that raised, even if a marker or a plugin has since changed the test's outcome."""
+    if call.when != "call" or call.excinfo is None:
+        return None
+    frame = traceback.extract_tb(call.excinfo.tb)[-1]
+    return (frame.line or frame.name).partition("  #")[0] if Path(frame.filename) == item.path else None
 
 
 def _checks_of(session: pytest.Session) -> list[Check]:

@@ -81,7 +81,7 @@ def judge_expectation(check: Check, thresholds: Thresholds, evidence: Evidence) 
         return replace(result, limit=str(limit).lower(), required=str(limit).lower())
     relation = "= " if key == ("gpus", "count") else _RELATIONS.get(check.statistic or "", ">= ")
     result = replace(result, limit=limit if isinstance(limit, int) else str(limit), required=f"{relation}{limit}")
-    return replace(result, is_ceiling=relation == "<= ")
+    return replace(result, is_ceiling=relation == "<= ", is_exact=relation == "= ")
 
 
 def _limit(key: Key, topology: Topology) -> Any:
@@ -186,6 +186,7 @@ def judge_identical(check: Check, thresholds: Thresholds, evidence: Evidence) ->
             required="none",
             value=len(found),
             limit=0,
+            is_exact=True,
         )
     if absent := [node for node in nodes if node not in (evidence.ranks if is_live else evidence.inventories)]:
         return not_reached(check, evidence, tuple(absent))
@@ -196,4 +197,6 @@ def judge_identical(check: Check, thresholds: Thresholds, evidence: Evidence) ->
                 check, "error", f"not observable: not given for every node: {listing(unknown)}", advice=ASK_FOR_LOGS
             )
         statement += " in GPUs, links, ports and driver; the logs do not show their other software"
-    return Result(check, "pass", statement, advice=None, measured="none", required="none", value=0, limit=0)
+    return Result(
+        check, "pass", statement, advice=None, measured="none", required="none", value=0, limit=0, is_exact=True
+    )

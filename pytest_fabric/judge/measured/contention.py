@@ -126,6 +126,7 @@ def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
         bound_text="plain",
         samples=len(found.loaded.series.seconds),
         window=found.loaded.series.window,
+        is_complete=bool(is_whole),
         coverage=1 if is_whole else None,
         slowdown=found.share,
     )

@@ -136,6 +136,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
         bound_text="plain",
         samples=len(series.seconds),
         window=series.window,
+        is_complete=is_enough,
         coverage=1,
         trials=[trial.start.id for trial in trials],
         job=job,

@@ -50,6 +50,7 @@ def judge_path(check: PathCheck, evidence: Evidence) -> Result:
         check, "fail" if problems else "pass", statement, advice=_ADVICE, measured=seen or "-", value=seen or None
     )
     gap = _gap(check, by_rank, evidence)
+    result = replace(result, is_complete=gap is None, wrong_paths=problems)
     on_nics = {rank: {each for each in channels if each.transport != MNNVL} for rank, channels in by_rank.items()}
     if problems and not shared and not _wrong_paths(check, on_nics):
         # NVLink is NCCL's default inside a rack, and says nothing against the node.

@@ -62,6 +62,7 @@ def judge_spread(check: SpreadCheck, evidence: Evidence) -> Result:
         bound_text="plain",
         samples=len(worst.series.seconds),
         window=worst.series.window,
+        is_complete=not gaps,
         coverage=len(ranked) / (len(ranked) + len(gaps)),
         trials=list(dict.fromkeys(reading.trial.start.id for reading in missed)),
     )

@@ -70,7 +70,7 @@ def sum_up(check: TimedCheck, readings: Sequence[Reading], gaps: Sequence[Gap], 
     flows = len(assessed) + len(spoilt) + sum(gap.flows for gap in gaps)
     missed = [reading for reading in readings if reading.outcome == "fail"]
     trials = list(dict.fromkeys(reading.trial.start.id for reading in missed))
-    result = Result(check, "error", "", coverage=len(assessed) / flows, trials=trials)
+    result = Result(check, "error", "", coverage=len(assessed) / flows, is_complete=not (gaps or spoilt), trials=trials)
     if assessed:
         result = _by_worst(check, result, assessed, flows, device)
         if result.outcome == "fail":

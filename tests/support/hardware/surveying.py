@@ -13,6 +13,7 @@ from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.judge.verdict import judge_run
 from tests.support.running import DEADLINE, clean_environment
+from tests.support.suite_rules import confirmed_by_the_suites
 
 NODE = "n1"
 H100_LIMITS = "gpus: {count: 8, model: H100, memory: 79 GiB, pcie: gen5 x16}, gpu_links: NV18"
@@ -81,7 +82,7 @@ def judge_nodes(topology, *nodes):
             evidence.add(record)
     evidence.add(records.End())
     checks = [check for check in expand_checks(thresholds, names) if check.test == "test_expectation"]
-    return judge_run(checks, set(), thresholds, evidence, smoke=False)
+    return confirmed_by_the_suites(judge_run(checks, set(), thresholds, evidence, smoke=False))
 
 
 def survey_with(variables, folder):

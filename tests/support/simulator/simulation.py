@@ -12,6 +12,7 @@ from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import THRESHOLDS, Recorder, read_evidence
 from pytest_fabric.judge.judged_run import JudgedRun, SelectedThresholds
 from pytest_fabric.judge.verdict import judge_run
+from tests.support.suite_rules import confirmed_by_the_suites
 
 
 @dataclass
@@ -58,5 +59,5 @@ def measure(model, thresholds, folder, *, switches=False, automatic=False, recor
 def judge(folder, evidence=None, *, automatic=False):
     evidence, limits = evidence or read_evidence(folder), load_thresholds(folder / THRESHOLDS)
     checks = expand_checks(limits, evidence.run.nodes, automatic=automatic)
-    judgement = judge_run(checks, set(), limits, evidence, smoke=False)
+    judgement = confirmed_by_the_suites(judge_run(checks, set(), limits, evidence, smoke=False))
     return Simulated(JudgedRun(folder, evidence, SelectedThresholds(limits, "-", b""), judgement))
