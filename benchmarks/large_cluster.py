@@ -29,9 +29,8 @@ _JUDGING = """
 import json, sys, time
 from pathlib import Path
 from pytest_fabric.evidence.storage import read_evidence
-from pytest_fabric.judge.recorded import judge_evidence, own_thresholds
-from pytest_fabric.judge.judged_run import JudgedRun
-from pytest_fabric.report.context import environment_of
+from pytest_fabric.run.stored import own_thresholds
+from pytest_fabric.judge.judged_run import judge_evidence
 from pytest_fabric.report.files import write_reports
 from pytest_fabric.report.terminal import terminal_lines
 
@@ -45,7 +44,7 @@ assert list(terminal_lines(report))
 marks.append(time.process_time())
 print(json.dumps({
     "stages": [after - before for before, after in zip(marks, marks[1:])],
-    "pairs": len({trial.begun.nodes for trial in evidence.trials.values() if trial.begun.measurement.scope == "pairs"}),
+    "pairs": len({trial.start.nodes for trial in evidence.trials.values() if trial.start.measurement.scope == "pairs"}),
     "flows": sum(len(trial.flows) for trial in evidence.trials.values()),
     "checks": len(report.judgement.results),
     "findings": [[each.kind, *each.nodes] for each in report.judgement.findings],

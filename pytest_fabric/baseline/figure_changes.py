@@ -83,8 +83,9 @@ def _subject_of(trial: Trial, scope: str) -> Subject:
     measurement, size = trial_start.measurement, trial_start.measurement.moved_size(trial_start.group_size)
     is_small = measurement.op is not None and size <= _LARGEST_FOR_LATENCY
     is_time = measurement.timing == "each" or is_small or measurement.direction == "latency"
+    job = measurement.workload or measurement.format or measurement.command
     words = [
-        format_size(size) if size else f"steps of {measurement.workload or measurement.format or measurement.command}",
+        format_size(size) if size else f"steps of {job}" if job else measurement.probe,
         measurement.op or (measurement.between and f"between {measurement.between}"),
         {"both": "both ways", "sum": "both ways summed"}.get(measurement.direction or ""),
         "at once" * measurement.at_once,

@@ -10,7 +10,7 @@ from pytest_fabric.baseline.draft import Draft, Keys, loaded
 from pytest_fabric.baseline.entries import add_logged_entries, add_own_entries
 from pytest_fabric.baseline.soundness import faults_of, read_real_run, standing_out
 from pytest_fabric.baseline.topology import add_topology
-from pytest_fabric.checks.checks import Check, FigureCheck, MeasuredCheck, TimedCheck
+from pytest_fabric.checks.checks import Check, ExpectationCheck, FigureCheck, MeasuredCheck, TimedCheck
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.schema import FAMILIES
 from pytest_fabric.checks.units import Quantity
@@ -97,7 +97,7 @@ class Baseline:
                 unmeasured[check.family, check.name] = check
             elif isinstance(check, TimedCheck):
                 # A load slows whichever nodes it lands on.
-                if not check.measurement.load and check.measurement.size:
+                if not (check.measurement.load or check.measurement.probe_type.is_job):
                     slow = standing_out(trials, self._evidence, is_rate=check.limit.is_rate)
                     faults += [f"{check.family}.{check.name}: {each}" for each in slow]
                 plainly = replace(check.limit, confidence=None)
@@ -169,5 +169,5 @@ def _stragglers(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _names(checks: Iterable[Check]) -> str:
-    keys = ((each.family, each.name, each.statistic if each.family == "topology" else None) for each in checks)
+    keys = ((each.family, each.name, each.statistic if isinstance(each, ExpectationCheck) else None) for each in checks)
     return listing([".".join(filter(None, each)) for each in dict.fromkeys(keys)])

@@ -8,14 +8,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from pytest_fabric.checks.flows import HOST, WHOLE_GROUP, Flow
-from pytest_fabric.checks.probes import PROBES, SHARED_OUT, ProbeType, bus_factor
+from pytest_fabric.checks.probes import PROBES, SHARED_OUT, ProbeType
 from pytest_fabric.checks.scopes import SCOPES, Scope, ScopeType
 
-__all__ = ["HOST", "QUIET", "WHOLE_GROUP", "Load", "Measurement", "RailFlow", "Scope", "bus_factor"]
-
 QUIET = "quiet"
-RailFlow = Flow.between_nodes
 
 
 class UnknownName(ValueError):

@@ -1,4 +1,4 @@
-"""The lines of evidence.jsonl. docs/evidence.md describes them for readers of the file."""
+"""The lines of evidence.jsonl. docs/reference/evidence.md describes them for readers of the file."""
 
 from datetime import datetime, timezone
 from typing import Annotated, Literal
@@ -18,7 +18,7 @@ FaultKind = Literal[
     "torch_import", "torch_without_cuda", "torch_newer_than_driver", "torch_without_kernels",
     "software",  # Only in format 1, from which it is upgraded.
 ]  # fmt: skip
-"""Why a node cannot be used. docs/evidence.md explains each."""
+"""Why a node cannot be used. docs/reference/evidence.md explains each."""
 Purpose = Literal["first", "alone", "again", "partner"]
 """The planned go at a measurement; or one to assign blame: by itself, in company again, or with a chosen partner.
 

@@ -23,7 +23,7 @@ def field_names(annotation):
 
 
 def test_every_record_and_field_is_documented():
-    page = (ROOT / "docs" / "evidence.md").read_text()
+    page = (ROOT / "docs/reference/evidence.md").read_text()
     kinds = {record.model_fields["type"].default for record in get_args(records.Record)}
     assert kinds - set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == set()
     names = set(field_names(records.Record))

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.flows import WHOLE_GROUP
 from pytest_fabric.checks.loader import load_thresholds
-from pytest_fabric.checks.measurements import WHOLE_GROUP
 from pytest_fabric.cli import main
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import THRESHOLDS, Recorder

@@ -1,7 +1,7 @@
 """A revision of the shipped profiles keeps its meaning once it is released.
 
 `profiles/resolved-N.jsonl` holds what each profile of revision N resolved to. Never edit that of a released revision.
-`python -m tests.stored.test_profiles` writes the newest one's. docs/profiles.md has the steps for changing a profile.
+`python -m tests.stored.test_profiles` writes the newest one's. docs/reference/profiles.md has the steps for changing a profile.
 """
 
 import json
@@ -15,7 +15,7 @@ from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.checks.profiles import REVISION, shipped_profiles
 
 STORED = Path(__file__).parent / "profiles"
-ADVICE = "Follow 'Changing a profile' in docs/profiles.md."
+ADVICE = "Follow 'Changing a profile' in docs/reference/profiles.md."
 
 
 @pytest.mark.parametrize("revision", range(1, REVISION + 1))

@@ -1,4 +1,4 @@
-"""What a team's own test gets as `fabric`. docs/own-checks.md lists the public part."""
+"""What a team's own test gets as `fabric`. docs/guide/own-checks.md lists the public part."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager

@@ -111,7 +111,7 @@ def test_identical_nodes_groups_the_differences(simulate):
 @pytest.mark.parametrize(
     ("inventory", "kind", "message"),
     [
-        ({"gpus": [{"uuid": "GPU-x", "name": "H100", "bus_id": "0"}]}, "node", "offers 1 GPUs, where others offer 2"),
+        ({"gpus": [{"uuid": "GPU-x", "name": "H100", "bus_id": "0"}]}, "node", "offers 1 GPU, where others offer 2"),
         ({"gpus": [{"uuid": "GPU-n1-0", "name": "H100", "bus_id": "0"}]}, "environment", "same machine as n1"),
         (
             {"gpus": [{"uuid": f"GPU-{name}", "name": "H100", "bus_id": name} for name in "abc"]},

@@ -7,7 +7,7 @@ import pynvml
 import pytest
 
 from pytest_fabric.evidence import records
-from pytest_fabric.node.inventory import gpu_health
+from pytest_fabric.node.inventory.nvidia import gpu_health
 from tests.support.hardware import scenarios
 from tests.support.hardware.parts import ASLEEP, INACTIVE, Disk, Fabric
 from tests.support.hardware.surveying import NODE, judge_nodes
