@@ -1,7 +1,8 @@
 """A revision of the shipped profiles keeps its meaning once it is released.
 
 `profiles/resolved-N.jsonl` holds what each profile of revision N resolved to. Never edit that of a released revision.
-`python -m tests.stored.test_profiles` writes the newest one's. docs/reference/profiles.md has the steps for changing a profile.
+`python -m tests.stored.test_profiles` writes the newest one's.
+docs/reference/profiles.md has the steps for changing a profile.
 """
 
 import json
