@@ -7,7 +7,7 @@ name: network-400g
 
 env:
   # Inside an NVL72 rack NCCL would take NVLink between the trays, and no NIC would carry data. This is left out where
-  # your file has other entries between nodes, which would lose NVLink too. See docs/profiles.md.
+  # your file has other entries between nodes, which would lose NVLink too. See docs/reference/profiles.md.
   NCCL_MNNVL_ENABLE: 0
 
 topology:

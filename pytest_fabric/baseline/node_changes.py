@@ -29,7 +29,7 @@ def _software(evidence: Evidence, node: str) -> dict[str, str | None]:
         "torch's CUDA": kinds_of(rank.cuda for rank in ranks),
         "NCCL": kinds_of(rank.nccl for rank in ranks) or inventory.nccl,
     }
-    settings = inventory.nccl_conf | inventory.variables | evidence.run.env
+    settings = inventory.nccl_settings | evidence.run.env
     return versions | {name: repr(value) for name, value in settings.items() if name not in _OF_THE_JOB}
 
 

@@ -1,5 +1,6 @@
 """What a node has. `None` always means unknown, never zero."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, PositiveInt, model_validator
@@ -122,6 +123,7 @@ class Inventory(BaseModel):
     python_path: str | None = None
     variables: dict[str, str] = {}
     nccl_conf: dict[str, str] = {}
+    """By the path of each nccl.conf, its settings as `NAME=value NAME=value`."""
     sockets: int | None = None
     cpu_count: int | None = None
     """The machine's online CPUs."""
@@ -158,6 +160,14 @@ class Inventory(BaseModel):
     """Whether the row's GPU can read and write the memory of the column's."""
     nvswitches: int | None = None
     ports: list[Port] = []
+
+    @property
+    def nccl_settings(self) -> dict[str, str]:
+        """The settings as NCCL sees them: the environment overrides the user's file, which overrides the system's."""
+        settings: dict[str, str] = {}
+        for file in sorted(self.nccl_conf, key=lambda file: file != "/etc/nccl.conf"):
+            settings.update(re.findall(r"(\w+)=(.*?)(?= [A-Z]\w*=|$)", self.nccl_conf[file]))
+        return settings | self.variables
 
     @model_validator(mode="after")
     def _fit_tables_to_gpus(self) -> "Inventory":

@@ -7,7 +7,6 @@ from typing import Literal
 from pytest_fabric.checks.devices import DeviceType
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory, Port
-from pytest_fabric.judge.hardware.identical import nccl_settings
 from pytest_fabric.judge.hardware.nics import GIVE_RDMA_DEVICES
 from pytest_fabric.judge.hardware.observed import gpus_listed
 from pytest_fabric.judge.hardware.ports import is_working
@@ -44,7 +43,7 @@ def closed_rdma_devices(node: str, evidence: Evidence) -> Shortage | None:
 
 def ports_for_nccl(inventory: Inventory, evidence: Evidence) -> list[Port]:
     """The active ports that NCCL's settings let it use."""
-    settings = nccl_settings(inventory) | evidence.run.env
+    settings = inventory.nccl_settings | evidence.run.env
     if settings.get("NCCL_NET", "").lower() == "socket":
         return []
     is_disabled, selection = settings.get("NCCL_IB_DISABLE") == "1", settings.get("NCCL_IB_HCA", "")

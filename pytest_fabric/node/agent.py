@@ -11,7 +11,6 @@
 The agent never calls CUDA or NVML itself, so a stuck driver cannot stop it from answering, and it stays safe to fork.
 """
 
-import gc
 import math
 import os
 import resource
@@ -19,12 +18,12 @@ import signal
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from .children import ChildProcess, Handler
+from .children import ChildProcess, Handler, long_lived_imports
 from .claims import DeviceClaims
 from .programs import ProgramWorker
 from .protocol import PING, SILENCE_LIMIT, ChannelClosed, Failure, Message, MessageChannel, describe_exception, readable
@@ -196,23 +195,6 @@ def _end(children: Iterable[ChildProcess]) -> None:
     deadline = time.monotonic() + _REAP_SECONDS
     for child in children:
         child.close(deadline)
-
-
-@contextmanager
-def long_lived_imports() -> Iterator[None]:
-    """Pause the garbage collector during an import, and exclude all that exists afterwards from later collections.
-
-    Importing torch makes about a million objects that are never freed. Skipping them saves time, and keeps their
-    pages shared after a fork.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _worker_maker(kind: str | None) -> Callable[[], Handler]:

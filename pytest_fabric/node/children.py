@@ -1,13 +1,15 @@
 """The agent's child processes. Each is forked, takes calls over a socket, and dies when the agent does."""
 
 import ctypes
+import gc
 import os
 import signal
 import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from .devices import nccl_logging
@@ -116,3 +118,20 @@ def _serve(channel: MessageChannel, handle: Handler) -> NoReturn:
                 failure = error if isinstance(error, Failure) else Failure("exception", describe_exception(error))
                 reply = {"failure": failure.to_message() | {"detail": traceback.format_exc()[-4000:]}}
             channel.send(reply, SILENCE_LIMIT)
+
+
+@contextmanager
+def long_lived_imports() -> Iterator[None]:
+    """Pause the garbage collector during an import, and exclude all that exists afterwards from later collections.
+
+    Importing torch makes about a million objects that are never freed. Skipping them saves time, and keeps their
+    pages shared after a fork.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -9,7 +9,7 @@ import pytest
 
 from pytest_fabric.cluster.measure.health import STRAIN_SECONDS
 from pytest_fabric.evidence.inventory import GpuState, Inventory
-from pytest_fabric.importers.smi_xml import read_smi_xml
+from pytest_fabric.importers.formats.nvidia_smi_xml import read_smi_xml
 from tests.support.cuda.driving import ProcessDriver
 from tests.support.running import DEADLINE
 

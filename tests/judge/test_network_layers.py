@@ -167,7 +167,7 @@ class WithNccl(Model):
         ("2.29.2", "network-400g", {}, False),
         ("2.28.9", "network-200g", {}, False),
         ("2.28.9", "network-400g", {"variables": {"NCCL_NCHANNELS_PER_NET_PEER": "4"}}, False),
-        ("2.28.9", "network-400g", {"nccl_conf": {"NCCL_NCHANNELS_PER_NET_PEER": "4"}}, False),
+        ("2.28.9", "network-400g", {"nccl_conf": {"/etc/nccl.conf": "NCCL_NCHANNELS_PER_NET_PEER=4"}}, False),
     ],
 )
 def test_a_miss_that_an_old_nccl_can_explain_says_so(simulate, version, layer, settings, is_hinted):

@@ -1,4 +1,4 @@
-"""Measures one job on two placements in a small cluster, and compares them. The files are those in docs/compare.md."""
+"""Measures one job on two placements in a small cluster, and compares them, as docs/guide/compare.md does."""
 
 import argparse
 import re
@@ -15,7 +15,7 @@ PLACEMENTS = {"one-leaf": "n1,n2", "two-leaves": "n1,n3"}
 
 def measure(project):
     """Writes limits.yaml and job.yaml, and gives the finished run of each placement."""
-    example = (ROOT / "docs/compare.md").read_text().partition("## Example")[2]
+    example = (ROOT / "docs/guide/compare.md").read_text().partition("## Example")[2]
     for name, fence in (("limits.yaml", "yaml"), ("job.yaml", "yml")):
         project.write(name, re.search(f"```{fence}\n(.*?)```", example, re.DOTALL)[1])
     runs = {}

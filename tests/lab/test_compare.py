@@ -1,4 +1,4 @@
-"""The example in docs/compare.md, on real traffic."""
+"""The example in docs/guide/compare.md, on real traffic."""
 
 import json
 

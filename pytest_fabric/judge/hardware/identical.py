@@ -134,17 +134,9 @@ def _fabric_ports(inventory: Inventory) -> str | None:
     return f"{kind.ports} x {kind.rate * 8 / 1e9:g} Gb/s {kind.link_layer}" if kind else "none"
 
 
-def nccl_settings(inventory: Inventory) -> dict[str, str]:
-    """As NCCL sees them: the environment overrides the user's file, which overrides the system's."""
-    settings: dict[str, str] = {}
-    for file in sorted(inventory.nccl_conf, key=lambda file: file != "/etc/nccl.conf"):
-        settings.update(re.findall(r"(\w+)=(.*?)(?= [A-Z]\w*=|$)", inventory.nccl_conf[file]))
-    return settings | inventory.variables
-
-
 def _settings(inventory: Inventory) -> dict[str, str]:
     return {
         name: value
-        for name, value in nccl_settings(inventory).items()
+        for name, value in inventory.nccl_settings.items()
         if _SETTING.fullmatch(name) and not _NAMES_SOMETHING_LOCAL.fullmatch(name)
     }

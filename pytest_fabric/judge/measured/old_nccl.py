@@ -51,7 +51,7 @@ def _old_version(evidence: Evidence) -> str | None:
     """That of a node which has an old NCCL, and leaves the number of channels to it."""
     for node, ranks in evidence.ranks.items():
         inventory, version = evidence.inventories.get(node), ranks[0].nccl or ""
-        settings = (inventory.nccl_conf | inventory.variables if inventory else {}) | evidence.run.env
+        settings = (inventory.nccl_settings if inventory else {}) | evidence.run.env
         numbers = tuple(map(int, re.findall(r"\d{1,9}", version)))
         if numbers and numbers < _FILLS_FAST_RAILS_FROM and _VARIABLE not in settings:
             return version

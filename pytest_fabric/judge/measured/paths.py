@@ -100,7 +100,7 @@ def _ranks_on_nvlink(by_rank: Mapping[int, set[NcclChannel]]) -> list[int]:
 
 def _can_take_nvlink(node: str, evidence: Evidence) -> bool:
     inventory = evidence.inventories.get(node)
-    if not inventory or (inventory.nccl_conf | inventory.variables | evidence.run.env).get(MNNVL_VARIABLE) == "0":
+    if not inventory or (inventory.nccl_settings | evidence.run.env).get(MNNVL_VARIABLE) == "0":
         return False
     return any(gpu.fabric and (gpu.fabric.cluster or "").strip("0-") for gpu in inventory.gpus)
 

@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-from ..agent import long_lived_imports
+from ..children import long_lived_imports
 from .base import Workload
 
 _CLASSES = {

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_fabric.importers.ibstat import IbstatReader
+from pytest_fabric.importers.formats.ibstat import IbstatReader
 from pytest_fabric.judge.hardware.ports import fastest_ports
 from tests.support.hardware import scenarios
 from tests.support.hardware.parts import Member, Nic, Slot

@@ -9,7 +9,7 @@ import pynvml
 import pytest
 
 from pytest_fabric.cli import main
-from pytest_fabric.node.inventory import gpu_health
+from pytest_fabric.node.inventory.nvidia import gpu_health
 from pytest_fabric.run.stored import judge_folder
 from tests.support.hardware import scenarios
 from tests.support.hardware.parts import Fabric

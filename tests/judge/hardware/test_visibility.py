@@ -3,7 +3,7 @@
 import pytest
 from pynvml import NVML_ERROR_NO_PERMISSION
 
-from pytest_fabric.node.inventory.visibility import select_visible
+from pytest_fabric.node.inventory.nvidia.visibility import select_visible
 from tests.support.hardware import scenarios
 from tests.support.hardware.parts import EVERY_CALL
 

@@ -78,7 +78,7 @@ def test_one_slow_flow_is_rejected_and_named_among_the_visible_gpus(run_on):
 
 
 def test_a_files_env_can_choose_one_gpu(project, tmp_path, monkeypatch):
-    """docs/clusters.md advises it, to scan one GPU with one NIC."""
+    """docs/guide/clusters.md advises it, to scan one GPU with one NIC."""
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     machine = scenarios.hgx_h100(gpus=3)
     node = Node([gpu.uuid for gpu in machine.gpus])
