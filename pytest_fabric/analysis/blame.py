@@ -164,7 +164,7 @@ class Blame:
         self.attempts: dict[Pair, list[Attempt]] = defaultdict(list)
         self.waves: dict[int, list[Attempt]] = defaultdict(list)
         self.unmet: list[Attempt] = []
-        self.excused: set[Attempt] = set()
+        self.congested: set[Attempt] = set()
         """Misses that the scan's own concurrency caused: fine alone, and slow together again."""
         self.streaks: dict[str, list[Streak]] = {}
         self.slow_nodes: dict[str, list[Streak]] = {}
@@ -203,7 +203,7 @@ class Blame:
 
     @property
     def shows_a_shared_link(self) -> bool:
-        return any(attempt.outcome == "fail" for attempt in self.excused)
+        return any(attempt.outcome == "fail" for attempt in self.congested)
 
     def met_alone(self, pair: Pair, since: int = 0) -> bool:
         """In that wave or a later one; and it never missed alone."""
@@ -224,7 +224,7 @@ class Blame:
         partners = self._passed_with[node, lane]
         return len(partners) > (without in partners)
 
-    def is_explained(self, pair: Pair) -> bool:
+    def has_faulty_node(self, pair: Pair) -> bool:
         """Whether one of its nodes is slow, gives no figures, or cannot be used."""
         return self.is_at_fault(pair[0]) or self.is_at_fault(pair[1])
 
@@ -245,14 +245,14 @@ class Blame:
     def divides(self) -> Counter[frozenset[str]]:
         """How many pairs missed alone between each two islands, if there are many in all."""
         if self._divides is None:
-            routes = (self.islands.names(each) for each in self._missed_alone if not self.is_explained(each))
+            routes = (self.islands.names(each) for each in self._missed_alone if not self.has_faulty_node(each))
             divides = Counter(route for route in routes if len(route) == 2)
             self._divides = divides if divides.total() > MANY_PAIRS else Counter()
         return self._divides
 
     def standing(self, pair: Pair) -> Attempt | None:
         """The attempt that speaks for the pair. A later pass settles doubt, but never erases a miss or a hang."""
-        counting = [attempt for attempt in self.attempts[pair] if attempt not in self.excused]
+        counting = [attempt for attempt in self.attempts[pair] if attempt not in self.congested]
         if any(each.outcome == "fail" for each in counting) and not self._evidence.is_scanned(self._measurement):
             # The scan was cut short, perhaps before it could find that a miss was its own doing.
             counting = [each for each in counting if each.outcome != "fail" or each.is_alone or each.has_wrong_data]
@@ -295,8 +295,8 @@ class Blame:
             return []
         for wave, original in repeats.items():
             self._excused_by[wave] = self._shown_to_be_shared(self.waves.get(original, []), self.waves[wave])
-        before, self.excused = self.excused, set().union(*self._excused_by.values())
-        return sorted(before ^ self.excused, key=lambda attempt: attempt.trial.start.id)
+        before, self.congested = self.congested, set().union(*self._excused_by.values())
+        return sorted(before ^ self.congested, key=lambda attempt: attempt.trial.start.id)
 
     def _shown_to_be_shared(self, original: Sequence[Attempt], again: Sequence[Attempt]) -> set[Attempt]:
         misses, misses_again = self._slowed(original), self._slowed(again)
@@ -352,7 +352,7 @@ class Blame:
         streak = Streak(lane, [], set())
         for attempt in misses:
             partner = attempt.partner_of(node)
-            if attempt in self.excused or partner in self._evidence.node_faults:
+            if attempt in self.congested or partner in self._evidence.node_faults:
                 continue
             streak.attempts.append(attempt)
             is_telling = attempt.is_alone or lane.is_finishing or attempt.has_wrong_data

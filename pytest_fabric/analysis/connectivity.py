@@ -16,7 +16,7 @@ def ordered(a: str, b: str, evidence: Evidence) -> Pair:
     return (a, b) if places.get(a, -1) <= places.get(b, -1) else (b, a)
 
 
-def cut_pairs(evidence: Evidence) -> dict[Pair, tuple[int, str]]:
+def unreachable_pairs(evidence: Evidence) -> dict[Pair, tuple[int, str]]:
     """Pairs of working nodes where either cannot connect to the other, with the rail and what happened."""
 
     def find() -> dict[Pair, tuple[int, str]]:
@@ -33,7 +33,7 @@ def cut_pairs(evidence: Evidence) -> dict[Pair, tuple[int, str]]:
 def isolated_nodes(evidence: Evidence) -> dict[str, tuple[int, str]]:
     """Nodes that are cut off from all others, where some others can connect."""
     tried = {node for node, _ in evidence.reached} - evidence.node_faults.keys()
-    cut = cut_pairs(evidence)
+    cut = unreachable_pairs(evidence)
     if len(cut) == len(tried) * (len(tried) - 1) // 2:
         return {}
     by_node = defaultdict(list)

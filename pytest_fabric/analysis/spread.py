@@ -18,11 +18,11 @@ def plain_floor(rate: float, measurement: Measurement) -> Limit:
 
 def floor_of(check: SpreadCheck, evidence: Evidence) -> Limit | None:
     """The floor that the spread amounts to."""
-    rates = [rate for rate, _ in own_rates(check.measurement, evidence)]
+    rates = [rate for rate, _ in median_rates(check.measurement, evidence)]
     return plain_floor(median(rates) * (1 - check.spread.value), check.measurement) if rates else None
 
 
-def own_trials(measurement: Measurement, evidence: Evidence) -> list[Trial]:
+def representative_trials(measurement: Measurement, evidence: Evidence) -> list[Trial]:
     """The planned ones. In a scan a trial alone or among fewer replaces the first, which others may have slowed."""
     trials = evidence.trials_of(measurement)
     alone = {trial.start.nodes: trial for trial in trials if is_among_fewer(trial)}
@@ -31,9 +31,11 @@ def own_trials(measurement: Measurement, evidence: Evidence) -> list[Trial]:
     return [alone.get(trial.start.nodes, trial) for trial in trials if trial.start.purpose == "first"]
 
 
-def own_rates(measurement: Measurement, evidence: Evidence) -> list[tuple[float, FlowSamples]]:
+def median_rates(measurement: Measurement, evidence: Evidence) -> list[tuple[float, FlowSamples]]:
     """Each sound flow with its median rate, slowest first."""
-    flows = (each for trial in own_trials(measurement, evidence) for each in read_flows(trial) if each.is_sound)
+    flows = (
+        each for trial in representative_trials(measurement, evidence) for each in read_flows(trial) if each.is_sound
+    )
     return sorted(((each.median_rate("algbw"), each) for each in flows), key=lambda pair: pair[0])
 
 

@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from pytest_fabric.analysis.readings import read_flows
-from pytest_fabric.analysis.spread import own_trials
+from pytest_fabric.analysis.spread import representative_trials
 from pytest_fabric.checks.checks import FigureCheck, TimedCheck
 from pytest_fabric.checks.measurements import QUIET
 from pytest_fabric.checks.units import DURATION, Dimension, format_size
@@ -67,7 +67,7 @@ def _own_trials(evidence: Evidence) -> list[Trial]:
     trials = list(evidence.trials.values())
     if evidence.run.source == "live":
         measurements = dict.fromkeys(trial.start.measurement for trial in trials)
-        return [trial for measurement in measurements for trial in own_trials(measurement, evidence)]
+        return [trial for measurement in measurements for trial in representative_trials(measurement, evidence)]
     return [trial for trial in trials if trial.start.measurement.size or trial.start.measurement.format]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_fabric.analysis.readings import read_trial
-from pytest_fabric.analysis.spread import own_trials
+from pytest_fabric.analysis.spread import representative_trials
 from pytest_fabric.baseline.draft import Draft, Keys, loaded
 from pytest_fabric.baseline.entries import add_logged_entries, add_own_entries
 from pytest_fabric.baseline.soundness import faults_of, read_real_run, standing_out
@@ -154,7 +154,7 @@ class Baseline:
 
 def _trials_for(check: MeasuredCheck, evidence: Evidence) -> list[Trial]:
     if check.measurement.scope_type.is_scan:
-        return own_trials(check.measurement, evidence)
+        return representative_trials(check.measurement, evidence)
     return planned_trials(check, evidence)[0]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_fabric.analysis.connectivity import cut_pairs
+from pytest_fabric.analysis.connectivity import unreachable_pairs
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.readings import FlowSamples, read_flows
 from pytest_fabric.analysis.spread import plain_floor
@@ -41,7 +41,7 @@ def faults_of(evidence: Evidence) -> Iterator[str]:
     if evidence.interrupted or not evidence.ended:
         yield f"the run did not finish{f' ({evidence.interrupted})' if evidence.interrupted else ''}"
     yield from (f"{node} cannot be used: {fault.message}" for node, fault in evidence.node_faults.items())
-    yield from (f"{a} and {b} cannot connect" for a, b in cut_pairs(evidence))
+    yield from (f"{a} and {b} cannot connect" for a, b in unreachable_pairs(evidence))
     for trial in evidence.trials.values():
         faults = [fault for series in trial.flows.values() for fault in series.faults]
         if faults or (trial.aborted and trial.aborted.kind != "waived"):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from pytest_fabric.analysis.connectivity import cut_pairs
+from pytest_fabric.analysis.connectivity import unreachable_pairs
 from pytest_fabric.analysis.readings import nodes_of
 from pytest_fabric.analysis.spread import floor_of
 from pytest_fabric.checks.checks import (
@@ -27,7 +27,7 @@ from pytest_fabric.checks.topology import OF_WORKERS, OVER_THE_RUN, UNDER_LOAD, 
 from pytest_fabric.cluster.fleet import Fleet
 from pytest_fabric.cluster.measure.connectivity import try_connections
 from pytest_fabric.cluster.measure.contention import under_load
-from pytest_fabric.cluster.measure.health import strain_gpus, survey_again
+from pytest_fabric.cluster.measure.health import stress_gpus, survey_again
 from pytest_fabric.cluster.measure.rounds import Soak
 from pytest_fabric.cluster.measure.waves import Task, Waves
 from pytest_fabric.cluster.scan.scan import Scan
@@ -87,7 +87,7 @@ class Controller:
             self._owes_strain = False
             self._fleet.tidy_up()
             self._waves.close()
-            strain_gpus(self._fleet, self._recorder)
+            stress_gpus(self._fleet, self._recorder)
 
     def _measure_pending(self, measurements: Sequence[Measurement]) -> None:
         for measurement in measurements:
@@ -120,7 +120,7 @@ class Controller:
 
     def _measure_once(self, task: Task, nodes: list[str]) -> None:
         evidence, measurement = self._evidence, task.measurement
-        is_cut = any(set(nodes).issuperset(pair) for pair in cut_pairs(evidence))
+        is_cut = any(set(nodes).issuperset(pair) for pair in unreachable_pairs(evidence))
         if measurement.scope_type.is_local:
             self._waves.run(task, [[node] for node in nodes])
         elif self._fleet.usable(nodes) == nodes and not is_cut:

@@ -9,7 +9,7 @@ from pytest_fabric.checks.devices import Pace
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.topology import UNDER_LOAD, key_of
-from pytest_fabric.cluster.measure.health import STRAIN_SECONDS
+from pytest_fabric.cluster.measure.health import STRESS_SECONDS
 from pytest_fabric.cluster.measure.rounds import COUPLED_LIMITS, PROFILED_STEPS
 from pytest_fabric.cluster.scan.schedules import cuts, scan_rounds
 
@@ -36,12 +36,12 @@ class Plan:
     start: float = 0
     """Seconds to survey the nodes and start their workers."""
     phases: dict[Measurement, Phase] = field(default_factory=dict)
-    strain: float = 0
+    gpu_stress: float = 0
     """Seconds of load on the GPUs, after the measurements."""
 
     @property
     def seconds(self) -> float:
-        return self.start + self.strain + sum(phase.seconds for phase in self.phases.values())
+        return self.start + self.gpu_stress + sum(phase.seconds for phase in self.phases.values())
 
 
 def plan_for(checks: Sequence[Check], thresholds: Thresholds, nodes: Sequence[str], interfaces: int) -> Plan:
@@ -54,7 +54,7 @@ def plan_for(checks: Sequence[Check], thresholds: Thresholds, nodes: Sequence[st
         if ranks > measurement.spare_gpus
     }
     is_strained = thresholds.device_type.is_gpu and not UNDER_LOAD.isdisjoint(map(key_of, checks))
-    return Plan(pace.start * bool(checks), phases, STRAIN_SECONDS * is_strained)
+    return Plan(pace.start * bool(checks), phases, STRESS_SECONDS * is_strained)
 
 
 def _phase(

@@ -1,6 +1,6 @@
 """The implicit checks: every node is there, has the devices that the thresholds call for, and can reach the others."""
 
-from pytest_fabric.analysis.connectivity import cut_pairs, duplicates_among
+from pytest_fabric.analysis.connectivity import duplicates_among, unreachable_pairs
 from pytest_fabric.checks.checks import Check
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.evidence.index import Evidence
@@ -88,7 +88,7 @@ def judge_connectivity(check: Check, thresholds: Thresholds, evidence: Evidence)
         return not_reached(check, evidence, tuple(nodes))
     if any((node, 0) not in evidence.reached for node in working):
         return not_reached(check, evidence)
-    pairs, cut = len(working) * (len(working) - 1) // 2, cut_pairs(evidence)
+    pairs, cut = len(working) * (len(working) - 1) // 2, unreachable_pairs(evidence)
     statement = f"{pairs - len(cut):,} of {counted(pairs, 'pair')} of working nodes can connect"
     if cut:
         statement += f". No connection {listing([problem for _, problem in cut.values()], '; ')}"

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from pytest_fabric.cluster.measure.health import STRAIN_SECONDS
+from pytest_fabric.cluster.measure.health import STRESS_SECONDS
 from pytest_fabric.evidence.inventory import GpuState, Inventory
 from pytest_fabric.importers.formats.nvidia_smi_xml import read_smi_xml
 from tests.support.cuda.driving import ProcessDriver
@@ -58,7 +58,7 @@ def test_the_load_keeps_the_gpu_busy_for_most_of_its_readings(inventory):
     uuids = [gpu.uuid for gpu in inventory.gpus]
     with closing(ProcessDriver()) as worker:
         worker.open(uuids)
-        readings = [GpuState(**each) for each in worker.call("strain", rank=0, uuid=uuids[0], seconds=STRAIN_SECONDS)]
+        readings = [GpuState(**each) for each in worker.call("strain", rank=0, uuid=uuids[0], seconds=STRESS_SECONDS)]
     busy = [reading for reading in readings if reading.utilization >= 80]
     assert sum(reading.times for reading in busy) >= 10, readings
     assert all(reading.clock_reasons is not None and reading.pcie_generation for reading in busy)

@@ -8,12 +8,12 @@ from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.node.protocol import Failure
 
-STRAIN_SECONDS = 3
+STRESS_SECONDS = 3
 """NVML averages utilization over up to a second, so the first third may not count as busy."""
 _STRAIN_TIMEOUT = 60
 
 
-def strain_gpus(fleet: Fleet, recorder: Recorder) -> None:
+def stress_gpus(fleet: Fleet, recorder: Recorder) -> None:
     evidence = recorder.evidence
     fleet.start_workers(evidence.run.nodes)
     uuids = {
@@ -23,7 +23,7 @@ def strain_gpus(fleet: Fleet, recorder: Recorder) -> None:
     jobs = {
         node: WorkerCalls(
             {
-                (node, rank): call_of("strain", rank=rank, uuid=uuid, seconds=STRAIN_SECONDS)
+                (node, rank): call_of("strain", rank=rank, uuid=uuid, seconds=STRESS_SECONDS)
                 for rank, uuid in enumerate(uuids[node])
             },
             _STRAIN_TIMEOUT,
@@ -32,10 +32,10 @@ def strain_gpus(fleet: Fleet, recorder: Recorder) -> None:
     }
     for node, (answer, _) in fleet.call(jobs).items():
         if isinstance(answer, Failure):
-            recorder.add(records.GpuStress(node=node, seconds=STRAIN_SECONDS, problem=answer.message))
+            recorder.add(records.GpuStress(node=node, seconds=STRESS_SECONDS, problem=answer.message))
         else:
             readings = {uuid: answer[node, rank] for rank, uuid in enumerate(uuids[node]) if uuid}
-            recorder.add(records.GpuStress(node=node, seconds=STRAIN_SECONDS, readings=readings))
+            recorder.add(records.GpuStress(node=node, seconds=STRESS_SECONDS, readings=readings))
 
 
 def survey_again(agents: Agents, recorder: Recorder, first_survey: float) -> None:

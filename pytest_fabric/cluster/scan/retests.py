@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 
 from pytest_fabric.analysis.blame import PARTNERS_NEEDED, Blame, Streak
-from pytest_fabric.analysis.connectivity import Pair, cut_pairs, ordered
+from pytest_fabric.analysis.connectivity import Pair, ordered, unreachable_pairs
 from pytest_fabric.evidence.index import Evidence
 
 _RETESTS_PER_NODE = 3
@@ -16,7 +16,7 @@ class Partners:
     def __init__(self, nodes: Sequence[str], evidence: Evidence) -> None:
         self._nodes, self._evidence = nodes, evidence
         self._places = {node: place for place, node in enumerate(nodes)}
-        self._cut = set(cut_pairs(evidence))
+        self._cut = set(unreachable_pairs(evidence))
         self._retests: Counter[str] = Counter()
         self._retested: set[Pair] = set()
 

@@ -14,7 +14,7 @@ from pytest_fabric.analysis.blame import (
     scan_beside,
 )
 from pytest_fabric.analysis.connectivity import Pair, ordered
-from pytest_fabric.analysis.spread import own_rates
+from pytest_fabric.analysis.spread import median_rates
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.cluster.measure.waves import Task, Waves
 from pytest_fabric.cluster.scan.cuts import harder_cuts
@@ -117,7 +117,7 @@ class Scan:
 
     def _has_unexplained_miss(self) -> bool:
         misses = ((blame, each) for blame in self._blames for each in blame.unmet if each.outcome != "inconclusive")
-        return any(not blame.is_explained(each.pair) for blame, each in misses)
+        return any(not blame.has_faulty_node(each.pair) for blame, each in misses)
 
     def _run_cut(self, cut: Sequence[Pair]) -> None:
         self._run([pair for pair in cut if self._partners.can_meet(pair)], coupled=True)
@@ -156,7 +156,7 @@ class Scan:
 
     def _raises_the_median(self) -> bool:
         """Measures alone the fastest pair at or below the median that has not been."""
-        figures, blame = own_rates(self._task.measurement, self._evidence), self._blames[0]
+        figures, blame = median_rates(self._task.measurement, self._evidence), self._blames[0]
         for _, reading in reversed(figures[: len(figures) // 2 + 1]):
             pair = ordered(reading.trial.start.nodes[0], reading.trial.start.nodes[1], self._evidence)
             if not (pair in self._remeasured or blame.tried_alone(pair)) and self._partners.can_meet(pair):
@@ -206,7 +206,7 @@ class Scan:
 
     def _needs_trial_alone(self, blame: Blame, attempt: Attempt) -> bool:
         pair = attempt.pair
-        if attempt in blame.excused or blame.is_explained(pair):
+        if attempt in blame.congested or blame.has_faulty_node(pair):
             return False
         # Any pass settles doubt, but a miss needs an answer of its own.
         since = 0 if attempt.outcome == "inconclusive" else attempt.planned_wave
@@ -243,12 +243,12 @@ class Scan:
 
     def _make_room(self, blame: Blame, attempt: Attempt, company: Sequence[Attempt]) -> None:
         wave = [each.pair for each in company]
-        if any(each in blame.excused for each in company):
+        if any(each in blame.congested for each in company):
             unmet = [each.pair for each in company if each.outcome != "pass"]
             slowed = [pair for pair in unmet if blame.met_alone(pair) or not blame.tried_alone(pair)]
-            slowed = [pair for pair in slowed if not blame.is_explained(pair)]
+            slowed = [pair for pair in slowed if not blame.has_faulty_node(pair)]
             alone = min(each.seconds for each in blame.attempts[attempt.pair] if each.outcome == "pass")
-            factor = round(attempt.seconds / alone) if attempt in blame.excused else 0
+            factor = round(attempt.seconds / alone) if attempt in blame.congested else 0
             self._thinning.thin(slowed, wave, max(2, factor))
         elif not self._is_wary:
             # The miss did not come back, yet the company is still a suspect. Only once: a link may be flapping.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pytest_fabric.analysis.blame import MANY_PAIRS, blame_for
-from pytest_fabric.analysis.connectivity import cut_pairs
+from pytest_fabric.analysis.connectivity import unreachable_pairs
 from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.analysis.readings import nodes_of
 from pytest_fabric.analysis.spread import floor_of
@@ -74,7 +74,7 @@ def _one_per_cause(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _of_cut_pairs(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
-    cut = cut_pairs(evidence)
+    cut = unreachable_pairs(evidence)
     checks = [each.check.id for each in unmet if isinstance(each.check, ConnectivityCheck)]
     for (a, b), (rail, problem) in cut.items():
         finding = Finding(

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pytest_fabric.analysis.blame import MANY_PAIRS, PAIRS_THAT_SHOW_A_DIVIDE, Attempt, Blame, Streak
-from pytest_fabric.analysis.connectivity import Pair, cut_pairs
+from pytest_fabric.analysis.connectivity import Pair, unreachable_pairs
 from pytest_fabric.analysis.readings import Reading
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.measurements import Measurement
@@ -65,7 +65,7 @@ def scan_findings(measurement: Measurement, blame: Blame, evidence: Evidence) ->
 
     is_scan = measurement.scope_type.is_pair_scan and evidence.is_scanned(measurement)
     pairs = planned_pairs(measurement, evidence) if is_scan else list(blame.attempts)
-    standing = {pair: blame.standing(pair) for pair in pairs if not blame.is_explained(pair)}
+    standing = {pair: blame.standing(pair) for pair in pairs if not blame.has_faulty_node(pair)}
     slow = [attempt for attempt in standing.values() if attempt and attempt.outcome == "fail"]
     if divided := across_islands(slow, blame, is_cut=measurement.scope_type.is_cut):
         yield stranded(divided, blame.of_pairs or blame, evidence)
@@ -87,7 +87,7 @@ def scan_findings(measurement: Measurement, blame: Blame, evidence: Evidence) ->
     lacking = [
         _unmeasured(list(pair), f"{' and '.join(pair)} gave no figure", [attempt] if attempt else [], evidence)
         for pair, attempt in standing.items()
-        if pair not in cut_pairs(evidence)
+        if pair not in unreachable_pairs(evidence)
         and ((attempt and attempt.trial.aborted) or (is_scan and (attempt is None or attempt.outcome == "error")))
         and not (attempt and attempt.outcome == "fail")
     ]
@@ -197,7 +197,7 @@ _SLOW_UPLINK_HINT = "ask for the state and capacity of those uplinks."
 
 
 def shared_link(blame: Blame, evidence: Evidence) -> Finding:
-    slowed = sorted(blame.excused, key=lambda attempt: attempt.trial.start.id)
+    slowed = sorted(blame.congested, key=lambda attempt: attempt.trial.start.id)
     worst = misses_in(slowed)[0]
     company = blame.waves[worst.trial.start.wave]
     # Of the cuts' misses only a few are measured alone, and the rest may be behind other uplinks.
@@ -231,7 +231,7 @@ def shared_link(blame: Blame, evidence: Evidence) -> Finding:
 
 
 def _is_unexplained(pair: Pair, blame: Blame) -> bool:
-    return not (blame.is_explained(pair) or blame.is_across_a_divide(pair))
+    return not (blame.has_faulty_node(pair) or blame.is_across_a_divide(pair))
 
 
 def across_islands(slow: Sequence[Attempt], blame: Blame, *, is_cut: bool) -> dict[Attempt, None]:
@@ -243,7 +243,7 @@ def across_islands(slow: Sequence[Attempt], blame: Blame, *, is_cut: bool) -> di
     else:
         alone = sum(attempt.is_alone for attempt in across)
         # Cuts hold few pairs. If a shared link slowed them, their islands are only those who were spared.
-        is_telling = not blame.excused if is_cut else len(across) > MANY_PAIRS
+        is_telling = not blame.congested if is_cut else len(across) > MANY_PAIRS
         is_shown = is_telling and alone >= PAIRS_THAT_SHOW_A_DIVIDE
     has_two_sides = any(min(map(islands.size, attempt.pair)) > 1 for attempt in across)
     return dict.fromkeys(across) if is_shown and has_two_sides else {}

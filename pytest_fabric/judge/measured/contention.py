@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from pytest_fabric.analysis.readings import Reading, read_trial
-from pytest_fabric.analysis.spread import own_trials
+from pytest_fabric.analysis.spread import representative_trials
 from pytest_fabric.checks.checks import Limit, MeasuredCheck, SlowdownCheck
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.units import RATE
@@ -67,7 +67,7 @@ def _by_flow(
     measurement: Measurement, limit: Limit, node: str | None, evidence: Evidence
 ) -> dict[object, list[Reading]]:
     flows: dict[object, list[Reading]] = {}
-    trials = own_trials(measurement, evidence)
+    trials = representative_trials(measurement, evidence)
     # A pair can be in several cuts, and has other company in each.
     waves = groupby(trials if measurement.scope_type.is_cut else (), lambda trial: trial.start.wave)
     cuts = {wave: frozenset(trial.start.nodes for trial in cut) for wave, cut in waves}

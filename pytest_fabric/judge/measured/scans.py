@@ -111,10 +111,10 @@ def _minding_nccl(result: Result, evidence: Evidence) -> Result:
 def _is_carried_by(node: str | None, pair: Pair, outcome: Outcome | None, blame: Blame) -> bool:
     """Whether the pair counts in that node's test, or with None in the fabric's. Every miss counts in one of them."""
     if node is None:
-        return not blame.is_explained(pair)
+        return not blame.has_faulty_node(pair)
     if blame.is_at_fault(node):
         return True
-    return not blame.is_explained(pair) and outcome not in ("fail", "error")
+    return not blame.has_faulty_node(pair) and outcome not in ("fail", "error")
 
 
 def _pair_gap(pair: Pair, blame: Blame, evidence: Evidence) -> Gap:

@@ -28,7 +28,7 @@ def _readings(check: TimedCheck, evidence: Evidence) -> list[Reading]:
         for pair, attempts in blame.attempts.items()
         if check.node is None or (check.node in pair and all(each.outcome != "fail" for each in attempts))
         for attempt in attempts
-        if attempt not in blame.excused and not blame.is_explained(pair)
+        if attempt not in blame.congested and not blame.has_faulty_node(pair)
         for reading in attempt.readings
     ]
 

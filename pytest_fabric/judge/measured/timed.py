@@ -1,6 +1,6 @@
 """Limits on a node, a rail or the cluster, each of which is measured just once."""
 
-from pytest_fabric.analysis.connectivity import cut_pairs
+from pytest_fabric.analysis.connectivity import unreachable_pairs
 from pytest_fabric.analysis.readings import Reading, nodes_of, read_trial, with_slowest_flows
 from pytest_fabric.checks.checks import MeasuredCheck, TimedCheck
 from pytest_fabric.evidence.index import Evidence, Trial
@@ -49,7 +49,7 @@ def gap_on(name: str, nodes: list[str], evidence: Evidence, flows: int = 1) -> G
         if fault := evidence.node_faults.get(node):
             return Gap(name, f"{node} cannot be used: {fault.message}", advice.SEE_NODES, flows, node)
     among = set(nodes)
-    for a, b in cut_pairs(evidence):
+    for a, b in unreachable_pairs(evidence):
         if a in among and b in among:
             return Gap(name, f"{a} and {b} cannot connect", "fix what the `connectivity` check reports.", flows)
     return Gap(name, *why_absent(evidence), flows)

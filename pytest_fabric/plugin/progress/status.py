@@ -64,7 +64,7 @@ class Progress:
         self._began = clock()
         self._taking: _Taking | None = None
         self._doing = "surveying the nodes"
-        self._start_left, self._strain_left = plan.start, plan.strain
+        self._start_left, self._strain_left = plan.start, plan.gpu_stress
         self._ahead = dict(plan.phases)
         self._planned = self._spent = float(_TRUST_SECONDS)
 
