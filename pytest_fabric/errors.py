@@ -9,7 +9,7 @@ class InputError(Exception):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or all of them."""
+    """Returns a sentence that offers the nearest choice, or lists them all if none is near."""
     by_folded = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(word.lower()[:100], by_folded, n=1)
     if nearest:

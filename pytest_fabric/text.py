@@ -20,7 +20,7 @@ def encoding_of(content: bytes) -> str:
 
 
 def decoded(content: bytes) -> str:
-    """The text of a user's file, without a byte order mark."""
+    """Returns the text of a user's file, without a byte order mark."""
     return content.decode(encoding_of(content), errors="replace").removeprefix("\N{BYTE ORDER MARK}")
 
 

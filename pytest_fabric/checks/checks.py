@@ -14,7 +14,7 @@ class Limit:
     """A limit on timed samples."""
 
     statistic: str
-    """A percentile, `mean` or `max` of the times; or `busbw` or `algbw`."""
+    """A percentile, `mean` or `max` of the sampled times, or else `busbw` or `algbw`."""
     quantity: Quantity
     is_floor: bool
     confidence: float | None
@@ -27,29 +27,32 @@ class Limit:
 
     @property
     def is_rate(self) -> bool:
-        """Whether it limits work per second. Otherwise it limits the seconds themselves."""
+        """Whether the limit is on work per second. Otherwise it is on the time itself."""
         return self.dimension.is_rate
 
     def met_by_any_figure(self) -> "Limit":
-        """It keeps the dimension and the minimums, so a pass only says that there are enough sound samples."""
+        """Returns a limit that every value meets.
+
+        It keeps the dimension and the minimums, so a pass only says that there are enough valid samples.
+        """
         return replace(
             self, quantity=Quantity(0 if self.is_floor else math.inf, "any", self.dimension), confidence=None
         )
 
 
 NO_LIMIT = Limit("mean", Quantity(math.inf, "any", DURATION), is_floor=False, confidence=None)
-"""Tells the sampler to take figures that no limit is set on. Any eight samples satisfy it."""
+"""The limit to sample with when a measurement has none. Any eight samples satisfy it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
     family: str
     test: str
-    """The function in the family's suite that runs it."""
+    """The name of the test function in the family's suite."""
     name: str
     node: str | None = None
     first: int | None = None
-    """On a scaling curve, how many nodes it is about."""
+    """The number of nodes at this point of a scaling curve."""
     op: str | None = None
     size: int | None = None
     statistic: str | None = None
@@ -57,7 +60,7 @@ class Check:
     clause: str | None = None
     required: bool = True
     obstacle: str | None = None
-    """Why it cannot be measured, where the thresholds and the list of nodes show that."""
+    """Why the check cannot be measured, if the thresholds and the list of nodes already show that."""
 
     @property
     def label(self) -> str:
@@ -90,14 +93,14 @@ class Check:
 
 @dataclass(frozen=True, kw_only=True)
 class ImplicitCheck(Check):
-    """A check that runs get without an entry that asks for it. It does not count as a limit in its family."""
+    """A check that is added to a run without any entry asking for it. It does not count as a limit in its family."""
 
     family: str = "topology"
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeCountCheck(ImplicitCheck):
-    """As many nodes answer as the thresholds say."""
+    """The number of nodes that answer is the number that the thresholds state."""
 
     test: str = "test_node_count"
     name: str = "nodes"
@@ -121,7 +124,7 @@ class ConnectivityCheck(ImplicitCheck):
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkLimitsCheck(ImplicitCheck):
-    """It exists only where a profile was chosen for a cluster and limits nothing between nodes. It cannot pass."""
+    """Added when the profile selected for a cluster's hardware has no limit between nodes. It cannot pass."""
 
     test: str = "test_network_has_limits"
     name: str = "cross_node"
@@ -139,7 +142,7 @@ class LogsCheck(ImplicitCheck):
 
 @dataclass(frozen=True, kw_only=True)
 class DataCheck(ImplicitCheck):
-    """It reports wrong data that no other result shows. That is known only at the end, so pytest never runs it."""
+    """Reports wrong data that no other result shows. It is added at the end of a run, so pytest never runs it."""
 
     family: str = "collectives"
     test: str = "test_data_is_intact"
@@ -161,19 +164,19 @@ class IdenticalNodesCheck(ExpectationCheck):
 
 @dataclass(frozen=True, kw_only=True)
 class OwnCheck(Check):
-    """A team's own test. `test` is its id in pytest."""
+    """A test that the user wrote. `test` is its pytest node id."""
 
     def _id_with(self, label: str) -> str:
         return self.test
 
 
 class Requirement(NamedTuple):
-    """The limit that a check holds its figure against."""
+    """The limit that a check's figure is compared with."""
 
     quantity: Quantity
     is_floor: bool
     keys: tuple[str, ...]
-    """Where the limit is written, inside its entry."""
+    """The keys that lead to the limit inside its entry."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,27 +191,30 @@ class MeasuredCheck(Check):
 
     @property
     def requirement(self) -> Requirement | None:
-        """None where the result is no figure."""
+        """The check's limit, or None if the check has no numeric result."""
         return None
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
-        """What must be measured for it, in order, and until what is decided."""
+        """Returns the measurements that the check needs, in order, each with the limit that stops its sampling."""
         return [(self.measurement, NO_LIMIT)]
 
-    def _for_scaling(self) -> list[tuple[Measurement, Limit]]:
-        is_spread_out = self.measurement.probe_type.is_workload and self.measurement.scope_type.is_whole_cluster
-        return [(self.measurement.on_one_node(), NO_LIMIT)] if is_spread_out else []
+    def _one_node_baseline(self) -> list[tuple[Measurement, Limit]]:
+        """Returns the one-node run that a multi-node workload's scaling is computed from. Others need none."""
+        is_multi_node = self.measurement.probe_type.is_workload and self.measurement.scope_type.is_whole_cluster
+        return [(self.measurement.on_one_node(), NO_LIMIT)] if is_multi_node else []
 
 
 @dataclass(frozen=True, kw_only=True)
 class TimedCheck(MeasuredCheck):
+    """A floor, ceiling or budget on the timed samples of a measurement."""
+
     limit: Limit
     window: float = 0
-    """In a soak, the length of each."""
+    """The length of each window of a soak, in seconds."""
     needs_nics: bool = False
     """Whether the limit is about the NICs, so that a figure over NVLink between nodes cannot meet it."""
     keys: tuple[str, ...] = ()
-    """Where the limit is written, inside its entry."""
+    """The keys that lead to the limit inside its entry."""
 
     def _subject(self) -> list[str | None]:
         return [self.name] if self.has_short_label else super()._subject()
@@ -218,17 +224,19 @@ class TimedCheck(MeasuredCheck):
         return Requirement(self.limit.quantity, self.limit.is_floor, self.keys)
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
-        quiet = [_quiet_twin(self.measurement, self.limit)] if self.measurement.load else []
-        return [*self._for_scaling(), *quiet, (self.measurement, self.limit)]
+        quiet = [_quiet_baseline(self.measurement, self.limit)] if self.measurement.load else []
+        return [*self._one_node_baseline(), *quiet, (self.measurement, self.limit)]
 
 
-def _quiet_twin(measurement: Measurement, limit: Limit) -> tuple[Measurement, Limit]:
-    # A scan needs the real limit, so that it thins out for the same shared links as the one under load.
+def _quiet_baseline(measurement: Measurement, limit: Limit) -> tuple[Measurement, Limit]:
+    # A pair scan keeps the real limit, so that it lowers its concurrency at the same shared links as the loaded scan.
     return measurement.when_quiet(), limit if measurement.scope_type.is_pair_scan else limit.met_by_any_figure()
 
 
 @dataclass(frozen=True, kw_only=True)
 class SlowdownCheck(MeasuredCheck):
+    """A limit on how much worse the statistic of `of` may be under load than without it."""
+
     of: Limit
     slowdown: Quantity
 
@@ -237,7 +245,7 @@ class SlowdownCheck(MeasuredCheck):
         return Requirement(self.slowdown, False, ("slowdown",))
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
-        return [_quiet_twin(self.measurement, self.of), (self.measurement, self.of.met_by_any_figure())]
+        return [_quiet_baseline(self.measurement, self.of), (self.measurement, self.of.met_by_any_figure())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,7 +254,7 @@ class FigureCheck(MeasuredCheck):
 
     quantity: Quantity
     sampling: Limit
-    """Only for its minimums."""
+    """Supplies `min_samples` and `min_duration`. Its quantity is not used."""
 
     @property
     def is_floor(self) -> bool:
@@ -257,12 +265,12 @@ class FigureCheck(MeasuredCheck):
         return Requirement(self.quantity, self.is_floor, (self.statistic or "",))
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
-        return [*self._for_scaling(), (self.measurement, self.sampling)]
+        return [*self._one_node_baseline(), (self.measurement, self.sampling)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpreadCheck(MeasuredCheck):
-    """How far the worst flow may fall below the median of them all."""
+    """A limit on how far the worst flow may fall below the median of all flows."""
 
     spread: Quantity
 
@@ -273,7 +281,7 @@ class SpreadCheck(MeasuredCheck):
 
 @dataclass(frozen=True, kw_only=True)
 class PathCheck(MeasuredCheck):
-    """What NCCL must have used to leave the node."""
+    """Requires NCCL to have used certain transports and NICs for traffic that leaves the node."""
 
     transports: tuple[str, ...]
     gpudirect: bool
@@ -281,7 +289,7 @@ class PathCheck(MeasuredCheck):
 
 
 def needed_measurements(checks: Iterable[Check]) -> dict[Measurement, list[tuple[MeasuredCheck, Limit]]]:
-    """Each measurement that the checks need, in order, with the checks and the limits that it must decide."""
+    """Returns each measurement that the checks need, in order, with the checks and the limits that it must decide."""
     needed: dict[Measurement, list[tuple[MeasuredCheck, Limit]]] = {}
     for check in checks:
         if isinstance(check, MeasuredCheck) and not check.obstacle:

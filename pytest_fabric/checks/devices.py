@@ -1,6 +1,6 @@
 """What the controller, the judge and the reports know about each kind of device. `node/devices` drives them.
 
-No field has a default, so a new device must answer every question. Its workload sizes go in `presets.py`.
+No field has a default, so a new device must set them all. Its workload sizes go in `presets.py`.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pytest_fabric.checks.units import SIZE, Quantity
 
 @dataclass(frozen=True, kw_only=True)
 class Pace:
-    """Rough seconds and bytes per second, for estimating a run where its limits are absent or very loose."""
+    """Typical times (s) and rates (B/s). They estimate a run's length where its limits are absent or very loose."""
 
     start: float
     join: float
@@ -40,12 +40,12 @@ class DeviceType:
     largest_rehearsed_size: int
     cpus_per_rank: int
     join_seconds: float
-    """How long a small process group may take to form."""
+    """The timeout for creating a small process group."""
     pace: Pace
     caveat: str | None
-    """What every verdict from this device must say."""
+    """A warning that is shown with every verdict measured on this device."""
     advice: str | None
-    """What to try after a miss, where the probes' own advice does not apply."""
+    """Advice after a missed limit, which replaces the probe's own."""
 
 
 CUDA = DeviceType(

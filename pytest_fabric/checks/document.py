@@ -1,4 +1,4 @@
-"""YAML as a tree of text that remembers where each part was written.
+"""Parses YAML into a tree of strings that keeps the file and line of each value.
 
 The tree is built from the parser's events because `yaml.safe_load` guesses types (`535.10` becomes 535.1,
 `off` becomes False), lets the last duplicate key win, and has no limits.
@@ -41,7 +41,7 @@ class Tree:
     content: str | list[Tree] | dict[str, Tree] | None
     place: Place
     values: int = 1
-    """How many values it holds once aliases are expanded."""
+    """The number of values in the tree once aliases are expanded."""
     depth: int = 0
 
     def plain(self) -> Any:
@@ -52,7 +52,7 @@ class Tree:
         return self.content
 
     def place_of(self, path: Sequence[str | int]) -> Place:
-        """The place of the deepest part of the path that was written."""
+        """Returns the file and line of the deepest key of the path that exists in the tree."""
         if path and isinstance(self.content, dict) and path[0] in self.content:
             return self.content[str(path[0])].place_of(path[1:])
         if path and isinstance(self.content, list) and isinstance(path[0], int):
@@ -173,7 +173,7 @@ class _Builder:
                 first = written[key].place.line
                 raise InputError(f"{place}: duplicate key `{key}`, first on line {first}. Remove or rename one.")
             value = next(self._events)
-            # YAML reads a blank as null, so a slip in indentation would drop inherited checks.
+            # YAML reads a blank as null, so a mistake in indentation would silently drop inherited checks.
             if _is_blank(value):
                 fix = "Put a space after the colon" if ":" in key else "Give one, or `null` to remove it"
                 raise InputError(f"{place}: `{key}` has no value. {fix}.")

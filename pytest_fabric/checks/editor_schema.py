@@ -25,13 +25,14 @@ def editor_schema() -> str:
         "items": {"type": "string", "examples": list(shipped_profiles())},
     }
     for section in (schema, *schema["$defs"].values()):
-        # One file may be only a part: the rest can come from `extends`, and `null` removes.
+        # A file may be incomplete: required keys can come from `extends`, and `null` removes an inherited key.
         section.pop("required", None)
         section["properties"] = {key: _as_written(value) for key, value in section["properties"].items()}
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=1) + "\n"
 
 
 def _as_written(field: dict[str, Any]) -> dict[str, Any]:
+    """Widens a field's schema to the forms that a file may use: `null`, and a single item in place of a list."""
     notes = {"description": field["description"]} if "description" in field else {}
     value = field["anyOf"][0] if "anyOf" in field else field
     value = {key: part for key, part in value.items() if key not in ("description", "title")}

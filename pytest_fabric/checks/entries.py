@@ -29,32 +29,32 @@ _ONLY_FOR_PROBES = ("transport", "gpudirect", "soak", "min_samples", "min_durati
 
 
 class Setting(NamedTuple):
-    """What an entry needs to know about the run."""
+    """The facts about a run that an entry needs in order to list its measurements."""
 
     device: DeviceType
     whole: Scope
     """The scope of a trial on all nodes, which is `node` if the run has only one."""
     nodes: int
-    """How many are measured, without those that are spared for the load."""
+    """The number of nodes that are measured. Spare nodes that only generate load are not counted."""
     from_logs: bool
 
 
 class Subject(NamedTuple):
-    """One thing that an entry measures."""
+    """One thing that an entry measures, such as one operation at one size."""
 
     fields: dict[str, Any]
-    """Of its `Measurement`, without those about load, soak and tool."""
+    """The fields of its `Measurement`, except those about load, soak and tool."""
     first: int | None = None
-    """Its number of nodes on a scaling curve."""
+    """The number of nodes, if the subject is a point of a scaling curve."""
 
 
 class StatedLimit(NamedTuple):
     """One limit that an entry sets on the samples of each of its subjects."""
 
     test: str
-    """The function in the family's suite."""
+    """The name of the test function in the family's suite."""
     keys: tuple[str, ...]
-    """Where it is written, inside the entry."""
+    """The keys that lead to the limit inside the entry."""
     statistic: str
     quantity: Quantity
     is_floor: bool
@@ -64,7 +64,7 @@ class StatedLimit(NamedTuple):
 
 class MeasuredEntry(Section):
     has_short_label: ClassVar[bool] = False
-    """Whether it has one size and one limit, so that its tests' ids need neither."""
+    """Whether the entry has one size and one limit, so that its test ids need name neither."""
 
     clause: fields.Text | None = Field(None, description="The contract clause, repeated in reports.")
     required: fields.Flag = Field(True, description="With false, a miss is reported and changes nothing.")
@@ -87,7 +87,7 @@ class MeasuredEntry(Section):
     @property
     @abstractmethod
     def stated_scope(self) -> Scope:
-        """Its scope on a cluster of several nodes."""
+        """The entry's scope on a cluster of several nodes."""
 
     @property
     @abstractmethod
@@ -98,7 +98,7 @@ class MeasuredEntry(Section):
     def stated_tool(self) -> str | None: ...
 
     def figures(self) -> dict[str, Quantity]:
-        """Its limits on a training job's figures other than step time."""
+        """Returns the entry's limits on a training job other than step time, such as throughput."""
         return {}
 
     @property
@@ -142,7 +142,10 @@ class MeasuredEntry(Section):
 
     @property
     def path_key(self) -> str | None:
-        return "transport" if self.transport else "gpudirect" if self.gpudirect else None
+        """The key with which the entry restricts NCCL's network path, if it has one."""
+        if self.transport:
+            return "transport"
+        return "gpudirect" if self.gpudirect else None
 
 
 class Bandwidth(MeasuredEntry):
@@ -309,9 +312,10 @@ class StepTime(MeasuredEntry):
                 raise KeyProblem("is judged by the statistics of `budget`. Add one.", key)
         if self.communication and self.communication.value >= 1:
             raise KeyProblem("must be below 100%, or nothing could miss it.", "communication")
-        for key in self.model.model_fields_set if self.model and self.workload else ():
-            if key not in WORKLOADS[self.workload or ""][CPU.name]:
-                raise KeyProblem(f"{self.workload} has no such size.", "model", key)
+        if self.workload and self.model:
+            for key in self.model.model_fields_set:
+                if key not in WORKLOADS[self.workload][CPU.name]:
+                    raise KeyProblem(f"{self.workload} has no such size.", "model", key)
         if self.command and bool(self.pattern) == bool(self.format):
             raise KeyProblem("needs either `pattern` or `format` to read its step times.", "command")
         if self.pattern:
@@ -320,7 +324,8 @@ class StepTime(MeasuredEntry):
 
     def subjects(self, setting: Setting) -> Iterator[Subject]:
         job = self.model_dump(include={"workload", "warmup", "command", "pattern", "format", "steps"})
-        probe, model = TRAINING if self.workload else COMMAND, tuple(sorted(self.sizes_on(setting.device).items()))
+        probe = TRAINING if self.workload else COMMAND
+        model = tuple(sorted(self.sizes_on(setting.device).items()))
         yield Subject({**job, "probe": probe.name, "scope": setting.whole, "timing": "each", "model": model or None})
 
     def limits(self) -> Iterator[StatedLimit]:
@@ -352,7 +357,9 @@ class StepTime(MeasuredEntry):
 def _check_step_pattern(pattern: str) -> None:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("error")  # What Python warns of may match otherwise in the nodes' version.
+            warnings.simplefilter(
+                "error"
+            )  # A pattern that draws a warning may behave differently in the nodes' Python.
             groups = re.compile(pattern).groupindex
     except (re.error, Warning, OverflowError, RecursionError) as error:
         raise KeyProblem(f"not a regular expression: {error}.", "pattern") from None
@@ -389,6 +396,7 @@ class ContentionClass(Section):
         return self
 
     def resolve(self, device: DeviceType) -> None:
+        """Fills in the defaults that depend on the device or on the kind of load."""
         if self.pattern:
             self.size = self.size or device.load_size
         if self.load_command:

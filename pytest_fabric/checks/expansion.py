@@ -1,4 +1,4 @@
-"""Thresholds and a list of nodes, expanded into checks."""
+"""Expands thresholds and a list of nodes into checks."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -36,12 +36,14 @@ NEEDS_NODES = "it needs at least two nodes, and there is one"
 def expand_checks(
     thresholds: Thresholds, nodes: Sequence[str], *, automatic: bool = False, from_logs: bool = False
 ) -> list[Check]:
-    """`automatic` says that the thresholds were chosen from the hardware, and not by the user."""
+    """Returns the checks of a run. `automatic` means that the hardware selected the thresholds, not the user."""
     checks = [*_implicit_checks(thresholds, nodes, from_logs), *_topology_checks(thresholds, nodes)]
     for family, name, entry in thresholds.measured_entries():
         checks += _EntryChecks(thresholds, nodes, family, name, entry, from_logs)
-    crosses = any(isinstance(check, MeasuredCheck) and not check.measurement.scope_type.is_local for check in checks)
-    if automatic and len(nodes) > 1 and not crosses:
+    has_cross_node_check = any(
+        isinstance(check, MeasuredCheck) and not check.measurement.scope_type.is_local for check in checks
+    )
+    if automatic and len(nodes) > 1 and not has_cross_node_check:
         checks.append(NetworkLimitsCheck())
     for check_id, count in Counter(check.id for check in checks).items():
         if count > 1:
@@ -76,7 +78,10 @@ def _topology_checks(thresholds: Thresholds, nodes: Sequence[str]) -> Iterator[C
 
 
 class _EntryChecks:
-    """The checks of one entry. The entry says what it measures and limits, and this adds the nodes and the load."""
+    """Yields the checks of one entry.
+
+    The entry supplies measurements and limits, and this class adds the nodes and the load.
+    """
 
     def __init__(
         self,
@@ -92,12 +97,14 @@ class _EntryChecks:
 
     def __iter__(self) -> Iterator[Check]:
         entry = self._entry
-        window = entry.window.value if entry.window else entry.soak.value / 10 if entry.soak else 0
+        window = entry.soak.value / 10 if entry.soak else 0
+        if entry.window:
+            window = entry.window.value
         needs_nics = is_about_nics(entry, self._thresholds)
         for subject, first in self._subjects():
             limits = list(self._limits(subject))
             for stated, limit, measurement in limits:
-                for node in self._covered(measurement):
+                for node in self._tested_nodes(measurement):
                     common = self._common(stated.test, limit.statistic, measurement, node, first)
                     yield TimedCheck(**common, limit=limit, window=window, needs_nics=needs_nics, keys=stated.keys)
                 if entry.slowdown and measurement.load:
@@ -124,7 +131,7 @@ class _EntryChecks:
                     )
 
     def _subjects(self) -> Iterator[tuple[Measurement, int | None]]:
-        """Each thing that the entry is about, with its place on a scaling curve."""
+        """Yields each measurement of the entry, with its number of nodes if it is on a scaling curve."""
         whole: Scope = "cluster" if len(self._nodes) > 1 else "node"
         for under in self._entry.under:
             conditions = self._conditions(under)
@@ -154,8 +161,8 @@ class _EntryChecks:
             limit = Limit(stated.statistic, stated.quantity, stated.is_floor, level, entry.min_samples, min_duration)
             yield stated, limit, one_by_one if stated.needs_each_operation else subject
 
-    def _covered(self, measurement: Measurement) -> list[str | None]:
-        """The nodes that get a test of their own. None is the test for the cluster, or the fabric."""
+    def _tested_nodes(self, measurement: Measurement) -> list[str | None]:
+        """Returns the nodes that get a test of their own. None stands for the test of the whole cluster."""
         nodes: list[str | None] = [*measurement.nodes_among(self._nodes)]
         if measurement.scope_type.is_pair_scan:
             return [*nodes, None] if len(nodes) > 1 else [None]
@@ -166,6 +173,7 @@ class _EntryChecks:
         return self._thresholds.ranks_per_node or (topology.gpus.count if topology and topology.gpus else None)
 
     def _promises_nic_per_gpu(self) -> bool:
+        """Whether the required topology gives each GPU its own NIC, so that rails must not share one."""
         topology = self._thresholds.topology
         if not self._thresholds.device_type.uses_nccl or not (topology and topology.nics):
             return False
@@ -176,6 +184,7 @@ class _EntryChecks:
     def _common(
         self, test: str, statistic: str, measurement: Measurement, node: str | None, first: int | None
     ) -> dict[str, Any]:
+        """Returns the constructor arguments that every `MeasuredCheck` takes."""
         return {
             "family": self._family,
             "test": test,
@@ -198,6 +207,6 @@ class _EntryChecks:
         needs_two = needs_nodes or measurement.scope_type.needs_two_nodes
         if len(self._nodes) < 2 and (needs_two or measurement.spare_nodes):
             return NEEDS_NODES
-        if len(measurement.nodes_among(self._nodes)) < 1 + needs_two:
+        if len(measurement.nodes_among(self._nodes)) < (2 if needs_two else 1):
             return f"`spare_nodes` leaves too few of the {len(self._nodes)} nodes to measure"
         return None

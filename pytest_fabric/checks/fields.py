@@ -37,7 +37,7 @@ class KeyProblem(ValueError):
 
 
 def explain(problem: Mapping[str, Any]) -> tuple[list[Any], str]:
-    """For one of pydantic's errors, the keys that lead to it, and what is wrong there."""
+    """Returns the keys that lead to one of pydantic's errors, and a message for it."""
     path = [part for part in problem["loc"] if part != "[key]"]
     cause = problem.get("ctx", {}).get("error")
     if isinstance(cause, KeyProblem):
@@ -125,7 +125,7 @@ def _read_flag(text: str) -> bool:
 
 
 def _only(value: bool) -> Scalar:
-    """A flag whose other value could fail nothing."""
+    """Returns a flag that accepts only this value, because the other value would check nothing."""
 
     def read(text: str) -> bool:
         if _read_flag(text) != value:
@@ -227,7 +227,7 @@ def _distinct(values: list[T]) -> list[T]:
     return values
 
 
-def _read_keys_once(written: Any) -> Any:
+def _require_distinct_statistics(written: Any) -> Any:
     if not isinstance(written, dict):
         raise ValueError("expected a statistic and its limit, like `{p95: 120 us}`.")
     if not written:
@@ -244,7 +244,7 @@ def _read_keys_once(written: Any) -> Any:
     return written
 
 
-def _refuse_idle_removals(written: Any) -> Any:
+def _refuse_null_entries(written: Any) -> Any:
     if not isinstance(written, dict):
         raise ValueError("expected a mapping of names to entries.")
     for name, entry in written.items():
@@ -285,7 +285,7 @@ Confidence = Annotated[
 Pcie = Annotated[PcieLink, Scalar(_read_pcie, {"type": "string", "examples": ["gen5 x16"]}, str)]
 GpuLink = Annotated[str, Scalar(_read_gpu_link, {"type": "string", "pattern": f"^({_GPU_LINK})$"})]
 Statistic = Annotated[str, Scalar(_read_statistic, {"pattern": r"^(mean|max|p[0-9]{1,2}(\.[0-9]{1,4})?)$"})]
-TimeLimits = Annotated[dict[Statistic, Duration], BeforeValidator(_read_keys_once)]
-Entries = Annotated[dict[Name, T], BeforeValidator(_refuse_idle_removals)]
+TimeLimits = Annotated[dict[Statistic, Duration], BeforeValidator(_require_distinct_statistics)]
+Entries = Annotated[dict[Name, T], BeforeValidator(_refuse_null_entries)]
 AnyNumberOf = Annotated[list[T], BeforeValidator(lambda written: written if isinstance(written, list) else [written])]
 OneOrMore = Annotated[AnyNumberOf[T], AfterValidator(_distinct)]

@@ -1,4 +1,4 @@
-"""A flow is one thing that is timed in a trial. Evidence stores it by name."""
+"""A flow is one timed stream of data in a trial. The evidence stores it by name."""
 
 from functools import cache
 from typing import NamedTuple
@@ -8,7 +8,9 @@ WHOLE_GROUP = "all"
 
 
 class Flow(NamedTuple):
-    """The ends are ranks of one node, and None is host memory. With a rail, they are the trial's two nodes instead.
+    """The two ends of a flow. Without a rail, they are ranks of one node, and None is host memory.
+
+    With a rail, they are positions among the trial's two nodes. The names are:
 
     ============  ===========================================================
     `all`         an operation of the whole group
@@ -56,13 +58,13 @@ class Flow(NamedTuple):
 
     @property
     def sender(self) -> int:
-        """For a flow between nodes, the sender's place among the trial's nodes."""
+        """The sender's position among the trial's nodes, for a flow between nodes."""
         assert self.source is not None
         return self.source
 
     @property
     def ranks(self) -> set[int]:
-        """For a flow inside a node, the ranks that it involves."""
+        """The ranks that take part, for a flow inside a node."""
         return {end for end in (self.source, self.destination) if end is not None}
 
     @property

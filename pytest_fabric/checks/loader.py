@@ -1,4 +1,4 @@
-"""From a file or profile name to validated thresholds, with errors that point at the line."""
+"""Loads and validates a threshold file or profile. Errors name the file and the line."""
 
 import os
 from dataclasses import replace
@@ -21,7 +21,7 @@ _MAX_ERRORS_SHOWN = 20
 
 
 def locate(reference: str, folder: Path, revision: int = REVISION) -> Path:
-    """The file for a shipped profile's name, or for a path relative to the folder."""
+    """Returns the file for a shipped profile's name, or for a path relative to the folder."""
     profiles = shipped_profiles(revision)
     if reference in profiles:
         return profiles[reference]
@@ -36,7 +36,7 @@ def locate(reference: str, folder: Path, revision: int = REVISION) -> Path:
 def load_thresholds(
     path: Path, *, may_lack_checks: bool = False, revision: int = REVISION, for_stored_run: bool = False
 ) -> Thresholds:
-    """The profiles that the file extends are taken from that revision."""
+    """Returns the validated thresholds of a file. Any profiles that it extends are taken from `revision`."""
     tree = _with_bases(path, (), [], revision)
     thresholds = validated(Thresholds, tree, FOR_STORED_RUN if for_stored_run else None)
     if not (may_lack_checks or thresholds.has_required_check()):
@@ -44,15 +44,16 @@ def load_thresholds(
             f"{tree.place}: no required check, so any node would be accepted. "
             "Add one under topology, bandwidth, collectives or step_time."
         )
-    is_from_a_layer = tree.place_of(["env", MNNVL_VARIABLE]).path in shipped_profiles(revision).values()
-    if is_from_a_layer and describes_nics(thresholds) and entries_that_may_need_mnnvl(thresholds):
-        # A layer must not take NVLink from the file's other entries. If its rails then take it, they are errors.
+    is_set_by_profile = tree.place_of(["env", MNNVL_VARIABLE]).path in shipped_profiles(revision).values()
+    if is_set_by_profile and describes_nics(thresholds) and entries_that_may_need_mnnvl(thresholds):
+        # A network profile turns MNNVL off, which must not change what the file's other entries measure. If NCCL then
+        # sends the rails' traffic over NVLink, the checks of the NICs are errors.
         thresholds.env.pop(MNNVL_VARIABLE, None)
     return thresholds
 
 
 def validated(model: type[S], tree: Tree, context: str | None = None) -> S:
-    """Raises InputError with the file, line and keys of each problem."""
+    """Returns the tree as that model. Raises InputError with the file, line and keys of each problem."""
     try:
         return model.model_validate(tree.plain(), context=context)
     except ValidationError as error:
@@ -69,6 +70,7 @@ def _describe(tree: Tree, problem: Any) -> str:
 
 
 def _with_bases(path: Path, children: tuple[Path, ...], read_so_far: list[Path], revision: int) -> Tree:
+    """Returns the file merged over everything that it extends. `children` are the files that led to this one."""
     read_so_far.append(path)
     tree = read_document(path)
     if not isinstance(tree.content, dict):
@@ -98,14 +100,19 @@ def _with_bases(path: Path, children: tuple[Path, ...], read_so_far: list[Path],
 
 def _references(extends: Tree) -> list[str]:
     written = extends.plain()
-    references = [] if written is None else written if isinstance(written, list) else [written]
+    references = [] if written is None else written
+    if not isinstance(references, list):
+        references = [references]
     if not all(isinstance(reference, str) and reference for reference in references):
         raise InputError(f"{extends.place}: extends: expected a profile's name or a path, or a list of them.")
     return references
 
 
 def _keeping_advisory(earlier: Tree, later: Tree) -> Tree:
-    """Layers know nothing of each other, so the `advisory` list of one adds to those before it."""
+    """Returns `later` with the `advisory` keys of `earlier` added.
+
+    Bases are written independently, so one must not replace the list of another.
+    """
     before, own = _advisory(earlier), _advisory(later)
     if not (before and own):
         return later
@@ -120,7 +127,9 @@ def _advisory(tree: Tree) -> list[Tree]:
         if not isinstance(tree.content, dict) or key not in tree.content:
             return []
         tree = tree.content[key]
-    return tree.content if isinstance(tree.content, list) else [] if tree.content is None else [tree]
+    if tree.content is None:
+        return []
+    return tree.content if isinstance(tree.content, list) else [tree]
 
 
 def _merge(base: Tree, override: Tree) -> Tree:

@@ -1,4 +1,4 @@
-"""What gets measured, described apart from any limit.
+"""Describes what to measure, without any limit.
 
 Checks that ask for the same thing share one measurement, and evidence can be judged against other thresholds.
 """
@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from pytest_fabric.checks.probes import PROBES, SHARED_OUT, ProbeType
+from pytest_fabric.checks.probes import DIVIDED_OPS, PROBES, ProbeType
 from pytest_fabric.checks.scopes import SCOPES, Scope, ScopeType
 
 QUIET = "quiet"
@@ -19,7 +19,10 @@ class UnknownName(ValueError):
 
 
 class Load(BaseModel):
-    """A contention class, by what it does: evidence of a lighter load must not pass for it under the same name."""
+    """The settings of a contention class.
+
+    Measurements compare these and not only the class's name, so that evidence of a lighter load cannot pass for it.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -39,7 +42,7 @@ class Measurement(BaseModel):
     scope: Scope
     under: str
     first: int | None = None
-    """Only this many of the cluster's nodes, from the first."""
+    """If set, only the first so many nodes of the cluster take part."""
     size: int | None = None
     between: str | None = None
     direction: str | None = None
@@ -47,13 +50,13 @@ class Measurement(BaseModel):
     """Whether all of a node's devices copy at the same time."""
     op: str | None = None
     tool: str | None = None
-    """The stock benchmark that gives the figure: its command, or in imported evidence its name."""
+    """The stock benchmark that replaces the probe. It is a command, or a name in imported evidence."""
     in_place: bool = False
-    """Which of nccl-tests' columns."""
+    """Whether nccl-tests' in-place columns are read. Otherwise the out-of-place ones are."""
     ranks: int | None = None
-    """How many on each node an imported log must have, where the thresholds say."""
+    """The ranks per node that an imported log must have, if the thresholds state a number."""
     timing: Literal["each", "batch"] = "batch"
-    """One sample per operation or step, or the mean of a queued batch."""
+    """Whether a sample is one operation or step, or the mean of a queued batch."""
     workload: str | None = None
     model: tuple[tuple[str, int], ...] | None = None
     warmup: int | None = None
@@ -83,11 +86,14 @@ class Measurement(BaseModel):
 
     @property
     def kind(self) -> tuple[object, ...]:
-        """What a stock tool's figure must have in common with it, besides the size and the group."""
+        """The fields that a stock tool's figure must match, besides the size and the group."""
         return self.probe, self.op, self.between, self.direction, self.at_once, self.in_place, self.format
 
     def spare_among(self, nodes: Sequence[str]) -> list[str]:
-        """Evenly spaced, so that their load crosses the links that the others use."""
+        """Returns the nodes that only generate load.
+
+        They are evenly spaced, so that the load crosses the links that the measured nodes use.
+        """
         count = min(self.spare_nodes, len(nodes))
         return [nodes[(place + 1) * len(nodes) // count - 1] for place in range(count)]
 
@@ -96,7 +102,7 @@ class Measurement(BaseModel):
         return [node for node in nodes if node not in spare][: self.first]
 
     def when_quiet(self) -> "Measurement":
-        """On the same devices, with the spare ones idle."""
+        """Returns the same measurement without load. It uses the same devices, and leaves the spare ones idle."""
         return self.model_copy(update={"under": QUIET, "load": None, "soak": None})
 
     def on_one_node(self) -> "Measurement":
@@ -106,17 +112,18 @@ class Measurement(BaseModel):
         return nodes * (1 if self.scope_type.is_per_rail else ranks_per_node)
 
     def moved_size(self, ranks: int) -> int:
-        """nccl-tests rounds each rank's share down to 16 bytes."""
+        """Returns the bytes really moved. As in nccl-tests, each rank's share is rounded down to 16 bytes."""
         size = self.size or 0
-        return size // ranks // 16 * 16 * ranks if self.op in SHARED_OUT else size
+        return size // ranks // 16 * 16 * ranks if self.op in DIVIDED_OPS else size
 
     def is_sized_as(self, logged: int, ranks: int) -> bool:
+        """Whether a size in a log is this measurement's size, allowing for nccl-tests' rounding."""
         return max(1, self.moved_size(ranks)) <= logged <= (self.size or 0)
 
     def rounds(self, ranks_per_node: int) -> list[tuple[str, ...]]:
-        """The flows to time, such as `0>1`. Those in one round run at once."""
+        """Returns the names of the flows to time, such as `0>1`, by round. The flows of a round run at once."""
         return [tuple(map(str, flows)) for flows in self.probe_type.rounds(self, ranks_per_node)]
 
     def obstacle(self, ranks: int) -> str | None:
-        """Why this would move no data in a group of that many ranks."""
+        """Returns why nothing could be measured in a group of that many ranks, or None."""
         return "`spare_gpus` leaves no device to measure" if ranks < 1 else self.probe_type.obstacle(self, ranks)

@@ -1,6 +1,6 @@
-"""Which limits are about the NICs, and which may be met over NVLink between nodes.
+"""Decides which limits are about the NICs, and which may be met over NVLink between nodes.
 
-NCCL takes multi-node NVLink (MNNVL) wherever it finds it, as between the trays of an NVL72 rack. No NIC carries data
+NCCL uses multi-node NVLink (MNNVL) wherever it finds it, as between the trays of an NVL72 rack. No NIC carries data
 then. It reads the variable that turns this off once in each process, so the variable applies to a whole run.
 """
 
@@ -12,17 +12,17 @@ MNNVL = "MNNVL"
 MNNVL_VARIABLE = "NCCL_MNNVL_ENABLE"
 
 _MOST_PORTS_PER_GPU = 4
-"""As on an AWS p5, which has 32 for 8 GPUs."""
+"""The most ports that can serve one GPU. An AWS p5 has 32 for 8 GPUs."""
 
 
 def describes_nics(thresholds: Thresholds) -> bool:
-    """Whether it says which ports a node has, even if that is only advisory."""
+    """Whether the thresholds say which ports a node has, even if that is only advisory."""
     nics = thresholds.topology.nics if thresholds.topology else None
     return bool(nics and (nics.rate or nics.count or nics.distance)) and thresholds.device_type.uses_nccl
 
 
 def is_about_nics(entry: MeasuredEntry, thresholds: Thresholds) -> bool:
-    """A floor between nodes is about the NICs where the file describes them, and they could meet it."""
+    """Whether the entry is a floor between nodes that the NICs described in the file could meet."""
     if not (isinstance(entry, Bandwidth) and not entry.is_local and describes_nics(thresholds)):
         return False
     if MNNVL in map(str.upper, entry.transport or ()):
@@ -34,6 +34,6 @@ def is_about_nics(entry: MeasuredEntry, thresholds: Thresholds) -> bool:
 
 
 def entries_that_may_need_mnnvl(thresholds: Thresholds) -> list[MeasuredEntry]:
-    """Those that leave the node and are not about the NICs, so that turning MNNVL off would change what they mean."""
+    """Returns the entries between nodes that are not about the NICs. Turning MNNVL off would change their meaning."""
     entries = (entry for _, _, entry in thresholds.measured_entries())
     return [entry for entry in entries if not entry.is_local and not is_about_nics(entry, thresholds)]

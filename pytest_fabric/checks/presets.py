@@ -1,4 +1,4 @@
-"""Workload presets. A released preset never changes, so that its budgets keep their meaning: add a version."""
+"""Workload presets. A released preset never changes, so that its budgets keep their meaning. Add a version instead."""
 
 WORKLOADS = {
     "ddp-v1": {

@@ -21,9 +21,9 @@ from pytest_fabric.checks.units import BIT_RATE, DURATION, RATE, Dimension
 if TYPE_CHECKING:
     from pytest_fabric.checks.measurements import Measurement
 
-SHARED_OUT = ("all_gather", "reduce_scatter", "all_to_all")
+DIVIDED_OPS = ("all_gather", "reduce_scatter", "all_to_all")
 """The operations whose size is divided among the ranks."""
-# Never more than "consistent with": the setting cannot be read without root, and may be as it should be.
+# The wording is only "consistent with", because the setting cannot be read without root and may be intended.
 ACS = "consistent with PCIe ACS being on, which takes root to confirm, and which a virtual machine needs"
 READ_THE_FINDINGS = "read the findings, which say where the fault lies and how to reproduce it."
 
@@ -44,7 +44,10 @@ class Placement(Protocol):
 
 
 class Batch(NamedTuple):
-    """The largest sample. A slow path gets fewer operations, so that it fails and does not time out."""
+    """Bounds on the batch that makes one sample.
+
+    A slow path gets fewer operations, so that it misses its limit and does not time out.
+    """
 
     operations: int
     seconds: float
@@ -53,11 +56,11 @@ class Batch(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class ProbeType(ABC):
     name: str
-    """In the evidence, and in the nodes' own table of probes."""
+    """The probe's name in the evidence, and in the nodes' own table of probes."""
     dimension: Dimension
-    """Of its usual figure. For a rate, that is `work` divided by the seconds of one operation."""
+    """The dimension of its usual figure. A rate is `work` divided by the seconds of one operation."""
     batch: Batch | None
-    """None where each operation is a sample."""
+    """The size of a sample, or None if each operation is one sample."""
     is_job: bool
     """Whether an operation is a training step."""
     is_program: bool
@@ -69,7 +72,7 @@ class ProbeType(ABC):
     has_size_curve: bool
     """Whether the report draws its figures against message size."""
     soaks_without_a_break: bool
-    """Whether one trial can be sampled for a whole soak. That takes a single round."""
+    """Whether one trial can be sampled for a whole soak. That is only possible for a probe with one round."""
     rehearsal_timeout: float
 
     @property
@@ -79,39 +82,39 @@ class ProbeType(ABC):
 
     @abstractmethod
     def rounds(self, measurement: Measurement, ranks: int) -> Rounds:
-        """The flows to time, with that many ranks on each node. The flows of one round run at the same time."""
+        """Returns the flows to time, with that many ranks on each node. The flows of one round run at once."""
 
     @abstractmethod
     def groups(self, measurement: Measurement, ranks: Sequence[int], device: DeviceType) -> list[Sequence[int]]:
-        """The process groups that it needs. Each lists the local ranks that join it from every node of the trial."""
+        """Returns the process groups to create. Each lists the local ranks that join from every node of the trial."""
 
     @abstractmethod
     def parameters(self, measurement: Measurement, flows: Sequence[Flow]) -> dict[str, Any]:
-        """The arguments of the node's probe for one round."""
+        """Returns the arguments of the node's probe for one round."""
 
     @abstractmethod
     def work(self, measurement: Measurement, statistic: str, ranks: int) -> float:
-        """What one operation does in a group of that many ranks, such as the bytes that it moves."""
+        """Returns the work of one operation in a group of that many ranks, such as the bytes that it moves."""
 
     @abstractmethod
     def obstacle(self, measurement: Measurement, ranks: int) -> str | None:
-        """Why it would measure nothing in a group of that many ranks."""
+        """Returns why nothing could be measured in a group of that many ranks, or None."""
 
     @abstractmethod
     def needs_cpus(self, measurement: Measurement) -> bool:
-        """Whether a shortage of CPUs slows it inside a node with GPUs."""
+        """Whether a shortage of CPUs slows the measurement inside a node with GPUs."""
 
     @abstractmethod
     def figure_name(self, statistic: str, dimension: Dimension) -> str:
-        """What messages and plots call its figure, such as `bandwidth` or `p95 latency`."""
+        """Returns the figure's name in messages and plots, such as `bandwidth` or `p95 latency`."""
 
     @abstractmethod
     def advice(self, trial: Placement, device: DeviceType) -> str:
-        """What to try after a miss."""
+        """Returns what to try after a missed limit."""
 
     @abstractmethod
     def stock_command(self, trial: Placement, rail: int | None) -> str | None:
-        """A command with which a provider can reproduce the figure on GPUs."""
+        """Returns a command with which a provider can reproduce the figure on GPUs, if there is one."""
 
 
 class _Copy(ProbeType):
@@ -185,8 +188,8 @@ class _Message(ProbeType):
         ]
 
     def groups(self, measurement: Measurement, ranks: Sequence[int], device: DeviceType) -> list[Sequence[int]]:
-        # A group for each rail, so that NCCL cannot relay a GPU's traffic through a neighbouring GPU to that one's NIC.
-        # NCCL still chooses the NICs: it spreads the GPU over those nearest to it, so a rail need not be one NIC.
+        # Each rail has its own group, so that NCCL cannot relay a GPU's traffic through another GPU's NIC (PXN).
+        # NCCL still chooses the NICs. It spreads a GPU's traffic over the nearest, so a rail need not be one NIC.
         return [[rank] for rank in ranks]
 
     def parameters(self, measurement: Measurement, flows: Sequence[Flow]) -> dict[str, Any]:
@@ -230,7 +233,7 @@ class _Collective(ProbeType):
         if ranks < 2:
             return _NEEDS_TWO_RANKS
         op, least = measurement.op, 16 * ranks
-        if op in SHARED_OUT and (measurement.size or 0) < least:
+        if op in DIVIDED_OPS and (measurement.size or 0) < least:
             return f"{op} on {ranks} ranks needs a size of at least {least} B, or each rank's share is empty"
         return None
 
@@ -284,14 +287,14 @@ class _Job(ProbeType):
 
 
 def bus_factor(op: str | None, ranks: int) -> float:
-    """busbw divided by algbw, as nccl-tests defines it."""
+    """Returns busbw divided by algbw, as nccl-tests defines it."""
     if op == "all_reduce":
         return 2 * (ranks - 1) / ranks
-    return (ranks - 1) / ranks if op in SHARED_OUT else 1
+    return (ranks - 1) / ranks if op in DIVIDED_OPS else 1
 
 
 def _nccl_tests_command(op: str, trial: Placement, gpu: int | None) -> str:
-    """With `gpu`, only that GPU of each node takes part."""
+    """Returns the nccl-tests command for a trial. With `gpu`, only that GPU of each node takes part."""
     program = f"{nccl_tests_name(op)}_perf -b {trial.measurement.size} -e {trial.measurement.size}"
     if len(trial.nodes) == 1:
         return f"{program} -g {trial.ranks}"

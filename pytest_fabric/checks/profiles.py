@@ -9,10 +9,10 @@ from pytest_fabric.shipped import PROFILES
 
 SMOKE = "cpu-smoke"
 REVISION = 2
-"""Of the shipped profiles as a set. It rises with each release that changes one of them."""
+"""The revision of the shipped profiles as a set. It rises with each release that changes one of them."""
 
-# By model alone: a node that has lost a GPU or a link must not be taken for a smaller system.
-_CHOSEN_FOR = {
+# Only the model selects a profile, so that a node that has lost a GPU or a link is not taken for a smaller system.
+_SELECTED_FOR = {
     "hgx-a100": r"\bA100-SXM4-(40|80)GB\b",
     "hgx-h100": r"\bH100\b(?!.*\b(NVL|PCIe)\b).*\b(HBM3|SXM5?)\b",
     "hgx-h200": r"\bH200\b(?!.*\b(NVL|PCIe)\b)",
@@ -27,7 +27,7 @@ _SUGGESTED_FOR = {
     "pcie-gen5": r"\bH[12]00\b.*\b(NVL|PCIe)\b|\bRTX 5090\b",
     "pcie-gen4": r"\bA100\b.*\bPCIe\b|\b(A30|A40|L40S?|RTX A6000|RTX 6000 Ada|RTX [34]090)\b",
 }
-_WAYS_OUT = (
+_HOW_TO_SET_LIMITS = (
     "Write your limits in fabric.yaml, which `pytest-fabric init` starts for you, "
     "or name a file with --fabric-thresholds=FILE."
 )
@@ -48,30 +48,30 @@ def require_known_revision(revision: int) -> None:
 
 
 def model_of(gpu_name: str) -> str:
-    """Drivers of different ages put different words before the same model."""
+    """Returns a GPU's name without the brand, which differs between driver versions."""
     return re.sub(r"^(NVIDIA |HGX |Tesla )+", "", " ".join(gpu_name.split()))
 
 
 def profile_for(gpu_names: Iterable[str]) -> str | None:
-    """None unless all are of one model, and that has a profile."""
+    """Returns the profile for these GPUs, or None if they are of several models or their model has no profile."""
     models = set(map(model_of, gpu_names))
-    return _first_match(_CHOSEN_FOR, models.pop()) if len(models) == 1 else None
+    return _first_match(_SELECTED_FOR, models.pop()) if len(models) == 1 else None
 
 
 def require_profile(gpu_names: Iterable[str]) -> str:
-    """Raises InputError with what to do, where no profile can be chosen."""
+    """Returns the profile for these GPUs. Raises InputError with advice if there is none."""
     names = list({model_of(name): name for name in gpu_names}.values())
     if profile := profile_for(names):
         return profile
     if len(names) != 1:
-        raise InputError(f"no shipped profile is for a mix of GPUs ({', '.join(names)}). {_WAYS_OUT}")
+        raise InputError(f"no shipped profile is for a mix of GPUs ({', '.join(names)}). {_HOW_TO_SET_LIMITS}")
     nearest = _first_match(_SUGGESTED_FOR, names[0])
     hint = (
         f"`{nearest}` may fit, but the model does not say how many GPUs a node should have."
         if nearest
         else "`pytest-fabric profiles` lists those there are."
     )
-    raise InputError(f"no shipped profile is for {names[0]} by default. {hint} {_WAYS_OUT}")
+    raise InputError(f"no shipped profile is for {names[0]} by default. {hint} {_HOW_TO_SET_LIMITS}")
 
 
 def _first_match(patterns: dict[str, str], name: str) -> str | None:

@@ -1,6 +1,6 @@
-"""What a rehearsal measures in place of each check, so that it fits pretend nodes of one rank on one machine.
+"""Scales each check down for a rehearsal, which runs pretend nodes of one rank on one machine.
 
-It depends only on the check, the device and the number of nodes, so a live run and its replays agree.
+The result depends only on the check, the device and the number of nodes, so a live run and its replays agree.
 """
 
 import math
@@ -28,40 +28,42 @@ FEWEST_NODES, MOST_NODES = 2, 8
 """Each node opens the GPU once to measure and once more for load, and sixteen CUDA contexts fill most of 16 GB."""
 
 OVER_LOOPBACK = {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MNNVL_ENABLE": "0", "GLOO_SOCKET_IFNAME": "lo"}
-_ABOUT_REAL_NODES = ("CUDA_VISIBLE_DEVICES", "NCCL_HOSTID", "NCCL_COMM_ID")
+_VARIABLES_FOR_REAL_NODES = ("CUDA_VISIBLE_DEVICES", "NCCL_HOSTID", "NCCL_COMM_ID")
 
 _SAMPLES = 5
 _WARM_UP_STEPS = 2
 _SOAK_SECONDS = 3
 _LOAD_WARM_UP_SECONDS = 10
 _LEAST_DUTY = 0.5
-# Any number of nodes up to the limit can share out the heads and the experts, and give each stage a microbatch.
+# These sizes work for any number of nodes up to the limit: each gets heads, experts and a microbatch.
 _MODEL = {"layers": 2, "hidden": 64, "sequence": 16, "vocabulary": 128}
 _MODEL |= dict.fromkeys(("heads", "experts", "batch", "microbatches"), MOST_NODES)
 _ANY_SPREAD = 1 - 1e-9
 
 _Change = tuple[dict[str, Any], str]
-"""New values for some fields, and how to say so."""
+"""New values for some fields, and a description of the change for the report."""
 
 
 @dataclass(frozen=True)
 class StandIn:
+    """The check that a rehearsal runs in place of the original, and how the two differ."""
+
     check: Check
-    """It has the original's id, and any sound figure meets it. With an `obstacle`, it cannot be rehearsed."""
+    """Has the original's id, and any valid figure meets it. If it has an `obstacle`, it cannot be rehearsed."""
     changes: tuple[str, ...] = ()
 
 
 def rehearsed_env(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if name not in _ABOUT_REAL_NODES} | OVER_LOOPBACK
+    return {name: value for name, value in env.items() if name not in _VARIABLES_FOR_REAL_NODES} | OVER_LOOPBACK
 
 
 def rehearsed_thresholds(thresholds: Thresholds) -> Thresholds:
-    """The conditions that pretend nodes run under. The entries stay as they are: `stand_in_for` cuts their checks."""
+    """Returns the thresholds with a rehearsal's ranks and environment. `stand_in_for` scales down the checks."""
     return thresholds.model_copy(update={"ranks_per_node": 1, "env": rehearsed_env(thresholds.env)})
 
 
 def changes_to(thresholds: Thresholds, checks: Iterable[Check], nodes: int) -> dict[str, list[str]]:
-    """All that a rehearsal does otherwise than the file says, by key or entry."""
+    """Returns every way in which a rehearsal departs from the file, by key or entry."""
     env = rehearsed_env(thresholds.env)
     found = {
         "env": [
@@ -83,27 +85,32 @@ def stand_in_for(check: Check, device: str, nodes: int) -> StandIn:
     if not isinstance(check, MeasuredCheck):
         return StandIn(check)
     original = check.measurement
-    updates, said = _merged([*_places(check), *_amounts(original, device), *_loads(original, device)])
+    updates, measurement_notes = _merged(
+        [*_scope_changes(check), *_size_changes(original, device), *_load_changes(original, device)]
+    )
     measurement = original.model_copy(update=updates)
-    fields, more = _merged(_sampling(check))
+    fields, sampling_notes = _merged(_sampling_changes(check))
     obstacle = None
     if isinstance(check, SpreadCheck) and measurement.op and nodes < 3:
         obstacle = "a spread needs several pairs, and so at least 3 pretend nodes"
     stand_in = replace(check, measurement=measurement, obstacle=obstacle, **fields, **_without_limits(check))
-    return StandIn(stand_in, (*said, *more))
+    return StandIn(stand_in, (*measurement_notes, *sampling_notes))
 
 
 def _merged(changes: Iterable[_Change]) -> tuple[dict[str, Any], list[str]]:
     fields: dict[str, Any] = {}
-    said = []
-    for update, words in changes:
+    notes = []
+    for update, note in changes:
         fields |= update
-        said.append(words)
-    return fields, said
+        notes.append(note)
+    return fields, notes
 
 
-def _places(check: MeasuredCheck) -> Iterator[_Change]:
-    """A pretend node has one rank, so what runs among a node's ranks runs between nodes."""
+def _scope_changes(check: MeasuredCheck) -> Iterator[_Change]:
+    """Yields changes to where a check runs.
+
+    A pretend node has one rank, so work among a node's ranks is moved between nodes.
+    """
     measurement = check.measurement
     if measurement.tool:
         limit = _limit_of(check)
@@ -125,7 +132,7 @@ def _places(check: MeasuredCheck) -> Iterator[_Change]:
         yield {"first": 2}, "2 pretend nodes in place of what `spare_nodes` leaves"
 
 
-def _amounts(measurement: Measurement, device: str) -> Iterator[_Change]:
+def _size_changes(measurement: Measurement, device: str) -> Iterator[_Change]:
     if (measurement.size or 0) > (size := DEVICES[device].largest_rehearsed_size):
         yield {"size": size}, f"sizes cut to {format_size(size)}"
     if measurement.soak and measurement.soak > _SOAK_SECONDS:
@@ -145,18 +152,21 @@ def _small_model(stated: dict[str, int]) -> dict[str, int]:
     if "microbatches" in stated:
         model["layers"] = MOST_NODES
         if stated["batch"] % stated["microbatches"]:
-            # The workload refuses these two, and a rehearsal is there to show that.
+            # The workload refuses this combination. It is kept so that the rehearsal shows the error.
             model |= {"batch": stated["batch"], "microbatches": stated["microbatches"]}
     return model
 
 
-def _loads(measurement: Measurement, device: str) -> Iterator[_Change]:
+def _load_changes(measurement: Measurement, device: str) -> Iterator[_Change]:
     load = measurement.load
     if load is None:
         return
     if measurement.spare_nodes or measurement.spare_gpus:
         load = load.model_copy(update={"shares_devices": not load.external})
-        yield {"load": load, "spare_nodes": 0, "spare_gpus": 0}, "no spare nodes or GPUs, so any load shares the ranks'"
+        yield (
+            {"load": load, "spare_nodes": 0, "spare_gpus": 0},
+            "no spare nodes or GPUs, so any load runs beside the ranks",
+        )
     if (load.size or 0) > (size := DEVICES[device].largest_rehearsed_size):
         load = load.model_copy(update={"size": size})
         yield {"load": load}, f"the load's size cut to {format_size(size)}"
@@ -168,7 +178,7 @@ def _loads(measurement: Measurement, device: str) -> Iterator[_Change]:
         yield {"load": load}, f"the load's warm-up cut to {format_duration(_LOAD_WARM_UP_SECONDS)}"
 
 
-def _sampling(check: MeasuredCheck) -> Iterator[_Change]:
+def _sampling_changes(check: MeasuredCheck) -> Iterator[_Change]:
     limit = _limit_of(check)
     if limit and ((limit.min_samples or 0) > _SAMPLES or limit.min_duration):
         yield {}, f"the minimums cut to {_SAMPLES} samples"
@@ -187,13 +197,17 @@ def _limit_of(check: MeasuredCheck) -> Limit | None:
 
 
 def _without_limits(check: MeasuredCheck) -> dict[str, Any]:
-    """No flow can then miss, so no sampling waits for a decision and no scan measures a slow pair again."""
+    """Returns field values that remove the check's limits.
+
+    No flow can then miss, so sampling never waits for a decision and no scan retests a slow pair.
+    """
     if isinstance(check, TimedCheck):
         return {"limit": _any_figure(check.limit)}
     if isinstance(check, FigureCheck):
         return {"sampling": _any_figure(check.sampling)}
     if isinstance(check, SlowdownCheck):
-        # The judge gives a slowdown that misses its limit even where a scan took its two figures in unlike company.
+        # The limit is one that is always missed. The judge reports the figure of a missed slowdown even if a scan
+        # measured its quiet and loaded halves at different concurrency, and withholds one that would pass.
         return {"of": _any_figure(check.of), "slowdown": replace(check.slowdown, value=-math.inf)}
     if isinstance(check, SpreadCheck):
         return {"spread": replace(check.spread, value=_ANY_SPREAD)}
@@ -203,7 +217,7 @@ def _without_limits(check: MeasuredCheck) -> dict[str, Any]:
 
 
 def _any_figure(limit: Limit) -> Limit:
-    """It keeps the limit's text, for messages."""
+    """Returns a limit that any figure meets after a few samples. It keeps the original's text, for messages."""
     quantity = replace(limit.met_by_any_figure().quantity, text=limit.quantity.text)
     samples = min(limit.min_samples or _SAMPLES, _SAMPLES)
     return replace(limit, quantity=quantity, confidence=None, min_samples=samples, min_duration=0)

@@ -27,11 +27,11 @@ _SECRET = re.compile(
     r"TOKEN(?!S|IZ)|SECRET|PASSW|CREDENTIAL|_KEY$|^(NCCL|TORCH_NCCL|FI|GLOO)_\w*TOKEN",
     re.IGNORECASE,
 )
-"""It must match every name that `node/settings.py` keeps out of the evidence."""
+"""Matches names that look like secrets. It must match every name that `node/settings.py` keeps out of the evidence."""
 _SECRET_IN_STORED_RUNS = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_|$)|_KEY$", re.IGNORECASE)
 """Earlier releases refused only these, and the runs that they made must stay readable."""
 FOR_STORED_RUN = "for a stored run"
-"""The validation context of thresholds that no new run is measured with."""
+"""The validation context for thresholds that only judge a stored run."""
 
 
 class Thresholds(Section):
@@ -62,12 +62,12 @@ class Thresholds(Section):
                 yield family, name, entry
 
     def ranks_on(self, gpus: int, nodes: int, interfaces: int) -> int:
-        """How many ranks a node with that many GPUs runs, in a run on that many nodes and named interfaces."""
+        """Returns how many ranks a node with that many GPUs runs, in a run on that many nodes and named interfaces."""
         cpu_ranks = _CPU_RANKS_ON_ONE_NODE if nodes == 1 else max(1, interfaces)
         return self.ranks_per_node or (gpus if self.device_type.is_gpu else cpu_ranks)
 
     def to_yaml(self) -> str:
-        """A file that stands alone, with the defaults and the presets' sizes written out."""
+        """Returns a self-contained threshold file, with the defaults and the presets' sizes written out."""
         written = self.model_dump(exclude_none=True, exclude={"confidence"})
         confidence = self.confidence.text if self.confidence else "none"
         head = {key: value for key, value in written.items() if not isinstance(value, dict)}

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 Scope = Literal["node", "cluster", "rail", "pairs", "halves"]
-"""As evidence stores it."""
+"""The names of the scopes, as the evidence stores them."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScopeType:
     nodes_per_trial: int | None
-    """None where one trial takes all the nodes."""
+    """The number of nodes in one trial, or None if a trial takes them all."""
     wave_noun: str | None
-    """What the trials that run at the same time are called. None where one wave is enough."""
+    """What progress lines call a set of concurrent trials, or None if the scope needs only one such set."""
     is_per_rail: bool = False
     """Whether a trial takes one rank of each node."""
     is_cut: bool = False
@@ -30,7 +30,7 @@ class ScopeType:
 
     @property
     def is_pair_scan(self) -> bool:
-        """Whether each pair is judged by itself, so that one which is slow only beside others is excused."""
+        """Whether each pair is judged by itself. A pair that is slow only while other pairs run is not blamed."""
         return self.is_scan and not self.is_cut
 
     @property

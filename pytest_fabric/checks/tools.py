@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from pytest_fabric.checks.measurements import Measurement
 
 NVBANDWIDTH_SIZE = 512 * 2**20
-"""Its default. It does not print the size that it used."""
+"""nvbandwidth's default buffer size. Its output does not show the size that it used."""
 PLACEHOLDERS = ("hosts", "slots", "nodes", "ranks", "ranks_per_node", "op", "size", "size_mib")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 
@@ -23,7 +23,7 @@ def nccl_tests_name(op: str) -> str:
 
 
 def tool_arguments(measurement: "Measurement", nodes: Sequence[str], ranks: int) -> list[str]:
-    """Filled in after splitting, so that no host's name can add an argument."""
+    """Returns the tool's argv. Placeholders are filled in after splitting, so a host name cannot add an argument."""
     size = measurement.size or 0
     values = {
         "hosts": ",".join(nodes),

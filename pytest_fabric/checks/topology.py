@@ -15,6 +15,7 @@ Key = tuple[str, str | None]
 IDENTICAL: Key = ("identical_nodes", None)
 CLIQUE: Key = ("nvlink", "clique")
 UNDER_LOAD: set[Key] = {("gpus", "pcie"), ("gpus", "throttling")}
+"""The keys that are read while the GPUs are stressed."""
 OVER_THE_RUN: set[Key] = {
     ("gpus", "ecc"),
     ("gpus", "remapped_rows"),
@@ -22,8 +23,9 @@ OVER_THE_RUN: set[Key] = {
     ("nvlink", "errors"),
     ("nics", "errors"),
 }
-"""Those that need a second survey, after the last measurement."""
+"""The keys that need a second survey, after the last measurement."""
 OF_WORKERS: set[Key] = {IDENTICAL, ("versions", "cuda"), ("versions", "nccl")}
+"""The keys that need the versions which the workers report."""
 
 
 def key_of(check: Check) -> Key | None:
@@ -42,7 +44,7 @@ def is_about_each_gpu(check: Check) -> bool:
 
 class _Limits(Section):
     selectors: ClassVar[tuple[str, ...]] = ()
-    """Keys that only say what the others apply to."""
+    """The keys that set no limit, and only select what the other keys apply to."""
 
     @classmethod
     def limit_keys(cls) -> list[str]:
@@ -149,7 +151,7 @@ class Topology(Section):
         return self
 
     def expectations(self) -> list[Key]:
-        """Each limit that is stated."""
+        """Returns the key of each limit that the file states."""
         stated: list[Key] = []
         for name, value in self:
             if isinstance(value, _Limits):
@@ -163,4 +165,5 @@ class Topology(Section):
 
 
 def closeness(link: str) -> int:
+    """Ranks a link of `nvidia-smi topo -m`. A higher number is a closer link, and any NVLink beats PCIe."""
     return int(link[2:]) if link.startswith("NV") else -PCI_DISTANCES.index(link)

@@ -1,4 +1,4 @@
-"""Quantities with units, read from text and written for people."""
+"""Parses and formats quantities with units."""
 
 import math
 import re
@@ -55,24 +55,24 @@ class Dimension:
         return (self.symbol or "").endswith("/s")
 
     def format(self, value: float) -> str:
-        """To four significant digits."""
+        """Formats a value to four significant digits."""
         unit = self._unit_for(value)
         number = value / float(self.units[unit])
         return _joined(f"{number:.0f}" if math.isfinite(number) and number >= 1000 else f"{number:.4g}", unit)
 
     def format_as_limit(self, value: float, *, is_floor: bool) -> str:
-        """To three significant digits, rounded so that the value itself still meets the limit."""
+        """Formats a value to three significant digits, rounded so that the value itself still meets the limit."""
         exact = Decimal(f"{value:.12g}")
         unit = self._unit_for(float(exact))
         context = Context(prec=3, rounding=ROUND_FLOOR if is_floor else ROUND_CEILING)
         return _joined(f"{context.divide(exact, self.units[unit]).normalize():f}", unit)
 
     def _unit_for(self, value: float) -> str:
-        """The largest that the value fills."""
+        """Returns the largest unit in which the value is at least 1."""
         return next((unit for unit in reversed(self.shown_in) if value >= float(self.units[unit])), self.shown_in[0])
 
     def quantity(self, value: float) -> Quantity:
-        """For a limit that was worked out, and that no user wrote."""
+        """Returns a quantity for a computed value, which has no text from the user."""
         return Quantity(value, self.format(value), self)
 
     def parse(self, text: str, *, allow_zero: bool = False) -> Quantity:
@@ -158,7 +158,7 @@ format_size = SIZE.format
 
 
 def format_estimate(seconds: float) -> str:
-    """A duration that is only a guess, in whole seconds or minutes."""
+    """Formats an estimated duration in whole seconds or minutes."""
     if seconds < 90:
         return f"{max(1, round(seconds))} s"
     hours, minutes = divmod(round(seconds / 60), 60)
@@ -166,7 +166,7 @@ def format_estimate(seconds: float) -> str:
 
 
 def size_label(size: int) -> str:
-    """One exact spelling per size, so that `1024 KiB` and `1 MiB` give the same test id."""
+    """Returns the one exact spelling of a size, so that `1024 KiB` and `1 MiB` give the same test id."""
     scales = {"": 1} | _BINARY | {prefix: _DECIMAL[prefix] for prefix in "kMGT"}
     prefix = max((prefix for prefix in scales if size % scales[prefix] == 0), key=scales.__getitem__)
     return f"{size // scales[prefix]}{prefix}B"
