@@ -1,4 +1,4 @@
-"""One series of samples against one limit. The sampler stops by the same rule that the judge applies."""
+"""Compares one series of samples with one limit. The controller and the judge both use it, so they always agree."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,16 +20,18 @@ class Assessment(NamedTuple):
     outcome: Outcome
     value: float
     bound: float | None = None
-    """The side of the confidence interval that decided; for `inconclusive`, the side that a pass needs."""
+    """The end of the confidence interval that decided. For `inconclusive`, it is the end that must meet the limit."""
 
 
 @dataclass(frozen=True)
 class Criterion:
+    """A limit, together with the samples that it takes to decide it."""
+
     limit: Limit
     work: float = 0
     """For a limit on a rate, what one operation does, such as the bytes that it moves."""
     is_single: bool = False
-    """Whether a stock tool's one figure stands in place of samples."""
+    """Whether the series holds one figure for each run of a stock tool, instead of samples."""
 
     @classmethod
     def of(cls, limit: Limit, measurement: Measurement, ranks: int) -> "Criterion":
@@ -38,19 +40,23 @@ class Criterion:
 
     @cached_property
     def quantile(self) -> float | None:
-        """None for `mean` and `max`."""
+        """The quantile that the limit applies to, which is the median for a rate. None for `mean` and `max`."""
         if self.limit.is_rate:
             return 0.5
         return float(self.limit.statistic[1:]) / 100 if self.limit.statistic.startswith("p") else None
 
     @cached_property
     def confidence(self) -> float | None:
-        """None where the statistic is compared plainly."""
+        """The confidence level of the interval. None if the statistic is compared without an interval."""
         return self.limit.confidence if self.quantile and not self.is_single else None
 
     @cached_property
     def min_samples(self) -> int:
-        return self.limit.min_samples or (1 if self.is_single else _TAIL_SAMPLES if self._is_tail else _CENTRE_SAMPLES)
+        if self.limit.min_samples:
+            return self.limit.min_samples
+        if self.is_single:
+            return 1
+        return _TAIL_SAMPLES if self._is_tail else _CENTRE_SAMPLES
 
     @cached_property
     def min_duration(self) -> float:
@@ -60,15 +66,15 @@ class Criterion:
 
     @cached_property
     def first_look(self) -> int:
-        """The fewest samples that could pass."""
-        return max(self.min_samples, self._needed)
+        """The smallest number of samples that could pass."""
+        return max(self.min_samples, self._samples_for_bound)
 
     @cached_property
     def _is_tail(self) -> bool:
         return self.limit.statistic == "max" or (self.quantile or 0) > 0.5
 
     @cached_property
-    def _needed(self) -> int:
+    def _samples_for_bound(self) -> int:
         if not (self.quantile and self.confidence):
             return 1
         return statistics.samples_needed(self.quantile, statistics.risk_at(1, self.confidence))
@@ -77,19 +83,19 @@ class Criterion:
         return len(series.seconds) >= self.min_samples and series.window >= self.min_duration
 
     def sees_only_means(self, series: Series) -> bool:
-        """A percentile of batch means hides the tail."""
+        """Returns whether the limit is on single operations while each sample is a mean, which hides the tail."""
         return (series.repeats > 1 or self.is_single) and not self.limit.is_rate and self.limit.statistic != "mean"
 
     def assess(self, series: Series) -> Assessment:
         seconds = np.asarray(series.seconds, dtype=np.float64)
-        # Negated for a floor, so that larger is worse from here on.
+        # The values are negated for a floor, so that larger is always worse below.
         sign = -1 if self.limit.is_floor else 1
         values = sign * (self.work / seconds if self.limit.is_rate else seconds)
         limit = sign * self.limit.quantity.value
         enough = self.has_enough(series)
 
         if self.is_single:
-            value = float(values.max())  # Where the tool ran again, a good run does not erase a bad one.
+            value = float(values.max())  # If the tool ran several times, its worst run counts.
         elif self.quantile:
             value = statistics.plain_quantile(values, self.quantile)
         else:

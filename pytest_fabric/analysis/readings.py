@@ -1,4 +1,4 @@
-"""Each flow of a trial, held against a limit."""
+"""Reads the flows of a trial, and compares each with a limit."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,14 @@ from pytest_fabric.checks.flows import HOST, Flow
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence.index import Evidence, Series, Trial, slowest_of
 
+# Names for the series that takes, for each sample, the slowest of the flows that ran together.
 SLOWEST = "the last flow of the cut to finish"
-
 LAST = "the slowest flow of each sample"
 
 
 @dataclass(frozen=True, slots=True)
 class FlowSamples:
-    """What one flow of a trial gave, apart from any limit."""
+    """The samples of one flow of a trial, without any limit."""
 
     trial: Trial
     flow: str
@@ -33,21 +33,23 @@ class FlowSamples:
 
     @property
     def is_sound(self) -> bool:
-        return _is_sound(self.series)
+        """Whether the flow finished with correct data, and all of its samples are present, positive and finite."""
+        return _is_valid(self.series)
 
     @property
     def median_seconds(self) -> float:
-        """Where a stock tool ran several times, its worst figure."""
+        """The median time of one operation. For a stock tool that ran several times, the worst of its figures."""
         return max(self.series.seconds) if self.trial.start.measurement.tool else median(self.series.seconds)
 
     def median_rate(self, statistic: str) -> float:
-        """Where a stock tool ran several times, its worst figure."""
+        """Returns the median rate. For a stock tool that ran several times, returns the worst of its figures."""
         measurement = self.trial.start.measurement
         work = measurement.probe_type.work(measurement, statistic, self.trial.start.group_size)
         rates = [work / seconds for seconds in self.series.seconds]
         return min(rates) if measurement.tool else median(rates)
 
     def name(self, device: str) -> str:
+        """Returns the flow's name in messages, or an empty string if the check has only this flow."""
         if self.flow in (SLOWEST, LAST):
             return self.flow
         start, flow = self.trial.start, Flow.parse(self.flow)
@@ -64,15 +66,17 @@ class FlowSamples:
 
 @dataclass(frozen=True, slots=True)
 class Reading(FlowSamples):
-    """A flow's samples, held against a limit."""
+    """The samples of one flow, compared with a limit."""
 
     criterion: Criterion
     assessment: Assessment | None
-    """None where there is no sound figure."""
+    """None if the flow gave no valid samples."""
 
     @property
     def outcome(self) -> Outcome:
-        return "fail" if self.faults else self.assessment.outcome if self.assessment else "error"
+        if self.faults:
+            return "fail"
+        return self.assessment.outcome if self.assessment else "error"
 
     @property
     def value(self) -> float:
@@ -81,6 +85,7 @@ class Reading(FlowSamples):
 
     @property
     def badness(self) -> float:
+        """A sort key that is larger for a worse figure."""
         return -self.value if self.criterion.limit.is_floor else self.value
 
     @property
@@ -89,7 +94,7 @@ class Reading(FlowSamples):
 
 
 def read_flows(trial: Trial) -> list[FlowSamples]:
-    """Every flow that the trial should have, including those that gave nothing."""
+    """Returns every flow that the trial should have, including those without samples."""
     flows = flows_of(trial.start.measurement, trial.start.ranks)
     return [FlowSamples(trial, flow, trial.flows.get(flow) or Series()) for flow in flows]
 
@@ -99,7 +104,7 @@ def read_trial(trial: Trial, limit: Limit) -> list[Reading]:
     criterion = Criterion.of(limit, measurement, trial.start.group_size)
     flows = {flow: trial.flows.get(flow) or Series() for flow in flows_of(measurement, trial.start.ranks)}
     return [
-        Reading(trial, flow, series, criterion, criterion.assess(series) if _is_sound(series) else None)
+        Reading(trial, flow, series, criterion, criterion.assess(series) if _is_valid(series) else None)
         for flow, series in flows.items()
     ]
 
@@ -109,21 +114,21 @@ def flows_of(measurement: Measurement, ranks: int) -> tuple[str, ...]:
     return tuple(flow for flows in measurement.rounds(ranks) for flow in flows)
 
 
-def _is_sound(series: Series) -> bool:
+def _is_valid(series: Series) -> bool:
     verified = series.verified
-    whole = verified is not None and not verified.faults and 0 < len(series.seconds) == verified.samples
-    return whole and all(0 < seconds < math.inf for seconds in series.seconds)
+    is_complete = verified is not None and not verified.faults and 0 < len(series.seconds) == verified.samples
+    return is_complete and all(0 < seconds < math.inf for seconds in series.seconds)
 
 
 def nodes_of(check: MeasuredCheck, evidence: Evidence) -> list[str]:
-    """Those that its measurement runs on."""
+    """Returns the nodes that the check's measurement runs on."""
     if check.node and check.measurement.scope_type.is_local:
         return [check.node]
     return check.measurement.nodes_among(evidence.run.nodes)
 
 
 def with_slowest_flows(readings: Sequence[Reading]) -> list[Reading]:
-    """For one trial of copies."""
+    """Returns one trial's readings. For copies made at once, adds each round's slowest flow unless it passes."""
     if not readings:
         return []
     measurement = readings[0].trial.start.measurement
@@ -133,7 +138,10 @@ def with_slowest_flows(readings: Sequence[Reading]) -> list[Reading]:
 
 
 def unmet_by_last_flows(readings: Sequence[Reading], name: str) -> Iterator[Reading]:
-    """Flows that take turns at being last could each pass, though no sample had all at the floor."""
+    """Yields a reading of the slowest flow in each sample, for each round in which that reading does not pass.
+
+    Flows that take turns at being slow could each pass, although they never all met the floor at the same time.
+    """
     trial_start = readings[0].trial.start
     for flows in trial_start.measurement.rounds(trial_start.ranks):
         together = [reading for reading in readings if reading.flow in flows]

@@ -7,11 +7,15 @@ from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.evidence.index import Series, slowest_of
 
 MAX_SAMPLES = 2_000_000
-"""Per flow. It keeps an undecidable check on a fast operation from filling the disk."""
+"""The most samples of one flow. It keeps an undecidable check on a fast operation from filling the disk."""
 
 
 class StoppingRule:
-    """For series that are sampled together. It looks once the minimums are met, then each time they have doubled."""
+    """Decides how many more samples to take of series that are sampled together.
+
+    The first look comes when every criterion has its minimum samples and duration. Another follows each time the
+    samples have doubled, until no limit is undecided. `coupled` flows start each sample at the same moment.
+    """
 
     def __init__(
         self, series: Sequence[Series], criteria: Sequence[Criterion], *, look: int = 1, coupled: bool = False
@@ -24,7 +28,7 @@ class StoppingRule:
         self.has_looked = False
 
     def wanted(self) -> int:
-        """How many more samples the next look needs. None, once there is no need for another."""
+        """Returns how many more samples the next look needs, or 0 when sampling is over. Takes a look if one is due."""
         count, window = len(self._series[0].seconds), min(series.window for series in self._series)
         wanted = self._target - count
         if count and window < self._duration:
@@ -37,6 +41,6 @@ class StoppingRule:
     def _take_a_look(self) -> None:
         judged = [*self._series, slowest_of(self._series)] if self._coupled else self._series
         outcomes = [{criterion.assess(series).outcome for series in judged} for criterion in self._criteria]
-        # Among coupled flows one miss decides, and the rest would hold up all the others for nothing.
+        # One failed flow fails a coupled set, so there is no reason to wait for its undecided flows.
         self._is_decided = all("inconclusive" not in each or (self._coupled and "fail" in each) for each in outcomes)
         self.look, self.has_looked = self.look + 1, True

@@ -20,13 +20,13 @@ class Series:
 
     seconds: list[float] = field(default_factory=list)
     window: float = 0.0
-    """The time that they add up to."""
+    """The total time of the operations that the samples cover."""
     look: int = 1
     verified: records.FlowEnd | None = None
-    """Flows that ended alike share one record, to save memory: its `id`, `flow` and `time` may be another's."""
+    """To save memory, flows with equal endings share a record, so its `id`, `flow` and `time` may be another's."""
     repeats: int = 1
     steps: Sequence[int] = ()
-    """From an imported log, each sample's step."""
+    """For an imported log, the step number of each sample."""
     _arrivals: list[tuple[float, int]] = field(default_factory=list)
 
     @property
@@ -35,11 +35,14 @@ class Series:
 
     @property
     def wrong_data(self) -> list[str]:
-        """GPUs without peer access moved no data at all."""
+        """The faults that mean wrong data. GPUs without peer access moved no data, so theirs are left out."""
         return [] if self.verified and self.verified.fault_kind == "no_peer_access" else self.faults
 
     def by_time(self) -> Iterator[tuple[float, float]]:
-        """In a soak, each sample with when it ended. Those that came in together share the time by their lengths."""
+        """Yields each sample of a soak with the time at which it ended.
+
+        Samples that arrived in one record are spread over the time since the previous record, by their lengths.
+        """
         for (before, start), (at, end) in pairwise([(0, 0), *self._arrivals]):
             seconds = self.seconds[start:end]
             total = sum(seconds)
@@ -48,10 +51,10 @@ class Series:
                 yield at - span * (1 - so_far / total), sample
 
     def longest_silence(self) -> float:
-        """In a soak, the longest time between two lots of samples that those samples do not account for."""
-        lots = pairwise(self._arrivals)
+        """Returns the longest time between two records of a soak that their samples do not account for."""
+        batches = pairwise(self._arrivals)
         return max(
-            (at - before - sum(self.seconds[start:end]) * self.repeats for (before, start), (at, end) in lots),
+            (at - before - sum(self.seconds[start:end]) * self.repeats for (before, start), (at, end) in batches),
             default=0,
         )
 
@@ -68,14 +71,14 @@ class Series:
 
 
 def slowest_of(together: Sequence[Series]) -> Series:
-    """For flows that started each sample together, the time by which all had finished it."""
+    """Returns the slowest flow's time for each sample, given flows that started each sample together."""
     seconds = [max(sample) for sample in zip(*(series.seconds for series in together), strict=False)]
     return Series(seconds, max(series.window for series in together), max(series.look for series in together))
 
 
 @dataclass
 class Trial:
-    """One go at a measurement, on some nodes."""
+    """One attempt at a measurement on some nodes."""
 
     start: records.TrialStart
     flows: dict[str, Series] = field(default_factory=dict)
@@ -89,6 +92,18 @@ class Trial:
 
 
 class Evidence:
+    """Everything that a run has observed, indexed for the controller and the judge.
+
+    Its life cycle:
+
+    1. It is created from the run's first record, by the `Recorder` in a live run and by `read_evidence` in a replay.
+    2. `add` takes each later record in the file's order, and refuses one that cannot follow those before it. A
+       trial's `measurement` record comes first, then each flow's `samples`, and then that flow's `verified` record.
+    3. Between records, the controller reads it to choose what to measure next, and the judge to decide checks. They
+       cache what they work out with `derive`.
+    4. The `end` record closes it. Evidence without that record is of a run that was cut short, and is never accepted.
+    """
+
     def __init__(self, run: records.RunStart) -> None:
         self.run = run
         self.not_selected: set[str] = set()
@@ -100,18 +115,18 @@ class Evidence:
         self.ranks: dict[str, list[records.Rank]] = {}
         self.node_faults: dict[str, records.NodeFault] = {}
         self.reached: dict[tuple[str, int], records.ConnectionTest] = {}
-        """By node and rail."""
+        """The connection tests, by node and rail."""
         self.switches: dict[str, tuple[str, ...]] = {}
         self.switches_problem: str | None = None
         self.trials: dict[int, Trial] = {}
         self.scans: dict[Measurement, records.ScanEnd] = {}
         self.channels: dict[tuple[Measurement, str], dict[int, set[records.NcclChannel]]] = {}
-        """By measurement and node, then by local rank."""
+        """Every NCCL channel that was seen, by measurement and node, and then by local rank."""
         self.channel_states: dict[tuple[Measurement, str], dict[int, dict[int, set[records.NcclChannel]]]] = {}
-        """The same as they stood in each trial that changed them."""
+        """The channels in use after each trial that changed them, by measurement and node, trial id, and local rank."""
         self.loads: dict[Measurement, records.LoadSummary] = {}
         self.soaked: dict[Measurement, float] = {}
-        """For how many seconds."""
+        """For each soak, the seconds from its start to its latest sample."""
         self.tests: dict[str, records.PytestOutcome] = {}
         self.interrupted: str | None = None
         self.ended = False
@@ -121,15 +136,15 @@ class Evidence:
         self._derived: dict[Hashable, Any] = {}
 
     def trials_of(self, measurement: Measurement, node: str | None = None) -> list[Trial]:
-        """In order. With a node, those on that node alone."""
+        """Returns the measurement's trials in order. With `node`, returns only those that ran on that node alone."""
         return self._trials_of[measurement, node]
 
     def is_scanned(self, measurement: Measurement) -> bool:
-        """Whether its scan is over."""
+        """Returns whether the measurement's scan has finished."""
         return measurement in self.scans
 
     def derive(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """What many checks need of the same records, worked out once until another record comes."""
+        """Returns `compute()`, and caches it under `key` until the next record is added."""
         if key not in self._derived:
             self._derived[key] = compute()
         derived: T = self._derived[key]
@@ -142,11 +157,11 @@ class Evidence:
         if self._derived and not isinstance(record, records.End | records.PytestOutcome):
             self._derived.clear()
         match record:
-            # The commonest first: a large run has a million of these two.
+            # These two come first for speed, because a large run has a million of them.
             case records.Samples():
                 self._add_samples(record)
             case records.FlowEnd():
-                self._open_series(record.id, record.flow).verified = self._shared(record)
+                self._open_series(record.id, record.flow).verified = self._shared_ending(record)
             case records.RunStart():
                 raise ValueError("a second run; each run needs a file of its own")
             case records.Selection():
@@ -168,7 +183,7 @@ class Evidence:
             case records.Switches():
                 self.switches, self.switches_problem = record.paths, record.problem
             case records.TrialStart():
-                self._begin(record)
+                self._start_trial(record)
             case records.JobProfile():
                 self._trial(record.id).profile = record
             case records.LoadSummary():
@@ -187,13 +202,13 @@ class Evidence:
                 self.ended = True
 
     def add_from_replay(self, record: records.Selection | records.PytestOutcome) -> None:
-        """Takes what pytest did during a replay. That is never stored, and changes nothing that was measured."""
+        """Adds what pytest did during a replay. Such a record is never stored, and changes no measurement."""
         if isinstance(record, records.Selection):
             self.own_tests = record.own_tests
         else:
             self.tests[record.id] = record
 
-    def _begin(self, record: records.TrialStart) -> None:
+    def _start_trial(self, record: records.TrialStart) -> None:
         if record.id in self.trials:
             raise ValueError(f"measurement {record.id} is there twice")
         expected = record.measurement.scope_type.nodes_per_trial or len(record.nodes)
@@ -212,7 +227,7 @@ class Evidence:
         if (measurement := self._trial(record.id).start.measurement).soak:
             self.soaked[measurement] = max(record.at, self.soaked.get(measurement, 0))
 
-    def _shared(self, record: records.FlowEnd) -> records.FlowEnd:
+    def _shared_ending(self, record: records.FlowEnd) -> records.FlowEnd:
         is_dated = "time" in record.model_fields_set and record.time.tzinfo is not None
         key = (record.samples, record.caveat, is_dated, record.fault_kind, *record.faults)
         return self._endings.setdefault(key, record)

@@ -20,9 +20,10 @@ FaultKind = Literal[
 ]  # fmt: skip
 """Why a node cannot be used. docs/reference/evidence.md explains each."""
 Purpose = Literal["first", "alone", "again", "partner"]
-"""The planned go at a measurement; or one to assign blame: by itself, in company again, or with a chosen partner.
+"""Why a trial was run. `first` is a planned trial, and the others are retests that locate a fault.
 
-`again` with `repeats_wave` has that wave's company. Without it, a slowed pair is measured again among fewer pairs.
+`alone` measures a pair while no other runs, and `partner` measures a suspect node with a different node. `again` with
+`repeats_wave` repeats that whole wave. Without that field, it measures a slow pair with fewer pairs running at once.
 """
 
 
@@ -44,7 +45,7 @@ class RunStart(_Record):
     nodes: list[str] = Field(min_length=1)
     env: dict[str, str] = {}
     thresholds: str | None = None
-    """The profile's name or the file's path. Imported logs were not taken for any."""
+    """The profile's name or the threshold file's path. None for imported logs."""
     thresholds_sha256: str | None = None
     smoke: bool = False
     automatic: bool = False
@@ -91,7 +92,7 @@ class Selection(_Record):
     type: Literal["selection"] = "selection"
     not_selected: list[str]
     own_tests: list[OwnTest] = []
-    """The team's own that count in the verdict, selected or not."""
+    """The project's own tests that count in the verdict, whether they were selected or not."""
 
 
 class Survey(_Record):
@@ -101,24 +102,24 @@ class Survey(_Record):
 
 
 class ClosingSurvey(_Record):
-    """After the last measurement, for what has changed since."""
+    """A second survey after the last measurement, which shows what changed during the run."""
 
     type: Literal["closing_inventory"] = "closing_inventory"
     node: str
     seconds: float
-    """Since the first survey."""
+    """The time since the first survey."""
     inventory: Inventory | None = None
     problem: str | None = None
 
 
 class GpuStress(_Record):
-    """Each of a node's ranks has kept its GPU busy, and watched it meanwhile."""
+    """The states that a node's GPUs were in while its ranks kept them busy."""
 
     type: Literal["strain"] = "strain"
     node: str
     seconds: float
     readings: dict[str, list[GpuState]] = {}
-    """By the GPU's UUID."""
+    """The states that were seen, by GPU UUID."""
     problem: str | None = None
 
 
@@ -151,7 +152,7 @@ class NodeFault(_Record):
 
 
 class ConnectionTest(_Record):
-    """The node has tried to connect to every other that works."""
+    """The result of one node's attempts to connect to every other working node."""
 
     type: Literal["reached"] = "reached"
     node: str
@@ -163,7 +164,7 @@ class ConnectionTest(_Record):
 class Switches(_Record):
     type: Literal["switches"] = "switches"
     paths: dict[str, tuple[str, ...]]
-    """By node, from the root to the leaf."""
+    """Each node's switches, from the root to the leaf."""
     problem: str | None = None
     """Why Slurm gave no map that could be used."""
 
@@ -174,11 +175,11 @@ class TrialStart(_Record):
     measurement: Measurement
     nodes: tuple[str, ...] = Field(min_length=1)
     ranks: PositiveInt = Field(le=1024)
-    """On each node."""
+    """The number of ranks on each node."""
     rail: int | None = None
     purpose: Purpose = "first"
     wave: int
-    """Those with the same number ran at the same time."""
+    """Trials with the same wave number ran at the same time."""
     repeats_wave: int | None = None
     origin: str | None = None
     """For an imported figure, the file and line."""
@@ -193,11 +194,11 @@ class Samples(_Record):
     id: int
     flow: str
     look: PositiveInt = Field(le=1000)
-    """Which look at the samples these were taken for. Later looks must meet a stricter bound."""
+    """The look of the stopping rule that these samples were taken for. Later looks use a stricter bound."""
     repeats: PositiveInt = Field(le=10**12)
     seconds: list[float]
     at: float = 0
-    """In a soak, the seconds from its start until these were in."""
+    """In a soak, the seconds from its start until these samples arrived."""
     steps: list[int] | None = None
     """From an imported log, each step's number."""
 
@@ -209,7 +210,7 @@ class RankTimes(BaseModel):
 
 
 class JobProfile(_Record):
-    """Each rank's own time for a step: without the waiting in a workload, or as it printed it in a user's job."""
+    """Each rank's own step times. For a workload they leave out communication; for a user's job they are as printed."""
 
     type: Literal["profile"] = "profile"
     id: int
@@ -218,7 +219,7 @@ class JobProfile(_Record):
 
 
 class LoadSummary(_Record):
-    """The load that ran during a measurement, written when that is over."""
+    """The load that ran during a measurement. It is written when the measurement ends."""
 
     type: Literal["load"] = "load"
     measurement: Measurement
@@ -241,7 +242,7 @@ class FlowEnd(_Record):
     fault_kind: Literal["wrong_data", "no_peer_access"] | None = None
     """What the faults are. Faults without a kind count as wrong data."""
     caveat: str | None = None
-    """What a stock tool's output leaves open."""
+    """What a stock tool's output does not show, such as whether the data was checked."""
 
 
 class NcclChannel(BaseModel, frozen=True):
@@ -251,7 +252,7 @@ class NcclChannel(BaseModel, frozen=True):
 
 
 class Channels(_Record):
-    """How a rank's traffic left its node, by NCCL's log. Left out while it stays the same."""
+    """How a rank's traffic left its node, according to NCCL's log. It is written only when that changes."""
 
     type: Literal["channels"] = "channels"
     id: int
@@ -266,7 +267,7 @@ class ScanEnd(_Record):
     type: Literal["scanned"] = "scanned"
     measurement: Measurement
     pairs: list[tuple[str, str]] | None = None
-    """Those that it set out to measure, if not all."""
+    """The pairs that the scan planned to measure. None means all pairs."""
 
 
 class TrialAbort(_Record):
@@ -278,7 +279,7 @@ class TrialAbort(_Record):
 
 
 class PytestOutcome(_Record):
-    """A user's own test; or one of the suites' that was skipped or broken by something else in the project."""
+    """The outcome of a user's own test, or of a suite's test that something in the project skipped or broke."""
 
     type: Literal["test"] = "test"
     id: str

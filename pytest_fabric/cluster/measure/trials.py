@@ -1,4 +1,4 @@
-"""One trial while it runs: what to ask of which workers, and what to record of their answers."""
+"""A running trial: it builds the requests for its workers, and records their replies as evidence."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.node.protocol import Failure
 
 GRACE_SECONDS = 5
-"""A worker has hung when it is this late past the check's timeout."""
+"""A worker counts as hung when its reply is this many seconds later than the check's timeout."""
 
 Replies = Mapping[Member, Any]
 
@@ -26,6 +26,7 @@ Replies = Mapping[Member, Any]
 def groups_for(
     measurement: Measurement, nodes: Sequence[str], ranks: int, rail: int | None, device: DeviceType
 ) -> list[Group]:
+    """Returns the process groups that a trial on those nodes needs."""
     local = range(ranks) if rail is None else [rail]
     groups = measurement.probe_type.groups(measurement, local, device)
     return [tuple((node, rank) for node in nodes for rank in group) for group in groups]
@@ -37,11 +38,11 @@ class LiveTrial:
         self.start, self._timeout, self._recorder = trial_start, timeout, recorder
         self._trial = recorder.evidence.trials[trial_start.id]
         self.remaining = timeout
-        """Its own time only: waiting for a slower trial in the same wave is not held against it."""
+        """The seconds left of its timeout. Waiting for a slower trial of the same wave does not count."""
         self.repeats = 1
-        self.pace = 0.0
-        """Wall seconds for one sample, as last seen."""
-        self.preparing = 0.0
+        self.sample_seconds = 0.0
+        """The wall time of one sample in the latest request."""
+        self.prepare_seconds = 0.0
         self.flows: Sequence[str] = ()
         self._names: dict[Member, dict[str, str]] = {}
 
@@ -60,7 +61,7 @@ class LiveTrial:
         self.abort(Failure("time", f"the timeout of {self._timeout:g} s was spent"))
 
     def prepare_job(self, flows: Sequence[str]) -> WorkerCalls:
-        """Begins a round."""
+        """Starts a round of these flows, and returns the request that prepares the workers for it."""
         trial_start, measurement = self.start, self.start.measurement
         self.flows, self._names = flows, {}
         parsed = list(map(Flow.parse, flows))
@@ -76,19 +77,19 @@ class LiveTrial:
         return WorkerCalls(dict.fromkeys(self._names, call_of(method, **arguments)), timeout)
 
     def _by_flow(self, replies: Replies) -> dict[str, list[Any]]:
-        """What the members said of each flow, under the flow's name in the evidence."""
-        said: dict[str, list[Any]] = {flow: [] for flow in self.flows}
+        """Returns the ranks' replies for each flow, under the name that the flow has in the evidence."""
+        by_flow: dict[str, list[Any]] = {flow: [] for flow in self.flows}
         for member, reply in replies.items():
             for name, value in reply.items():
-                said[self._names[member][name]].append(value)
-        return said
+                by_flow[self._names[member][name]].append(value)
+        return by_flow
 
     def record_samples(self, replies: Replies, look: int, at: float) -> None:
         # nccl-tests averages a batch over the ranks. A single operation or step ends with its slowest rank.
         combine = fmean if self.start.measurement.timing == "batch" else max
         for flow, by_rank in self._by_flow(replies).items():
-            is_sound = by_rank and all(0 <= seconds < math.inf for rank in by_rank for seconds in rank)
-            seconds = [combine(ranks) for ranks in zip(*by_rank, strict=True)] if is_sound else []
+            is_valid = by_rank and all(0 <= seconds < math.inf for rank in by_rank for seconds in rank)
+            seconds = [combine(ranks) for ranks in zip(*by_rank, strict=True)] if is_valid else []
             if not seconds or min(seconds) == 0:
                 self.abort(Failure("timer", "the timer gave no positive, finite number"))
                 return

@@ -1,4 +1,4 @@
-"""A wave is trials of one measurement that run at the same time, on separate nodes."""
+"""Runs waves. A wave is a set of trials of one measurement that run at the same time on separate nodes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,15 +21,30 @@ _JOIN_SECONDS_PER_NODE = 0.5
 
 @dataclass(frozen=True)
 class Task:
+    """A measurement to take, with the limits that decide when it has enough samples."""
+
     measurement: Measurement
     limits: Sequence[Limit]
     timeout: float
     soak: Soak
     least_seconds: float
-    """That each flow's samples must add up to, whatever its limits need."""
+    """The least time that each flow's samples must add up to, even if the limits are decided sooner."""
 
 
 class Waves:
+    """Runs the waves that the controller and the scans ask for. One instance serves a whole run.
+
+    Each call of `run` goes through these steps:
+
+    1. It drops the trials that have an unusable node, leaves the process groups that the wave does not need, and
+       restarts any workers that were stopped.
+    2. It records the start of each trial. A stock tool or a user's job is then handed to `ToolWave` or `CommandRun`.
+    3. Otherwise the ranks join their process groups, and a `Round` prepares, samples and verifies each round of flows.
+    4. It retires the workers of every aborted trial, so that their nodes start the next wave afresh.
+
+    A soak repeats its waves for as long as `passes` yields. `close` leaves the process groups that remain.
+    """
+
     def __init__(self, fleet: Fleet, recorder: Recorder) -> None:
         self._fleet, self._recorder, self._evidence = fleet, recorder, recorder.evidence
         self._groups = Groups(fleet, self._evidence)
@@ -46,7 +61,7 @@ class Waves:
         coupled: bool = False,
         first_look: int = 1,
     ) -> None:
-        """One trial on each list of nodes. A list with a node that cannot be used is passed over."""
+        """Runs one trial on each list of nodes in `places`. A list that has an unusable node is skipped."""
         measurement, device = task.measurement, self._evidence.run.device_type
         places = [nodes for nodes in places if self._is_usable(nodes)]
         if not places:
@@ -66,9 +81,9 @@ class Waves:
 
         shared = {"measurement": measurement, "ranks": ranks, "rail": rail, "purpose": purpose}
         shared |= {"wave": next(self._numbers), "repeats_wave": repeats_wave}
-        # One flow is sampled without a break for the whole soak. Several take turns, pass after pass.
-        is_unbroken = measurement.probe_type.soaks_without_a_break and not measurement.scope_type.needs_two_nodes
-        soak_left = task.soak.left(self._fleet.clock) * is_unbroken
+        # A single flow is sampled continuously for the whole soak. Several flows take turns, in repeated passes.
+        is_continuous = measurement.probe_type.soaks_without_a_break and not measurement.scope_type.needs_two_nodes
+        soak_left = task.soak.left(self._fleet.clock) if is_continuous else 0
         trials = []
         for nodes in filter(self._is_usable, groups):
             trial_start = records.TrialStart.model_validate(
@@ -86,26 +101,28 @@ class Waves:
         if measurement.probe_type.is_program:
             CommandRun(self._fleet, self._recorder, trials[0].start, criteria, task.timeout).run()
             return
-        patience = max(device.join_seconds + _JOIN_SECONDS_PER_NODE * len(places[0]), task.timeout)
-        for trial, failure in self._groups.join({each: groups[each.start.nodes] for each in trials}, patience).items():
+        join_timeout = max(device.join_seconds + _JOIN_SECONDS_PER_NODE * len(places[0]), task.timeout)
+        for trial, failure in self._groups.join(
+            {each: groups[each.start.nodes] for each in trials}, join_timeout
+        ).items():
             trial.abort(failure)
-        pacing = Pacing(criteria, coupled, task.soak, is_unbroken)
+        pacing = Pacing(criteria, coupled, task.soak, is_continuous)
         self._run_rounds(trials, pacing, first_look)
         for trial in trials:
             if trial.is_aborted:
                 self._fleet.retire(trial.start.nodes)
 
     def passes(self, task: Task) -> Iterator[None]:
-        """Once; or in a soak, until its time is over or a pass does not get through."""
+        """Yields once for each pass over the measurement. A soak repeats until its time is over or a trial breaks."""
         measurement = task.measurement
         while True:
             before = len(self._evidence.trials_of(measurement))
             yield
             trials = self._evidence.trials_of(measurement)[before:]
-            goes_on = trials and all(trial.flows and not trial.aborted for trial in trials)
+            all_finished = trials and all(trial.flows and not trial.aborted for trial in trials)
             is_over = self._evidence.soaked.get(measurement, 0) >= (measurement.soak or 0)
             has_faults = any(each.faults for one in trials for each in one.flows.values())
-            if is_over or not goes_on or has_faults or measurement.probe_type.is_program:
+            if is_over or not all_finished or has_faults or measurement.probe_type.is_program:
                 return
 
     def _run_rounds(self, trials: Sequence[LiveTrial], pacing: Pacing, first_look: int) -> None:
@@ -114,8 +131,8 @@ class Waves:
             for trial in trials:
                 if not trial.is_aborted and trial.remaining <= 0:
                     trial.abort_for_time()
-            if going := [trial for trial in trials if not trial.is_aborted]:
-                Round(self._fleet, pacing, len(rounds) - done).run(going, flows, first_look)
+            if running := [trial for trial in trials if not trial.is_aborted]:
+                Round(self._fleet, pacing, len(rounds) - done).run(running, flows, first_look)
 
     def _is_usable(self, nodes: Sequence[str]) -> bool:
         return len(self._fleet.usable(nodes)) == len(nodes)

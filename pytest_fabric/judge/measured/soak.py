@@ -1,4 +1,4 @@
-"""A soak's samples, window by window. A periodic stall or a drift can hide in the figure for the whole."""
+"""Judges a soak window by window, because the figure for the whole soak can hide a periodic stall or a drift."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -15,14 +15,14 @@ from pytest_fabric.judge.results import Result, SoakWindow
 from pytest_fabric.text import listing
 
 _OVERRUN = 0.25
-"""Of a window, which is the longest that one request for samples takes."""
+"""The share of a window by which a soak can overrun. One request for samples takes at most this long."""
 
 
 def _readings(check: TimedCheck, evidence: Evidence) -> list[Reading]:
     if not check.measurement.scope_type.is_scan:
         return [reading for trial in planned_trials(check, evidence)[0] for reading in read_trial(trial, check.limit)]
     blame = blame_for(check.measurement, check.limit, evidence)
-    # A scan's misses are laid at their doors already. A node's windows show only the pairs that are its own affair.
+    # The scan has already assigned blame for the pairs that failed, so a node's windows leave those pairs out.
     return [
         reading
         for pair, attempts in blame.attempts.items()
@@ -34,12 +34,15 @@ def _readings(check: TimedCheck, evidence: Evidence) -> list[Reading]:
 
 
 def _slot(place: float, count: int) -> int:
-    """The last window takes in a little overrun. Samples taken long after it, to settle a doubt, would dilute it."""
+    """Returns the index of the window at `place`, which is a time in window lengths.
+
+    The last window includes the overrun. Later samples, taken to decide the check, would dilute it and so stay out.
+    """
     return count - 1 if count <= place < count + _OVERRUN else int(place)
 
 
 def _windows_of_flow(readings: list[Reading], length: float, count: int) -> list[SoakWindow]:
-    """One too short for the statistic is joined to the next."""
+    """Returns one flow's windows. A window with too few samples for the statistic is joined to the next."""
     criterion = readings[0].criterion
     plainly = replace(criterion, limit=replace(criterion.limit, confidence=None))
     slots: dict[int, Series] = defaultdict(Series)

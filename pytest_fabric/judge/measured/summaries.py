@@ -1,4 +1,4 @@
-"""A trial's flows, each held against a limit, and many such readings summed up in one result."""
+"""Sums up the readings of many flows in one result, and words its statement."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from pytest_fabric.judge.wrong_data import as_wrong_data
 from pytest_fabric.text import counted, listing
 
 _AFTER_LOGS = {
-    "log": "ask why that run did not finish, and for a whole one.",
+    "log": "ask why that run did not finish, and ask for the log of a complete run.",
     "waived": "ask why nvbandwidth passed over that test. It does so where the hardware cannot run it.",
     "warmup": "ask for a longer log, or lower `warmup`.",
     "output": "correct the `tool` command.",
@@ -38,7 +38,7 @@ class Gap:
 
 
 def place_of(reading: FlowSamples, evidence: Evidence) -> str:
-    """Its name among the readings of other nodes too."""
+    """Returns a name for the flow that also tells it from the flows of other nodes."""
     trial_start = reading.trial.start
     if trial_start.measurement.between == "loopback":
         return f"{trial_start.nodes[0]} to itself"
@@ -47,6 +47,7 @@ def place_of(reading: FlowSamples, evidence: Evidence) -> str:
 
 
 def gap_of(reading: FlowSamples, evidence: Evidence) -> Gap:
+    """Returns the gap that explains why a flow has no valid samples."""
     series, trial = reading.series, reading.trial
     if series.verified and series.verified.samples != len(series.seconds):
         why = f"the evidence holds {len(series.seconds)} of {series.verified.samples} samples", MEASURE_AGAIN
@@ -61,25 +62,25 @@ def gap_of(reading: FlowSamples, evidence: Evidence) -> Gap:
 
 
 def sum_up(check: TimedCheck, readings: Sequence[Reading], gaps: Sequence[Gap], evidence: Evidence) -> Result:
-    """As bad as the worst: a miss comes first, then anything that was not measured."""
+    """Returns the result of the worst reading. A failure outranks a gap, and a gap outranks every other outcome."""
     device = evidence.run.device
     gaps = [*gaps, *(gap_of(reading, evidence) for reading in readings if reading.outcome == "error")]
-    gaps.sort(key=lambda gap: gap.reason == why_absent(evidence)[0])  # A cause says more than "absent".
+    gaps.sort(key=lambda gap: gap.reason == why_absent(evidence)[0])  # Gaps with a known cause come first.
     assessed = [reading for reading in readings if reading.assessment]
-    spoilt = [reading for reading in readings if reading.faults]
-    flows = len(assessed) + len(spoilt) + sum(gap.flows for gap in gaps)
+    faulty = [reading for reading in readings if reading.faults]
+    flows = len(assessed) + len(faulty) + sum(gap.flows for gap in gaps)
     missed = [reading for reading in readings if reading.outcome == "fail"]
     trials = list(dict.fromkeys(reading.trial.start.id for reading in missed))
-    result = Result(check, "error", "", coverage=len(assessed) / flows, is_complete=not (gaps or spoilt), trials=trials)
+    result = Result(check, "error", "", coverage=len(assessed) / flows, is_complete=not (gaps or faulty), trials=trials)
     if assessed:
-        result = _by_worst(check, result, assessed, flows, device)
+        result = _with_worst_reading(check, result, assessed, flows, device)
         if result.outcome == "fail":
             result = replace(result, advice=advice.after_miss(missed[0].trial.start, device))
-    if spoilt:
-        faults = [": ".join(filter(None, (each.name(device), fault))) for each in spoilt for fault in each.faults]
+    if faulty:
+        faults = [": ".join(filter(None, (each.name(device), fault))) for each in faulty for fault in each.faults]
         also = f". Of the other flows, {result.statement}" if result.outcome == "fail" else ""
         result = replace(result, outcome="fail", statement=listing(faults, "; ") + also)
-        if any(each.series.wrong_data for each in spoilt):
+        if any(each.series.wrong_data for each in faulty):
             return as_wrong_data(result)
         return replace(result, advice=advice.AFTER_NO_PEER_ACCESS)
     if gaps and result.outcome != "fail":
@@ -88,31 +89,31 @@ def sum_up(check: TimedCheck, readings: Sequence[Reading], gaps: Sequence[Gap], 
 
 
 def with_gaps(result: Result, gaps: Sequence[Gap]) -> Result:
+    """Returns the result as an `error` that names the gaps and gives the first one's reason."""
     names = listing([name for name in dict.fromkeys(gap.name for gap in gaps) if name])
     statement = f"not measured{f' ({names})' if names else ''}: {gaps[0].reason}"
     return replace(result, outcome="error", statement=statement, advice=gaps[0].advice, lost_node=gaps[0].lost_node)
 
 
-def _by_worst(check: TimedCheck, result: Result, readings: list[Reading], flows: int, device: str) -> Result:
+def _with_worst_reading(check: TimedCheck, result: Result, readings: list[Reading], flows: int, device: str) -> Result:
     ranked = sorted(readings, key=lambda reading: (WORST_FIRST.index(reading.outcome), -reading.badness))
     worst = ranked[0]
     assert worst.assessment
     limit, name, bound = worst.criterion.limit, worst.name(device), worst.assessment.bound
-    where = f" from {name.replace('->', 'to')}" if "->" in name else f" on {name}" if name else ""
     statement = (
-        f"{_subject(check, worst.criterion)} is {worst.figure}{where}; "
+        f"{_subject(check, worst.criterion)} is {worst.figure}{_where(name)}; "
         f"required {'at least' if limit.is_floor else 'at most'} {limit.quantity.text} ({_method(worst, bound)})"
     )
     if worst.outcome == "inconclusive":
         statement += f". Undecided: {_why_undecided(worst.criterion, worst.series)}"
     gpu = None
     if worst.outcome != "pass" and flows > 1:
-        alike = [reading for reading in ranked if reading.outcome == worst.outcome]
-        figures = listing([f"{each.name(device) or each.trial.start.origin} at {each.figure}" for each in alike])
+        same_outcome = [reading for reading in ranked if reading.outcome == worst.outcome]
+        figures = listing([f"{each.name(device) or each.trial.start.origin} at {each.figure}" for each in same_outcome])
         statement += (
-            f". {len(alike)} of {flows} flows {'missed' if worst.outcome == 'fail' else 'undecided'}: {figures}"
+            f". {len(same_outcome)} of {flows} flows {'missed' if worst.outcome == 'fail' else 'undecided'}: {figures}"
         )
-        if (gpu := _common_device(alike, flows)) is not None and len(alike) > 1:
+        if (gpu := _common_device(same_outcome, flows)) is not None and len(same_outcome) > 1:
             statement += f". All involve {DEVICES[device].rank_noun} {gpu}"
     return replace(
         result,
@@ -122,11 +123,7 @@ def _by_worst(check: TimedCheck, result: Result, readings: list[Reading], flows:
         measured=worst.figure,
         value=worst.value,
         bound=bound,
-        bound_text="plain"
-        if not worst.criterion.confidence
-        else "-"
-        if bound is None
-        else limit.dimension.format(bound),
+        bound_text=_bound_text(worst.criterion, bound),
         samples=len(worst.series.seconds),
         window=worst.series.window,
         confidence=worst.criterion.confidence,
@@ -135,8 +132,20 @@ def _by_worst(check: TimedCheck, result: Result, readings: list[Reading], flows:
     )
 
 
+def _where(name: str) -> str:
+    if "->" in name:
+        return f" from {name.replace('->', 'to')}"
+    return f" on {name}" if name else ""
+
+
+def _bound_text(criterion: Criterion, bound: float | None) -> str:
+    if not criterion.confidence:
+        return "plain"
+    return "-" if bound is None else criterion.limit.dimension.format(bound)
+
+
 def _subject(check: TimedCheck, criterion: Criterion) -> str:
-    """A stock tool's one figure is a mean, whichever statistic the limit names."""
+    """Returns the name of the figure. A stock tool's figure is a mean, whichever statistic the limit names."""
     limit = criterion.limit
     statistic = "mean" if criterion.is_single and not limit.is_rate else limit.statistic
     median = "median " if limit.is_rate and not criterion.is_single else ""
@@ -146,6 +155,7 @@ def _subject(check: TimedCheck, criterion: Criterion) -> str:
 
 
 def _method(reading: Reading, bound: float | None) -> str:
+    """Returns how the figure was compared with the limit, and on how many samples."""
     criterion, series = reading.criterion, reading.series
     basis = f"{counted(len(series.seconds), 'sample')} over {format_duration(series.window)}"
     caveat = f"; {series.verified.caveat}" if series.verified and series.verified.caveat else ""
@@ -155,8 +165,10 @@ def _method(reading: Reading, bound: float | None) -> str:
         return f"the {figures} {f'in {origin}' if origin else 'from the tool'}, compared plainly{caveat}"
     if not criterion.confidence:
         return f"compared plainly, {basis}{caveat}"
-    shown = "out of reach" if bound is None else criterion.limit.dimension.format(bound)
-    return f"{criterion.confidence * 100:g}% confidence bound {shown}, {basis}{caveat}"
+    level = f"{criterion.confidence * 100:g}% confidence bound"
+    if bound is None:
+        return f"too few independent samples for a {level}, {basis}{caveat}"
+    return f"{level} {criterion.limit.dimension.format(bound)}, {basis}{caveat}"
 
 
 def _why_undecided(criterion: Criterion, series: Series) -> str:
@@ -172,7 +184,7 @@ def _why_undecided(criterion: Criterion, series: Series) -> str:
 
 
 def _common_device(missed: list[Reading], flows: int) -> int | None:
-    """Points at one device only where others were seen to be fine without it."""
+    """Returns the one device that every missed flow involves, provided that some other flow did not miss."""
     if not missed[0].trial.start.measurement.probe_type.has_rank_flows or len(missed) >= flows:
         return None
     involved = [Flow() if reading.flow == LAST else Flow.parse(reading.flow) for reading in missed]

@@ -1,4 +1,4 @@
-"""Limits on a node, a rail or the cluster, each of which is measured just once."""
+"""Judges limits on a node, a rail or the whole cluster. Unlike a scan, these have no retests."""
 
 from pytest_fabric.analysis.connectivity import unreachable_pairs
 from pytest_fabric.analysis.readings import Reading, nodes_of, read_trial, with_slowest_flows
@@ -15,23 +15,25 @@ def judge_timed(check: TimedCheck, evidence: Evidence) -> Result:
 
 
 def timed_readings(check: TimedCheck, evidence: Evidence) -> tuple[list[Reading], list[Gap]]:
-    """The readings that the check's result rests on, and a gap for each trial that it lacks."""
+    """Returns the readings that decide the check, and a gap for each trial that is missing."""
     trials, gaps = planned_trials(check, evidence)
     return [reading for trial in trials for reading in with_slowest_flows(read_trial(trial, check.limit))], gaps
 
 
 def planned_trials(check: MeasuredCheck, evidence: Evidence) -> tuple[list[Trial], list[Gap]]:
-    """The trials that the check stands on, and a gap for each that it lacks."""
+    """Returns the trials that the check needs and the evidence has, and a gap for each that is missing."""
     measurement, nodes = check.measurement, nodes_of(check, evidence)
     wanted: list[tuple[str, list[str], list[Trial]]]
     if measurement.scope_type.is_local:
-        wanted = [(node * (len(nodes) > 1), [node], evidence.trials_of(measurement, node)) for node in nodes]
+        wanted = [(node if len(nodes) > 1 else "", [node], evidence.trials_of(measurement, node)) for node in nodes]
     else:
-        whole = [trial for trial in evidence.trials_of(measurement) if set(trial.start.nodes) == set(nodes)]
-        wanted = [("", nodes, whole)]
-        if measurement.scope_type.is_per_rail and whole:
-            rails = range(whole[0].start.ranks)
-            wanted = [(f"rail {rail}", nodes, [each for each in whole if each.start.rail == rail]) for rail in rails]
+        on_all_nodes = [trial for trial in evidence.trials_of(measurement) if set(trial.start.nodes) == set(nodes)]
+        wanted = [("", nodes, on_all_nodes)]
+        if measurement.scope_type.is_per_rail and on_all_nodes:
+            rails = range(on_all_nodes[0].start.ranks)
+            wanted = [
+                (f"rail {rail}", nodes, [each for each in on_all_nodes if each.start.rail == rail]) for rail in rails
+            ]
     trials, gaps = [], []
     for name, needed, found in wanted:
         if not found:
@@ -44,7 +46,7 @@ def planned_trials(check: MeasuredCheck, evidence: Evidence) -> tuple[list[Trial
 
 
 def gap_on(name: str, nodes: list[str], evidence: Evidence, flows: int = 1) -> Gap:
-    """Why nothing was measured on those nodes together."""
+    """Returns the gap that explains why nothing was measured on those nodes together."""
     for node in nodes:
         if fault := evidence.node_faults.get(node):
             return Gap(name, f"{node} cannot be used: {fault.message}", advice.SEE_NODES, flows, node)
