@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_fabric.audit import provenance
 from pytest_fabric.audit.agreement import Agreement, differing_keys, stored_thresholds, substitution, unstated_nodes
-from pytest_fabric.audit.stored import disagreements
+from pytest_fabric.audit.stored_reports import disagreements
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.storage import JUNIT, THRESHOLDS, read_evidence

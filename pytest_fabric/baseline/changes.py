@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 
 from pytest_fabric.analysis.outcomes import WORST_FIRST
+from pytest_fabric.baseline.faults import read_real_run
 from pytest_fabric.baseline.figure_changes import changed_figures, figures_of, lacking_figures
 from pytest_fabric.baseline.node_changes import UNSET, changed_hardware, changed_software, on_nodes
-from pytest_fabric.baseline.soundness import read_real_run
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence

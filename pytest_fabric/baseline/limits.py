@@ -8,7 +8,7 @@ from pytest_fabric.analysis.readings import read_trial
 from pytest_fabric.analysis.spread import representative_trials
 from pytest_fabric.baseline.draft import Draft, Keys, loaded
 from pytest_fabric.baseline.entries import add_logged_entries, add_own_entries
-from pytest_fabric.baseline.soundness import faults_of, read_real_run, standing_out
+from pytest_fabric.baseline.faults import faults_of, read_real_run, standing_out
 from pytest_fabric.baseline.topology import add_topology
 from pytest_fabric.checks.checks import Check, ExpectationCheck, FigureCheck, MeasuredCheck, TimedCheck
 from pytest_fabric.checks.expansion import expand_checks

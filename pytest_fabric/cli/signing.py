@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from pytest_fabric.audit.provenance import dated_verdict
-from pytest_fabric.audit.sealing import Seal, add_signature, examine_seal, judge_again
+from pytest_fabric.audit.signatures import Seal, add_signature, examine_seal, judge_again
 from pytest_fabric.audit.signers import Signers, missing_from, read_signers
 from pytest_fabric.cli.commands import Commands, add_command
 from pytest_fabric.cli.values import read_path

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from pytest_fabric.audit.gate import Decision
 from pytest_fabric.audit.gate_reports import markdown, merged_junit
-from pytest_fabric.audit.stored import disagreements
+from pytest_fabric.audit.stored_reports import disagreements
 from pytest_fabric.evidence.records import OwnTest
 from pytest_fabric.report import junit
 from pytest_fabric.run.stored import judge_folder

@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_fabric.audit.agreement import stored_thresholds, substitution
 from pytest_fabric.audit.provenance import contradictions
 from pytest_fabric.audit.signers import Signers
-from pytest_fabric.audit.stored import REPORTS, disagreements
+from pytest_fabric.audit.stored_reports import REPORTS, disagreements
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import signing
 from pytest_fabric.evidence.signing import MANIFEST, SIGNATURES
