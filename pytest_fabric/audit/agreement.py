@@ -1,4 +1,4 @@
-"""Whether a run was measured with the agreed thresholds."""
+"""Loads the agreed thresholds, and finds how those that a run was measured with differ from them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,26 +20,26 @@ from pytest_fabric.run.stored import keeps_its_thresholds, own_thresholds
 
 @dataclass(frozen=True)
 class Agreement:
-    """The agreed file or profile, as it reads with each revision of the shipped profiles."""
+    """The agreed file or profile, loaded once for each revision of the shipped profiles."""
 
     by_revision: dict[int, SelectedThresholds]
     problems: dict[int, str]
-    """Why it cannot be read with the other revisions."""
+    """The error for each revision with which the file cannot be loaded."""
 
     def for_run(self, evidence: Evidence) -> SelectedThresholds:
-        """A run is held to the profiles of the release that made it."""
+        """Returns the agreed thresholds, with the profiles of the release that measured the run."""
         revision = evidence.run.profile_revision
         require_known_revision(revision)
         if revision in self.problems:
             raise InputError(
-                f"the run is held to revision {revision} of the shipped profiles, with which the agreed thresholds "
+                f"the run was made with revision {revision} of the shipped profiles, with which the agreed thresholds "
                 f"cannot be read: {self.problems[revision]}"
             )
         return self.by_revision[revision]
 
 
 def agreed_thresholds(reference: str) -> Agreement:
-    """Raises InputError if they can be read with no revision."""
+    """Loads a threshold file or a shipped profile. Raises InputError if it is invalid with every revision."""
     if not reference:
         raise InputError("--thresholds is empty. Was it meant to come from a variable that is not set?")
     by_revision, problems = {}, {}
@@ -49,7 +49,7 @@ def agreed_thresholds(reference: str) -> Agreement:
         except InputError as error:
             problems[revision] = str(error)
         else:
-            by_revision[revision] = _knowing_smoke(
+            by_revision[revision] = _marked_if_smoke(
                 SelectedThresholds(thresholds, reference, thresholds.to_yaml().encode())
             )
     if not by_revision:
@@ -58,7 +58,10 @@ def agreed_thresholds(reference: str) -> Agreement:
 
 
 def stored_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
-    """Those in the folder. Raises InputError where they cannot be read, or depend on a file outside it."""
+    """Returns the thresholds in a run's folder.
+
+    Raises InputError if they cannot be read, or if they depend on another file.
+    """
     require_known_revision(evidence.run.profile_revision)
     path = folder / THRESHOLDS
     if path.is_file():
@@ -67,23 +70,23 @@ def stored_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
             raise InputError(f"{path} has `extends`, so it is not the resolved file that a run writes.")
     elif evidence.run.source == "live":
         raise InputError(f"{path} is missing.")
-    return _knowing_smoke(own_thresholds(folder, evidence))
+    return _marked_if_smoke(own_thresholds(folder, evidence))
 
 
-def _knowing_smoke(chosen: SelectedThresholds) -> SelectedThresholds:
-    """The evidence's own flag is one word to edit."""
-    if chosen.smoke or chosen.thresholds.name != SMOKE:
-        return chosen
+def _marked_if_smoke(selected: SelectedThresholds) -> SelectedThresholds:
+    """Recognizes the `cpu-smoke` profile by its content, because the flag in the evidence is easy to edit."""
+    if selected.smoke or selected.thresholds.name != SMOKE:
+        return selected
     smoke_tests = (_profile(SMOKE, revision) for revision in range(1, REVISION + 1))
-    return replace(chosen, smoke=any(not differing_keys(chosen.thresholds, each) for each in smoke_tests))
+    return replace(selected, smoke=any(not differing_keys(selected.thresholds, each) for each in smoke_tests))
 
 
 def _profile(name: str, revision: int) -> Thresholds:
     return load_thresholds(shipped_profiles(revision)[name], revision=revision)
 
 
-def substitution(folder: Path, evidence: Evidence) -> str | None:
-    """Why the folder's thresholds are not those that its live run was measured with."""
+def why_thresholds_replaced(folder: Path, evidence: Evidence) -> str | None:
+    """Says why the folder's threshold file is not the one that its live run used. Returns None if it is."""
     if evidence.run.source != "live" or (is_kept := keeps_its_thresholds(folder, evidence)):
         return None
     if is_kept is None:
@@ -93,21 +96,25 @@ def substitution(folder: Path, evidence: Evidence) -> str | None:
     )
 
 
-def unstated_nodes(agreed: SelectedThresholds, evidence: Evidence) -> str | None:
+def why_node_count_unstated(agreed: SelectedThresholds, evidence: Evidence) -> str | None:
+    """Returns an objection if the run has several nodes, and the thresholds do not say how many it must have."""
     if len(evidence.run.nodes) == 1 or agreed.thresholds.nodes:
         return None
     return f"{agreed.label} does not state `nodes`, so a cluster with any number missing would pass"
 
 
 def differing_keys(used: Thresholds, agreed: Thresholds) -> list[str]:
-    """By meaning: not by comments, order, `extends`, units, or whether a default is written out."""
+    """Lists the keys whose values differ, each with both values.
+
+    Comments, order, `extends`, units and defaults that are written out make no difference.
+    """
     return list(_differences(used, agreed, ""))
 
 
 def differing_beyond_profiles(used: Thresholds, revision: int, agreed: Thresholds, agreed_revision: int) -> list[str]:
-    """The differing keys of two resolved files, but for what changed in the shipped profiles between their revisions.
+    """Lists the keys in which two resolved files differ, apart from changes between their profile revisions.
 
-    A resolved file no longer says which profiles it extended, so a change in any profile is allowed.
+    A resolved file does not say which profiles it extended, so a change in any shipped profile is allowed.
     """
     if revision == agreed_revision:
         return differing_keys(used, agreed)
@@ -120,7 +127,7 @@ def differing_beyond_profiles(used: Thresholds, revision: int, agreed: Threshold
 
 
 def _settings(value: object, key: str = "") -> set[tuple[str, object]]:
-    """Each value that is set, with its key. A list gives one for each item."""
+    """Returns a (dotted key, value) pair for each value that is set, and for each item of a list."""
     if isinstance(value, BaseModel | dict):
         parts = dict(value).items()
         return {setting for name, part in parts for setting in _settings(part, f"{key}.{name}" if key else name)}
@@ -134,8 +141,12 @@ def _differences(used: object, agreed: object, key: str) -> Iterator[str]:
         ours, theirs = dict(used), dict(agreed)
         for name in ours | theirs:
             yield from _differences(ours.get(name), theirs.get(name), f"{key}.{name}" if key else name)
-    elif set(used) != set(agreed) if isinstance(used, list) and isinstance(agreed, list) else used != agreed:
+    elif _unordered(used) != _unordered(agreed):
         yield f"{key} ({_written(used)}, not {_written(agreed)})"
+
+
+def _unordered(value: object) -> object:
+    return set(value) if isinstance(value, list) else value
 
 
 def _written(value: object) -> str:
@@ -145,4 +156,6 @@ def _written(value: object) -> str:
         return "present"
     if isinstance(value, bool):
         return str(value).lower()
-    return "absent" if value is None else value.text if isinstance(value, Quantity) else str(value)
+    if isinstance(value, Quantity):
+        return value.text
+    return "absent" if value is None else str(value)

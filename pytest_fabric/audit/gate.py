@@ -1,4 +1,4 @@
-"""Whether a run gets through the gate, and every reason why not."""
+"""Decides whether `gate` accepts each run, and collects every reason to refuse it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,13 @@ from datetime import datetime
 from pathlib import Path
 
 from pytest_fabric.audit import provenance
-from pytest_fabric.audit.agreement import Agreement, differing_keys, stored_thresholds, substitution, unstated_nodes
+from pytest_fabric.audit.agreement import (
+    Agreement,
+    differing_keys,
+    stored_thresholds,
+    why_node_count_unstated,
+    why_thresholds_replaced,
+)
 from pytest_fabric.audit.stored_reports import disagreements
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
@@ -24,6 +30,8 @@ _NOT_ACCEPTED = {
 
 @dataclass(frozen=True)
 class Policy:
+    """What the options of `gate` require of every run."""
+
     agreed: Agreement
     now: datetime
     max_age: Quantity | None = None
@@ -32,9 +40,11 @@ class Policy:
 
 @dataclass(frozen=True)
 class Decision:
+    """The gate's answer for one folder. The run is accepted if there are no refusals."""
+
     folder: Path
     report: JudgedRun | None
-    """Against the agreed thresholds. None for a rehearsal, and where the folder cannot be read."""
+    """The run, judged against the agreed thresholds. None for a rehearsal, or if the folder cannot be read."""
     refusals: list[str]
     repeats: Path | None = None
     """The earlier folder that holds the same run."""
@@ -42,7 +52,7 @@ class Decision:
 
     @property
     def verdict_line(self) -> str | None:
-        """It leaves out an `accept` that is refused, which would read as the gate's last word."""
+        """The run's verdict as a sentence. An `accept` is left out if the gate refuses the run, as it would mislead."""
         if not self.report:
             return None
         if self.refusals and self.report.judgement.verdict == "accept":
@@ -51,7 +61,7 @@ class Decision:
 
 
 def decide_all(folders: Sequence[Path], policy: Policy) -> list[Decision]:
-    """Every folder is examined, because a copy of an accepted run may have been changed."""
+    """Returns a decision for each folder. Copies of a run are examined too, because one may have been changed."""
     decisions = []
     first: dict[object, Path] = {}
     for folder in folders:
@@ -69,15 +79,15 @@ def _decide(folder: Path, policy: Policy) -> Decision:
         if evidence.run.rehearsal:
             return Decision(folder, None, [f"the run is {provenance.REHEARSAL}"])
         run, agreed = evidence.run, policy.agreed.for_run(evidence)
-        chosen = replace(agreed, smoke=agreed.smoke or run.smoke, is_automatic=run.automatic)
-        judged = judge_evidence(folder, evidence, chosen)
-        refusals = [*_of_verdict(judged), *_of_terms(judged, policy), *_of_files(judged)]
+        selected = replace(agreed, smoke=agreed.smoke or run.smoke, is_automatic=run.automatic)
+        judged = judge_evidence(folder, evidence, selected)
+        refusals = [*_verdict_refusals(judged), *_policy_refusals(judged, policy), *_file_refusals(judged)]
     except InputError as error:
         return Decision(folder, None, [str(error).rstrip(".")], is_unreadable=True)
     return Decision(folder, judged, refusals)
 
 
-def _of_verdict(judged: JudgedRun) -> Iterator[str]:
+def _verdict_refusals(judged: JudgedRun) -> Iterator[str]:
     verdict = judged.judgement.verdict
     if verdict == "accept":
         return
@@ -89,10 +99,11 @@ def _of_verdict(judged: JudgedRun) -> Iterator[str]:
         yield f"the verdict is {verdict}: {_NOT_ACCEPTED[verdict]}{f' ({listing(unmet)})' if unmet else ''}"
 
 
-def _of_terms(judged: JudgedRun, policy: Policy) -> Iterator[str]:
+def _policy_refusals(judged: JudgedRun, policy: Policy) -> Iterator[str]:
+    """Yields what is wrong with the run's origin, size or age, whatever its verdict."""
     evidence = judged.evidence
     yield from provenance.contradictions(evidence)
-    if problem := unstated_nodes(judged.chosen, evidence):
+    if problem := why_node_count_unstated(judged.chosen, evidence):
         yield problem
     is_imported = evidence.run.source == "import"
     if is_imported and not policy.allow_imported:
@@ -108,10 +119,11 @@ def _of_terms(judged: JudgedRun, policy: Policy) -> Iterator[str]:
         yield f"the run started at {provenance.stamp(start)}, more than {policy.max_age.text} ago"
 
 
-def _of_files(judged: JudgedRun) -> Iterator[str]:
+def _file_refusals(judged: JudgedRun) -> Iterator[str]:
+    """Yields how the folder's threshold file differs from the agreed one, and its JUnit file from the evidence."""
     folder, evidence = judged.folder, judged.evidence
     is_live = evidence.run.source == "live"
-    if problem := substitution(folder, evidence):
+    if problem := why_thresholds_replaced(folder, evidence):
         yield problem
         return
     if is_live and not (folder / JUNIT).is_file():
@@ -121,6 +133,6 @@ def _of_files(judged: JudgedRun) -> Iterator[str]:
         if is_live and (keys := differing_keys(used.thresholds, judged.chosen.thresholds)):
             yield f"the run was measured with other thresholds than {judged.chosen.label}: {listing(keys, '; ')}"
         if used.resolved != judged.chosen.resolved:
-            # The JUnit file was written for those.
+            # The stored JUnit file must match the thresholds that it was written for.
             judged = judge_evidence(folder, evidence, used)
     yield from disagreements(judged, [JUNIT])

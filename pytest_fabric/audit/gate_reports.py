@@ -1,4 +1,4 @@
-"""The gate's decisions, as one JUnit file and as Markdown for a CI page."""
+"""Writes the gate's decisions as one JUnit file, and as Markdown for a CI page."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from pytest_fabric.text import counted, one_line, shortened
 
 MOST_MARKDOWN_BYTES = 2**20
 """GitHub shows nothing of a step's summary that is larger."""
-_ROOM_TO_SAY_SO = 200
+_BYTES_FOR_CUT_NOTICE = 200
 _MOST_ROWS = 60
 _MOST_LISTED = 20
 
@@ -28,7 +28,10 @@ def conclusion(decisions: Sequence[Decision]) -> str:
 
 
 def merged_junit(decisions: Sequence[Decision]) -> bytes:
-    """From the evidence, not from the stored files. A single run keeps its tests' names, and so their history."""
+    """Returns a JUnit file with a suite for each run, built from the evidence and not from the stored files.
+
+    With a single run the tests get no prefix, so that a CI server keeps their history.
+    """
     names = unique(("", shortened(decision.folder.absolute().name, 100).replace(".", "_")) for decision in decisions)
     suites = []
     for (_, name), decision in zip(names, decisions, strict=True):
@@ -43,11 +46,14 @@ def merged_junit(decisions: Sequence[Decision]) -> bytes:
 
 
 def markdown(decisions: Sequence[Decision], room: int) -> bytes:
-    """Refused runs come first. Tables give way when there are not that many bytes, and then whole runs."""
+    """Returns a summary of at most `room` bytes, with refused runs first.
+
+    If it does not fit, tables are left out first, and then whole runs.
+    """
     ordered = sorted(decisions, key=lambda decision: not decision.refusals)
     head = f"\n\n## {conclusion(decisions)}\n\n".encode()
     briefs = [_paragraphs(_brief(decision)) for decision in ordered]
-    room -= len(head) + _ROOM_TO_SAY_SO
+    room -= len(head) + _BYTES_FOR_CUT_NOTICE
     spare = room - sum(map(len, briefs))
     parts, is_cut = [head], False
     for decision, brief in zip(ordered, briefs, strict=True):
@@ -60,7 +66,9 @@ def markdown(decisions: Sequence[Decision], room: int) -> bytes:
             is_cut = True
             break
         parts += [brief, details]
-    return b"".join(parts) + b"Shortened to fit. The gate's own output has every refusal.\n" * is_cut
+    if is_cut:
+        parts.append(b"Shortened to fit. The gate's own output has every refusal.\n")
+    return b"".join(parts)
 
 
 def _paragraphs(texts: Iterator[str]) -> bytes:
@@ -68,14 +76,14 @@ def _paragraphs(texts: Iterator[str]) -> bytes:
 
 
 def _code(text: str) -> str:
-    """In a code span nothing is markup, a link or a mention."""
+    """Returns the text as a code span, in which nothing is taken for markup, a link or a mention."""
     text = shortened(one_line(text), 600).strip() or "-"
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}"
 
 
 def _bullets(texts: Sequence[str]) -> str:
-    more = [f"- and {len(texts) - _MOST_LISTED:,} more"] * (len(texts) > _MOST_LISTED)
+    more = [f"- and {len(texts) - _MOST_LISTED:,} more"] if len(texts) > _MOST_LISTED else []
     return "\n".join([*(f"- {_code(text)}" for text in texts[:_MOST_LISTED]), *more])
 
 
@@ -101,11 +109,11 @@ def _details(report: JudgedRun) -> Iterator[str]:
 
 
 def _row(group: Sequence[Result]) -> str:
-    """The worst node stands for all that have its outcome."""
+    """Returns one table row for the nodes that share a check and an outcome, with the worst node's figure."""
     worst = worst_of(group)
     check = worst.check
     label = check.label if len(group) == 1 else f"{replace(check, node=None).label} (worst of {len(group):,} nodes)"
     outcome = worst.outcome if worst.met else f"**{worst.outcome}**"
     cells = (check.clause or "", f"{check.family}: {label}", worst.measured, worst.required)
     texts = [_code(cell).replace("|", r"\|") for cell in cells]
-    return f"| {outcome}{' (not required)' * (not check.required)} | {' | '.join(texts)} |"
+    return f"| {outcome}{'' if check.required else ' (not required)'} | {' | '.join(texts)} |"

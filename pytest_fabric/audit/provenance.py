@@ -1,4 +1,4 @@
-"""What a run's first line says of it, held against the records that follow."""
+"""Identifies and dates a run, and checks the first line of its evidence against the records that follow."""
 
 import hashlib
 from collections.abc import Hashable, Iterator
@@ -19,18 +19,19 @@ REHEARSAL = "a rehearsal (--fabric-rehearse): its nodes were pretend ones on one
 
 
 def identity(evidence: Evidence) -> Hashable:
-    """The same for a run, its copies and its replays; and for two imports of the same files."""
+    """Returns a key that a run shares with its copies and replays. Two imports of the same files share one too."""
     run = evidence.run
     origin = frozenset(source.sha256 for source in evidence.sources) if run.source == "import" else _utc(run.time)
     return origin, hashlib.sha256(ascii(sorted(run.nodes)).encode()).digest()
 
 
 def started(evidence: Evidence) -> datetime:
-    """The earliest time, so that a new date on the first line does not make a run recent."""
+    """Returns the earliest time in the evidence, so that editing the first line cannot make a run look recent."""
     return min(_utc(record.time) for record in _dated(evidence))
 
 
 def contradictions(evidence: Evidence) -> list[str]:
+    """Returns a sentence for each way in which the records contradict the first line."""
     return [f"{EVIDENCE} {problem}" for problem in _contradictions(evidence)]
 
 
@@ -40,19 +41,21 @@ def from_the_future(evidence: Evidence, now: datetime) -> str | None:
 
 
 def dated_verdict(report: JudgedRun) -> str:
-    """It does not call the run a replay: here that would say that the folder is not the original."""
+    """Returns the verdict line with the run's start time.
+
+    The line does not say "replayed", which here would suggest that the folder is not the original.
+    """
     line, evidence = verdict_line(replace(report, replayed=False)), report.evidence
     start = f"The run started at {stamp(started(evidence))}." if evidence.run.source == "live" else None
     return " ".join(filter(None, [line, start, earlier_revision(evidence)]))
 
 
 def earlier_revision(evidence: Evidence) -> str | None:
+    """Returns a sentence if the run is judged with an earlier revision of the shipped profiles."""
     revision = evidence.run.profile_revision
     if revision >= REVISION:
         return None
-    return (
-        f"It is held to revision {revision} of the shipped profiles, which its release had; the newest is {REVISION}."
-    )
+    return f"It is judged with revision {revision} of the shipped profiles, as when it ran; the newest is {REVISION}."
 
 
 def stamp(time: datetime) -> str:
@@ -74,7 +77,7 @@ def _contradictions(evidence: Evidence) -> Iterator[str]:
     short = [node for node, ranks in evidence.ranks.items() if len(ranks) > gpus.get(node, 0)]
     if run.device_type.is_gpu and short:
         yield f"says that it is from cuda, but shows fewer GPUs than ranks on {listing(short)}"
-    # A record that is read without a time gets the present one.
+    # A missing time defaults to the time of reading, which would make an old run look new.
     if any("time" not in record.model_fields_set or not record.time.tzinfo for record in _dated(evidence)):
         yield "has a record without a UTC time"
 

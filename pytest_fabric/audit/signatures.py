@@ -1,11 +1,11 @@
-"""Signing a run's folder, and finding what has changed in it since."""
+"""Signs a run's folder, and finds what has changed in it since."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_fabric.audit.agreement import stored_thresholds, substitution
+from pytest_fabric.audit.agreement import stored_thresholds, why_thresholds_replaced
 from pytest_fabric.audit.provenance import contradictions
 from pytest_fabric.audit.signers import Signers
 from pytest_fabric.audit.stored_reports import REPORTS, disagreements
@@ -17,37 +17,43 @@ from pytest_fabric.judge.judged_run import JudgedRun, judge_evidence
 
 
 @dataclass(frozen=True)
-class Seal:
+class SignedFolder:
+    """A run's files, and the state of its manifest and signatures. A folder that nobody signed has no manifest."""
+
     manifest: bytes | None
     files: dict[str, str | None]
+    """Each file's SHA-256 as it is now, by its path in the folder."""
     keys: dict[str, list[str]] = field(default_factory=dict)
-    """The fingerprint of each good signature, with its principals."""
+    """The key fingerprint of each good signature, with the names under which the signers file allows that key."""
     problems: list[str] = field(default_factory=list)
-    """What is not as it was signed."""
+    """What has changed since signing."""
 
     @property
     def principals(self) -> list[str]:
         return sorted({name for names in self.keys.values() for name in names})
 
 
-def examine_seal(folder: Path, signers: Signers | None = None) -> Seal:
+def examine_signatures(folder: Path, signers: Signers | None = None) -> SignedFolder:
+    """Checks each signature against the manifest, and the manifest against the files."""
     try:
         files = signing.hash_files(folder)
         manifest = (folder / MANIFEST).read_bytes() if files.get(MANIFEST) else None
     except OSError as error:
         raise InputError(f"{error.filename or folder}: cannot be read: {error.strerror}.") from None
-    seal = Seal(manifest, files)
+    signed = SignedFolder(manifest, files)
     signatures = [name for name, digest in files.items() if digest and signing.is_signature(name)]
     if manifest is None:
-        seal.problems.extend([f"{MANIFEST} is missing, though there are signatures of it"] * bool(signatures))
-        return seal
+        if signatures:
+            signed.problems.append(f"{MANIFEST} is missing, though there are signatures of it")
+        return signed
     for name in signatures:
         if fingerprint := signing.signer_of(manifest, folder / name):
-            seal.keys.setdefault(fingerprint, []).extend(signers.behind(manifest, folder / name) if signers else ())
+            principals = signers.principals_of(manifest, folder / name) if signers else []
+            signed.keys.setdefault(fingerprint, []).extend(principals)
         else:
-            seal.problems.append(f"{name} is not a signature of {MANIFEST}: one of them has changed since signing")
-    seal.problems.extend(_changes(manifest, signing.signed_part(files)))
-    return seal
+            signed.problems.append(f"{name} is not a signature of {MANIFEST}: one of them has changed since signing")
+    signed.problems.extend(_changes(manifest, signing.signed_part(files)))
+    return signed
 
 
 def _changes(manifest: bytes, files: dict[str, str | None]) -> Iterator[str]:
@@ -66,9 +72,12 @@ def _changes(manifest: bytes, files: dict[str, str | None]) -> Iterator[str]:
 
 
 def judge_again(folder: Path) -> tuple[JudgedRun | None, list[str]]:
-    """With where the folder's files disagree. None for imported logs, which were not taken for any thresholds."""
+    """Judges a run against its own thresholds, and lists where its files disagree with its evidence.
+
+    The judged run is None if the folder has no thresholds, as imported logs do not.
+    """
     evidence = read_evidence(folder)
-    problems = [*contradictions(evidence), *filter(None, [substitution(folder, evidence)])]
+    problems = [*contradictions(evidence), *filter(None, [why_thresholds_replaced(folder, evidence)])]
     if not (folder / THRESHOLDS).is_file():
         reports = [name for name in REPORTS if os.path.lexists(folder / name)]
         return None, [*problems, *(f"{name} cannot be checked without {THRESHOLDS}" for name in reports)]
@@ -76,15 +85,18 @@ def judge_again(folder: Path) -> tuple[JudgedRun | None, list[str]]:
     return judged, [*problems, *disagreements(judged)]
 
 
-def add_signature(folder: Path, seal: Seal, key: Path) -> tuple[str, bool]:
-    """The key's fingerprint, and whether its signature is new. A failure leaves the folder as it was."""
-    manifest = seal.manifest or signing.manifest_of(seal.files)
+def add_signature(folder: Path, signed: SignedFolder, key: Path) -> tuple[str, bool]:
+    """Signs the folder. Returns the key's fingerprint, and whether it had not signed before.
+
+    A failure leaves the folder as it was.
+    """
+    manifest = signed.manifest or signing.manifest_of(signed.files)
     written: list[Path] = []
     try:
         signature, fingerprint = signing.sign(manifest, key)
-        if fingerprint in seal.keys:
+        if fingerprint in signed.keys:
             return fingerprint, False
-        files = ({} if seal.manifest else {MANIFEST: manifest}) | {signing.signature_name(fingerprint): signature}
+        files = ({} if signed.manifest else {MANIFEST: manifest}) | {signing.signature_name(fingerprint): signature}
         (folder / SIGNATURES).mkdir(exist_ok=True)
         for name, content in files.items():
             with (folder / name).open("xb") as file:

@@ -1,4 +1,4 @@
-"""Who may sign: the principals of an allowed-signers file, as ssh-keygen and git read it."""
+"""Reads an SSH allowed-signers file, which says whose key is whose. Its names are called principals."""
 
 import re
 from collections.abc import Sequence
@@ -18,13 +18,14 @@ class Signers:
     """Principals, which may have the wildcards `*` and `?`."""
     required: Sequence[str] = ()
 
-    def behind(self, manifest: bytes, signature: Path) -> list[str]:
-        """The principals that ssh-keygen confirms, with the file's limits on namespaces and dates."""
+    def principals_of(self, manifest: bytes, signature: Path) -> list[str]:
+        """Returns the principals that ssh-keygen confirms for a signature, within the file's namespaces and dates."""
         candidates = dict.fromkeys([*signing.principals_of(signature, self.path), *self.patterns, *self.required])
         return [name for name in candidates if signing.is_signed_by(name, manifest, signature, self.path)]
 
 
 def missing_from(principals: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """Returns the patterns that none of the principals matches."""
     return [pattern for pattern in patterns if not any(_matches(pattern, name) for name in principals)]
 
 

@@ -1,4 +1,4 @@
-"""Attainment of each clause over many runs, each judged again from its evidence."""
+"""Works out in what share of the windows each clause was met. Each run is judged again from its evidence."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,16 +12,16 @@ from pytest_fabric.audit.agreement import (
     differing_beyond_profiles,
     differing_keys,
     stored_thresholds,
-    substitution,
-    unstated_nodes,
+    why_node_count_unstated,
+    why_thresholds_replaced,
 )
 from pytest_fabric.audit.windows import (
-    RunStanding,
+    RunStatus,
     Schedule,
-    Standing,
+    Status,
     Window,
     scheduled_windows,
-    standing_of,
+    status_of,
     window_for_each,
 )
 from pytest_fabric.checks.profiles import REVISION, require_known_revision
@@ -36,8 +36,10 @@ _NAME_THEM = "Name the agreed file with --thresholds=FILE."
 
 @dataclass(frozen=True)
 class Attainment:
+    """The windows in which one clause was met, missed and not measured."""
+
     clause: str
-    windows: dict[Standing, list[Window]]
+    windows: dict[Status, list[Window]]
 
     @property
     def share(self) -> Fraction:
@@ -45,24 +47,26 @@ class Attainment:
 
 
 @dataclass(frozen=True)
-class Record:
+class SlaRecord:
+    """All that `sla` reports."""
+
     agreed: SelectedThresholds
-    """With the newest revision of the shipped profiles among the runs."""
+    """The agreed thresholds, with the newest revision of the shipped profiles that any run used."""
     target: Fraction
     schedule: Schedule | None
     windows: list[Window]
-    standings: list[dict[str, Standing]]
-    """For each window, on each clause that applies to it."""
+    statuses: list[dict[str, Status]]
+    """For each window, the status of each clause that applies to it."""
     clauses: list[Attainment]
     notes: list[str]
 
     @property
-    def short(self) -> list[Attainment]:
+    def unattained(self) -> list[Attainment]:
         return [each for each in self.clauses if each.share < self.target]
 
 
-class _Terms:
-    """The thresholds that the runs of each revision of the shipped profiles are judged against."""
+class _ThresholdsByRevision:
+    """The thresholds that runs are judged against, for each revision of the shipped profiles."""
 
     def __init__(self, named: Agreement | None) -> None:
         self._named = named
@@ -71,26 +75,29 @@ class _Terms:
         self._clauses: dict[int, set[str]] = {}
 
     def for_run(self, folder: Path, evidence: Evidence) -> SelectedThresholds:
-        """Raises InputError if none are named, and the run's own are not those of the runs before it."""
+        """Returns the thresholds that --thresholds names, or else the run's own.
+
+        Raises InputError if the run's own differ from those of the runs before it.
+        """
         revision = evidence.run.profile_revision
         try:
             require_known_revision(revision)
             named = self._named.for_run(evidence) if self._named else None
         except InputError as error:
             raise InputError(f"{folder}: {error}") from None
-        chosen = named or self._shared(folder, evidence)
+        selected = named or self._same_as_earlier_runs(folder, evidence)
         if revision not in self.by_revision:
-            self.by_revision[revision], self._first_folders[revision] = chosen, folder
-            checks = [check for check in checks_for(chosen, evidence) if check.required]
+            self.by_revision[revision], self._first_folders[revision] = selected, folder
+            checks = [check for check in checks_for(selected, evidence) if check.required]
             self._clauses[revision] = {check.clause or f"{check.family}.{check.name}" for check in checks}
         return self.by_revision[revision]
 
     def clauses_lacking_in(self, revision: int) -> set[str]:
-        """Those that only other revisions have."""
+        """Returns the clauses that only other revisions have."""
         return {name for names in self._clauses.values() for name in names} - self._clauses[revision]
 
-    def _shared(self, folder: Path, evidence: Evidence) -> SelectedThresholds:
-        own, revision = _own_terms(folder, evidence), evidence.run.profile_revision
+    def _same_as_earlier_runs(self, folder: Path, evidence: Evidence) -> SelectedThresholds:
+        own, revision = _own_thresholds(folder, evidence), evidence.run.profile_revision
         for other in [revision] if revision in self.by_revision else self.by_revision:
             if keys := differing_beyond_profiles(own.thresholds, revision, self.by_revision[other].thresholds, other):
                 first = self._first_folders[other]
@@ -100,78 +107,82 @@ class _Terms:
 
 def sla_record(
     folders: Sequence[Path], named: Agreement | None, target: Fraction, schedule: Schedule | None, now: datetime
-) -> Record:
-    """Only each run's standing is kept, so a year of evidence need not fit in memory."""
-    terms, runs, others, outside = _Terms(named), [], [], []
+) -> SlaRecord:
+    """Judges the runs one at a time and keeps only their statuses, so a year of evidence need not fit in memory."""
+    thresholds, runs, measured_otherwise, outside = _ThresholdsByRevision(named), [], [], []
     revisions: dict[Path, int] = {}
     for folder in folders:
         evidence = read_evidence(folder)
-        _refuse_unfit(folder, evidence, now)
+        _require_live_run(folder, evidence, now)
         if schedule and not schedule.covers(provenance.started(evidence)):
-            # It may be from before the thresholds were amended, or a test was added.
+            # It is not judged, because the agreed thresholds or tests may have been different then.
             outside.append(folder)
             continue
-        chosen = terms.for_run(folder, evidence)
-        runs.append(_standing(folder, evidence, chosen))
+        selected = thresholds.for_run(folder, evidence)
+        runs.append(_run_status(folder, evidence, selected))
         revisions[folder] = evidence.run.profile_revision
-        if named and not _was_measured_with(chosen, folder, evidence):
-            others.append(str(folder))
+        if named and not _was_measured_with(selected, folder, evidence):
+            measured_otherwise.append(str(folder))
     examples = runs
     if not runs:
-        # Which clauses were not measured shows only in a run.
+        # The list of clauses depends on a run's nodes and tests, so take it from a run outside the period.
         evidence = read_evidence(outside[0])
-        examples = [_standing(outside[0], evidence, terms.for_run(outside[0], evidence))]
-    agreed = terms.by_revision[max(terms.by_revision)]
+        examples = [_run_status(outside[0], evidence, thresholds.for_run(outside[0], evidence))]
+    agreed = thresholds.by_revision[max(thresholds.by_revision)]
     windows = scheduled_windows(runs, schedule) if schedule else window_for_each(runs)
     names = list(dict.fromkeys(name for run in examples for name in run.clauses))
-    lacking = {folder: terms.clauses_lacking_in(revision) for folder, revision in revisions.items()}
-    standings = [_standings_in(window, names, lacking) for window in windows]
-    clauses = [_attainment(name, windows, standings) for name in names]
+    lacking = {folder: thresholds.clauses_lacking_in(revision) for folder, revision in revisions.items()}
+    statuses = [_statuses_in(window, names, lacking) for window in windows]
+    clauses = [_attainment(name, windows, statuses) for name in names]
 
-    notes = [_what_is_unseen(schedule), *_of_revisions(revisions, terms)]
+    notes = [_unseen_windows_note(schedule), *_revision_notes(revisions, thresholds)]
     if schedule and (ahead := sum(not each.runs and now - each.start < schedule.every for each in windows)):
         notes.append(f"Not over yet, and counted as not measured: {counted(ahead, 'window')}.")
     if copies := len(runs) - len({run.identity for run in runs}):
         notes.append(f"Copies of a run count once ({counted(copies, 'folder')}).")
     if outside:
         notes.append(f"Left out, as outside the period: {counted(len(outside), 'folder')}.")
-    if others:
-        notes.append(f"Judged against {agreed.label}, but not shown to be measured with it: {listing(others)}.")
+    if measured_otherwise:
+        notes.append(
+            f"Judged against {agreed.label}, but not shown to be measured with it: {listing(measured_otherwise)}."
+        )
     if caveat := agreed.thresholds.device_type.caveat:
         notes.append(f"{caveat}.")
-    return Record(agreed, target, schedule, windows, standings, clauses, list(filter(None, notes)))
+    return SlaRecord(agreed, target, schedule, windows, statuses, clauses, list(filter(None, notes)))
 
 
-def _of_revisions(revisions: Mapping[Path, int], terms: _Terms) -> Iterator[str]:
-    for revision in sorted(terms.by_revision):
+def _revision_notes(revisions: Mapping[Path, int], thresholds: _ThresholdsByRevision) -> Iterator[str]:
+    for revision in sorted(thresholds.by_revision):
         folders = [str(folder) for folder in revisions if revisions[folder] == revision]
         if folders and revision < REVISION:
-            yield f"Held to revision {revision} of the shipped profiles (the newest is {REVISION}): {listing(folders)}."
-        if lacking := sorted(terms.clauses_lacking_in(revision)):
-            yield f"Not in revision {revision}, so its runs count neither for nor against them: {listing(lacking)}."
+            earlier = f"revision {revision} of the shipped profiles (the newest is {REVISION})"
+            yield f"Judged with {earlier}: {listing(folders)}."
+        if lacking := sorted(thresholds.clauses_lacking_in(revision)):
+            yield f"Revision {revision} lacks these clauses, so its runs do not count for them: {listing(lacking)}."
 
 
-def _own_terms(folder: Path, evidence: Evidence) -> SelectedThresholds:
-    if problem := substitution(folder, evidence):
+def _own_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
+    if problem := why_thresholds_replaced(folder, evidence):
         raise InputError(f"{folder}: {problem}. {_NAME_THEM}")
     return stored_thresholds(folder, evidence)
 
 
 def _was_measured_with(agreed: SelectedThresholds, folder: Path, evidence: Evidence) -> bool:
-    if substitution(folder, evidence):
+    if why_thresholds_replaced(folder, evidence):
         return False
     return not differing_keys(stored_thresholds(folder, evidence).thresholds, agreed.thresholds)
 
 
-def _standing(folder: Path, evidence: Evidence, agreed: SelectedThresholds) -> RunStanding:
+def _run_status(folder: Path, evidence: Evidence, agreed: SelectedThresholds) -> RunStatus:
     if agreed.smoke:
-        raise InputError(f"{agreed.label} shows only that the tool works, and is no agreement. {_NAME_THEM}")
-    if problem := unstated_nodes(agreed, evidence):
+        raise InputError(f"{agreed.label} shows only that the tool works, so it cannot be an SLA. {_NAME_THEM}")
+    if problem := why_node_count_unstated(agreed, evidence):
         raise InputError(f"{folder}: {problem}. Name a file that does with --thresholds=FILE.")
-    return standing_of(judge_evidence(folder, evidence, agreed))
+    return status_of(judge_evidence(folder, evidence, agreed))
 
 
-def _refuse_unfit(folder: Path, evidence: Evidence, now: datetime) -> None:
+def _require_live_run(folder: Path, evidence: Evidence, now: datetime) -> None:
+    """Raises InputError for an import, a rehearsal, or evidence that contradicts itself."""
     if evidence.run.source == "import":
         raise InputError(f"{folder} is imported: its time is that of the import, so it belongs to no window.")
     if evidence.run.rehearsal:
@@ -181,27 +192,33 @@ def _refuse_unfit(folder: Path, evidence: Evidence, now: datetime) -> None:
             raise InputError(f"{folder}: {problem}.")
 
 
-def _standings_in(window: Window, clauses: Sequence[str], lacking: Mapping[Path, set[str]]) -> dict[str, Standing]:
-    """A run says nothing of a clause that its revision lacks. A window with no run has measured no clause."""
-    standings = {}
+def _statuses_in(window: Window, clauses: Sequence[str], lacking: Mapping[Path, set[str]]) -> dict[str, Status]:
+    """Returns the status of each clause that applies to the window.
+
+    A run is ignored for a clause that its revision lacks. In a window with no run, every clause is not measured.
+    """
+    statuses = {}
     for clause in clauses:
         runs = [run for run in window.runs if clause not in lacking[run.folder]]
         if runs or not window.runs:
-            standings[clause] = Window(window.start, runs).on(clause)
-    return standings
+            statuses[clause] = Window(window.start, runs).on(clause)
+    return statuses
 
 
-def _attainment(clause: str, windows: Sequence[Window], standings: Sequence[Mapping[str, Standing]]) -> Attainment:
-    by_standing: dict[Standing, list[Window]] = {"met": [], "missed": [], "not_measured": []}
-    for window, standing in zip(windows, standings, strict=True):
-        if clause in standing:
-            by_standing[standing[clause]].append(window)
-    return Attainment(clause, by_standing)
+def _attainment(clause: str, windows: Sequence[Window], statuses: Sequence[Mapping[str, Status]]) -> Attainment:
+    by_status: dict[Status, list[Window]] = {"met": [], "missed": [], "not_measured": []}
+    for window, status in zip(windows, statuses, strict=True):
+        if clause in status:
+            by_status[status[clause]].append(window)
+    return Attainment(clause, by_status)
 
 
-def _what_is_unseen(schedule: Schedule | None) -> str:
+def _unseen_windows_note(schedule: Schedule | None) -> str:
     if schedule is None:
         return "Each run is a window. A window with no run, or whose run was withheld, cannot be seen without --every."
-    ends = ["before the first run"] * (not schedule.start) + ["after the last run"] * (not schedule.end)
-    options = ["--from"] * (not schedule.start) + ["--until"] * (not schedule.end)
-    return f"Windows {' and '.join(ends)} cannot be seen without {' and '.join(options)}." if ends else ""
+    unseen = {}
+    if not schedule.start:
+        unseen["--from"] = "before the first run"
+    if not schedule.end:
+        unseen["--until"] = "after the last run"
+    return f"Windows {' and '.join(unseen.values())} cannot be seen without {' and '.join(unseen)}." if unseen else ""

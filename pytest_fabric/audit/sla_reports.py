@@ -1,4 +1,4 @@
-"""An SLA record, for the terminal and as JSON."""
+"""Writes an SLA record for the terminal and as JSON."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import Any
 
 from pytest_fabric.audit.provenance import stamp
-from pytest_fabric.audit.sla import Record
-from pytest_fabric.audit.windows import WORST_FIRST, Standing, Window
+from pytest_fabric.audit.sla import SlaRecord
+from pytest_fabric.audit.windows import WORST_FIRST, Status, Window
 from pytest_fabric.text import counted, listing, one_line
 
 FORMAT = 1
@@ -16,12 +16,12 @@ _MOST_MET_SHOWN = 40
 _HEADINGS = ("clause", "met", "missed", "not measured", "attainment", "target")
 
 
-def sla_summary(record: Record) -> dict[str, Any]:
-    # By number, since runs on different nodes can start at the same time.
+def sla_summary(record: SlaRecord) -> dict[str, Any]:
+    # Windows are referred to by number, because runs on different nodes can start at the same time.
     numbers = {id(window): number for number, window in enumerate(record.windows)}
     return {
         "format": FORMAT,
-        "attained": not record.short,
+        "attained": not record.unattained,
         "target": float(record.target),
         "every": record.schedule.every.total_seconds() if record.schedule else None,
         "thresholds": record.agreed.label,
@@ -40,33 +40,33 @@ def sla_summary(record: Record) -> dict[str, Any]:
         "windows": [
             {
                 "start": window.start.isoformat(),
-                "outcome": _outcome(standings),
+                "outcome": _outcome(statuses),
                 "runs": [str(run.folder) for run in window.runs],
             }
-            for window, standings in zip(record.windows, record.standings, strict=True)
+            for window, statuses in zip(record.windows, record.statuses, strict=True)
         ],
         "notes": record.notes,
     }
 
 
-def sla_lines(record: Record) -> list[str]:
+def sla_lines(record: SlaRecord) -> list[str]:
     windows, target = counted(len(record.windows), "window"), f"{float(record.target * 100):.10g}%"
-    if record.short:
-        short = listing([each.clause for each in record.short])
-        last = f"SLA: NOT ATTAINED. Met in less than {target} of {windows}: {short}."
+    if record.unattained:
+        unattained = listing([each.clause for each in record.unattained])
+        last = f"SLA: NOT ATTAINED. Met in less than {target} of {windows}: {unattained}."
     else:
         last = f"SLA: ATTAINED. Every clause of {record.agreed.label} was met in at least {target} of {windows}."
     return [*_windows(record), "", *_table(record), "", *record.notes, last]
 
 
-def _windows(record: Record) -> Iterator[str]:
-    standings = dict(zip(map(id, record.windows), record.standings, strict=True))
-    met = {window for window in standings if _outcome(standings[window]) == "met"}
+def _windows(record: SlaRecord) -> Iterator[str]:
+    statuses = dict(zip(map(id, record.windows), record.statuses, strict=True))
+    met = {window for window in statuses if _outcome(statuses[window]) == "met"}
     hidden = met if len(met) > _MOST_MET_SHOWN else set()
     for has_runs, group in groupby(record.windows, key=lambda window: bool(window.runs)):
         windows = list(group)
         if has_runs:
-            yield from (_window(window, standings[id(window)]) for window in windows if id(window) not in hidden)
+            yield from (_window(window, statuses[id(window)]) for window in windows if id(window) not in hidden)
         else:
             where = "this window" if len(windows) == 1 else f"{len(windows):,} windows from this one on"
             yield f"{stamp(windows[0].start)}  not measured: no run in {where}"
@@ -74,21 +74,21 @@ def _windows(record: Record) -> Iterator[str]:
         yield f"The cluster met the agreed thresholds in {counted(len(hidden), 'window')}, which --json lists."
 
 
-def _outcome(standings: Mapping[str, Standing]) -> Standing:
-    return min(standings.values(), key=WORST_FIRST.index, default="not_measured")
+def _outcome(statuses: Mapping[str, Status]) -> Status:
+    return min(statuses.values(), key=WORST_FIRST.index, default="not_measured")
 
 
-def _window(window: Window, standings: Mapping[str, Standing]) -> str:
+def _window(window: Window, statuses: Mapping[str, Status]) -> str:
     parts = [
-        f"{standing.replace('_', ' ')}: {listing(names)}"
-        for standing in ("missed", "not_measured")
-        if (names := [name for name in standings if standings[name] == standing])
+        f"{status.replace('_', ' ')}: {listing(names)}"
+        for status in ("missed", "not_measured")
+        if (names := [name for name in statuses if statuses[name] == status])
     ]
     folders = listing(list(dict.fromkeys(str(run.folder) for run in window.runs)))
     return f"{stamp(window.start)}  {'; '.join(parts) or 'met the agreed thresholds in this window'} ({folders})"
 
 
-def _table(record: Record) -> Iterator[str]:
+def _table(record: SlaRecord) -> Iterator[str]:
     rows: list[tuple[str, ...]] = [_HEADINGS]
     for each in record.clauses:
         counts = (str(len(windows)) for windows in each.windows.values())
@@ -100,5 +100,5 @@ def _table(record: Record) -> Iterator[str]:
 
 
 def _percent(share: Fraction) -> str:
-    """Rounded down, so that a miss never reads as the target."""
+    """Formats a share, rounded down so that a miss never looks equal to the target."""
     return f"{math.floor(share * 100_000) / 1000:g}%"

@@ -1,4 +1,7 @@
-"""A folder's reports, held against its evidence: names, outcomes and figures, but not wording."""
+"""Checks a folder's stored reports against its evidence.
+
+Names, outcomes and figures are compared, and wording is not.
+"""
 
 import json
 import math
@@ -29,35 +32,39 @@ _RUN_FACTS = ("verdict", "source", "device", "started")
 _LONG_FACTS = ("nodes", "gpu")
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _WORDING = ("message", "hint", "command")
-_OF_THE_REPORT = ("replayed", "thresholds", "thresholds_sha256")
-"""These say how a report came to be written, which the evidence does not."""
-_MISSHAPEN = (ValueError, SyntaxError, LookupError, TypeError, AttributeError, RecursionError)
+_NOT_FROM_EVIDENCE = ("replayed", "thresholds", "thresholds_sha256")
+"""Fields that say how a report was written, which the evidence does not record."""
+_PARSE_ERRORS = (ValueError, SyntaxError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 def disagreements(judged: JudgedRun, names: Sequence[str] = REPORTS) -> list[str]:
-    """Of those files that are there. Each sentence names its file, and any last one gives a harmless cause."""
-    found = _of_files(judged, names)
+    """Returns a sentence for each difference between a report and the evidence.
+
+    Reports that are absent are skipped. If there are differences, sentences at the end may suggest a harmless cause.
+    """
+    found = _compare_files(judged, names)
     if found and judged.evidence.run.source == "import" and not judged.chosen.is_automatic:
-        # Imported evidence does not record that a replay chose its profile by the hardware, which adds a check.
+        # A replay that picks its profile from the hardware adds a check, and imported evidence does not record that.
         automatic = judge_evidence(judged.folder, judged.evidence, replace(judged.chosen, is_automatic=True))
-        found = _of_files(automatic, names) and found
-    return found and [*found, *_harmless_causes(judged)]
+        if not _compare_files(automatic, names):
+            return []
+    return [*found, *_harmless_causes(judged)] if found else []
 
 
 def _harmless_causes(judged: JudgedRun) -> Iterator[str]:
-    """Neither excuses a difference, since each is one word to edit."""
+    """Yields possible explanations. The differences still count, because the sign of either cause is easy to forge."""
     if (version := judged.evidence.run.version) != __version__:
         yield f"the run is from pytest-fabric {version}, and this {__version__} may judge otherwise: try that one"
     with suppress(OSError):
         if (path := judged.folder / JUNIT).is_file() and b'name="replayed" value="true"' in path.read_bytes():
-            yield "this is a replay, whose own selection and new tests are not in the evidence: use the original folder"
+            yield "this is a replay, which may have run other tests than the evidence lists: use the original folder"
 
 
-def _of_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
+def _compare_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
     comparers: dict[str, Callable[[Path, JudgedRun], Iterator[str]]] = {
-        JUNIT: _of_junit,
-        SUMMARY: _of_summary,
-        BAD_NODES: _of_bad_nodes,
+        JUNIT: _compare_junit,
+        SUMMARY: _compare_summary,
+        BAD_NODES: _compare_bad_nodes,
     }
     sentences = []
     for name in names:
@@ -66,7 +73,7 @@ def _of_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
             found = list(comparers[name](path, judged)) if path.is_file() else []
         except OSError as error:
             found = [f"it cannot be read: {error.strerror}"]
-        except _MISSHAPEN as error:
+        except _PARSE_ERRORS as error:
             found = [f"it is damaged ({shortened(str(error), 200)})"]
         if len(found) > _MOST_SHOWN:
             found[_MOST_SHOWN:] = [f"and in {len(found) - _MOST_SHOWN:,} more places"]
@@ -74,7 +81,7 @@ def _of_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
     return sentences
 
 
-def _of_junit(path: Path, report: JudgedRun) -> Iterator[str]:
+def _compare_junit(path: Path, report: JudgedRun) -> Iterator[str]:
     root = ElementTree.fromstring(path.read_bytes())
     suites = [TestSuite.fromelem(element) for element in root.iter("testsuite")]
     if len(suites) != 1:
@@ -82,13 +89,13 @@ def _of_junit(path: Path, report: JudgedRun) -> Iterator[str]:
         return
     facts, environment = _properties(suites[0]), environment_of(report)
     for name in _RUN_FACTS:
-        yield from _of_value(name, facts.get(name), environment[name])
+        yield from _compare(name, facts.get(name), environment[name])
     for name in _LONG_FACTS:
         stated, true = facts.get(name, ""), printable(environment.get(name, ""))
         if stated not in {shortened(true, longest) for longest in LONGEST_TEXTS}:
-            yield from _of_value(name, stated, true)
+            yield from _compare(name, stated, true)
     cases = cases_of(report)
-    # Where a file is folded depends on its wording, so every folding that is true will do.
+    # A large file merges similar cases. Which ones depends on the length of their messages, so allow every merging.
     known = {case.key: case for fold in FOLDINGS for case in fold(cases)}
     seen: Counter[Key] = Counter()
     kinds: Counter[str] = Counter()
@@ -97,7 +104,7 @@ def _of_junit(path: Path, report: JudgedRun) -> Iterator[str]:
         kinds[kind] += 1
         if case := known.get((stored.classname or "", stored.name or "")):
             seen.update(case.members or [case.key])
-            yield from _of_case(kind, _properties(stored), case)
+            yield from _compare_case(kind, _properties(stored), case)
         else:
             yield f"{stored.name} is not a test of this run"
     for case in cases:
@@ -117,11 +124,11 @@ def _properties(element: TestCase | TestSuite) -> dict[str, str]:
     return dict(pairs)
 
 
-def _of_case(kind: str, properties: Mapping[str, str], case: Case) -> Iterator[str]:
-    yield from _of_value(case.name, kind, case.kind)
+def _compare_case(kind: str, properties: Mapping[str, str], case: Case) -> Iterator[str]:
+    yield from _compare(case.name, kind, case.kind)
     for name, value in case.properties.items():
         if (name in properties or name in ALWAYS) and properties.get(name) != value:
-            yield from _of_value(f"{case.name}: {name}", _number(properties.get(name)), _number(value))
+            yield from _compare(f"{case.name}: {name}", _number(properties.get(name)), _number(value))
 
 
 def _number(text: str | None) -> float | str | None:
@@ -131,46 +138,49 @@ def _number(text: str | None) -> float | str | None:
         return text
 
 
-def _of_summary(path: Path, report: JudgedRun) -> Iterator[str]:
+def _compare_summary(path: Path, report: JudgedRun) -> Iterator[str]:
     stored, derived = json.loads(path.read_bytes(), object_pairs_hook=_keys_once), json.loads(summary_json(report))
     checks = _keys_once([(check["id"], check) for check in stored.pop("checks")])
-    yield from _of_value("verdict", stored.pop("verdict", None), derived.pop("verdict"))
+    yield from _compare("verdict", stored.pop("verdict", None), derived.pop("verdict"))
     for check in derived.pop("checks"):
         if check["id"] in checks:
-            yield from _of_value(check["id"], dict.fromkeys(ALWAYS) | checks.pop(check["id"]), check)
+            yield from _compare(check["id"], dict.fromkeys(ALWAYS) | checks.pop(check["id"]), check)
         else:
             yield f"{check['id']} is missing"
     yield from (f"{name} is not a test of this run" for name in checks)
     for summary in (stored, derived):
-        # A remark on the tenant's set-up that explains no result is advice, which changes between releases.
+        # An `environment` finding that explains no check is only advice, and advice changes between releases.
         findings = summary.get("findings", [])
         summary["findings"] = [each for each in findings if each["kind"] != "environment" or each["checks"]]
-    yield from _of_value("", stored, derived)
+    yield from _compare("", stored, derived)
 
 
-def _of_bad_nodes(path: Path, report: JudgedRun) -> Iterator[str]:
-    yield from _of_value("the list", path.read_text(encoding="utf-8").strip(), bad_nodes(report).strip())
+def _compare_bad_nodes(path: Path, report: JudgedRun) -> Iterator[str]:
+    yield from _compare("the list", path.read_text(encoding="utf-8").strip(), bad_nodes(report).strip())
 
 
 def _keys_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Readers differ on which of two they take."""
+    """Builds a dict, and raises ValueError for a repeated key, since JSON readers differ on which value they keep."""
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]} is there twice")
     return dict(pairs)
 
 
-def _of_value(place: str, stored: Any, derived: Any) -> Iterator[str]:
-    """A field that only one side has is from another version."""
+def _compare(place: str, stored: Any, derived: Any) -> Iterator[str]:
+    """Yields the differences between two JSON values.
+
+    A field that only one has is from another version, and ignored.
+    """
     if isinstance(stored, dict) and isinstance(derived, dict):
         for name in derived:
-            if name in stored and name not in (*_WORDING, *_OF_THE_REPORT):
-                yield from _of_value(f"{place}: {name}" if place else name, stored[name], derived[name])
+            if name in stored and name not in (*_WORDING, *_NOT_FROM_EVIDENCE):
+                yield from _compare(f"{place}: {name}" if place else name, stored[name], derived[name])
     elif isinstance(stored, list) and isinstance(derived, list):
         if len(stored) != len(derived):
             yield f"{place} has {len(stored)} entries, and the evidence gives {len(derived)}"
             return
         for ours, theirs in zip(stored, derived, strict=True):
-            yield from _of_value(place, ours, theirs)
+            yield from _compare(place, ours, theirs)
     elif not _is_same(stored, derived):
         yield f"{place} is {_shown(stored)}, and the evidence gives {_shown(derived)}"
 
@@ -183,6 +193,6 @@ def _is_same(stored: object, derived: object) -> bool:
 
 
 def _shown(value: object) -> str:
-    return (
-        "absent" if value in (None, "") else shortened(f"{value:.11g}" if isinstance(value, float) else str(value), 200)
-    )
+    if value in (None, ""):
+        return "absent"
+    return f"{value:.11g}" if isinstance(value, float) else shortened(str(value), 200)

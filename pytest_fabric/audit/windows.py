@@ -1,4 +1,4 @@
-"""Each run's standing on each clause, and the windows of time that runs fall into."""
+"""Reduces a run to a status for each clause of an SLA, and groups runs into windows of time."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,43 +11,50 @@ from pytest_fabric.checks.checks import Check, NodeCountCheck
 from pytest_fabric.errors import InputError
 from pytest_fabric.judge.judged_run import JudgedRun, checks_for
 from pytest_fabric.judge.own_tests import own_checks
+from pytest_fabric.judge.results import Result
 
-Standing = Literal["missed", "not_measured", "met"]
+Status = Literal["missed", "not_measured", "met"]
 
-WORST_FIRST: tuple[Standing, ...] = ("missed", "not_measured", "met")
+WORST_FIRST: tuple[Status, ...] = ("missed", "not_measured", "met")
 INTEGRITY = "run.integrity"
-"""The clause for what rejects a run even on a check that is not required: wrong data, or hardware lost in the run."""
+"""The clause for faults that reject a run even when no required check saw them: wrong data, or lost hardware."""
 MOST_WINDOWS = 200_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 @dataclass(frozen=True)
-class RunStanding:
+class RunStatus:
+    """Whether one run met each clause."""
+
     folder: Path
     identity: Hashable
     start: datetime
-    clauses: dict[str, Standing]
-    integrity: Standing
-    """On INTEGRITY, where `clauses` lacks it."""
+    clauses: dict[str, Status]
+    integrity: Status
+    """The status of the INTEGRITY clause if the run had no such fault."""
 
-    def on(self, clause: str) -> Standing:
+    def on(self, clause: str) -> Status:
         return self.clauses.get(clause, self.integrity if clause == INTEGRITY else "not_measured")
 
 
 @dataclass(frozen=True)
 class Window:
-    start: datetime
-    runs: Sequence[RunStanding]
+    """A period of time, and the runs that started in it. Its status on a clause is that of its worst run."""
 
-    def on(self, clause: str) -> Standing:
+    start: datetime
+    runs: Sequence[RunStatus]
+
+    def on(self, clause: str) -> Status:
         return _worst(run.on(clause) for run in self.runs)
 
-    def on_all(self, clauses: Iterable[str]) -> Standing:
+    def on_all(self, clauses: Iterable[str]) -> Status:
         return _worst(map(self.on, clauses))
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The values of --every, --from and --until."""
+
     every: timedelta
     start: datetime | None = None
     end: datetime | None = None
@@ -56,46 +63,54 @@ class Schedule:
         return (not self.start or self.start <= time) and (not self.end or time < self.end)
 
 
-def _worst(standings: Iterable[Standing]) -> Standing:
-    return min(standings, key=WORST_FIRST.index, default="not_measured")
+def _worst(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=WORST_FIRST.index, default="not_measured")
 
 
-def standing_of(judged: JudgedRun) -> RunStanding:
+def status_of(judged: JudgedRun) -> RunStatus:
+    """Returns the status of each clause, which is the worst among its required checks."""
     evidence, judgement = judged.evidence, judged.judgement
-    # What held on too few nodes, or in a run that was cut off, was not shown to hold.
-    is_whole = evidence.ended and not evidence.node_faults and not any(map(_counts_nodes, judgement.not_selected))
-    is_whole &= all(result.met for result in judgement.results if _counts_nodes(result.check))
-    standings: list[tuple[Check, Standing]] = [
-        (each.check, "missed" if each.outcome == "fail" else "met" if each.met and is_whole else "not_measured")
-        for each in judgement.results
-    ]
-    standings += [(check, "not_measured") for check in judgement.not_selected]
+    # A passed check does not count as met if the run lacked a node or did not finish.
+    is_complete = evidence.ended and not evidence.node_faults and not any(map(_counts_nodes, judgement.not_selected))
+    is_complete &= all(result.met for result in judgement.results if _counts_nodes(result.check))
+    statuses = [(result.check, _status(result, is_complete)) for result in judgement.results]
+    statuses += [(check, "not_measured") for check in judgement.not_selected]
     agreed = {each.id for each in (*checks_for(judged.chosen, evidence), *own_checks(evidence)) if each.required}
-    clauses: dict[str, Standing] = {}
-    for check, standing in standings:
+    clauses: dict[str, Status] = {}
+    for check, status in statuses:
         if check.required:
             clause = (check.clause or f"{check.family}.{check.name}") if check.id in agreed else INTEGRITY
-            clauses[clause] = _worst([standing, clauses.get(clause, "met")])
-    integrity: Standing = "met" if is_whole else "not_measured"
-    return RunStanding(judged.folder, provenance.identity(evidence), provenance.started(evidence), clauses, integrity)
+            clauses[clause] = _worst([status, clauses.get(clause, "met")])
+    integrity: Status = "met" if is_complete else "not_measured"
+    return RunStatus(judged.folder, provenance.identity(evidence), provenance.started(evidence), clauses, integrity)
+
+
+def _status(result: Result, is_run_complete: bool) -> Status:
+    if result.outcome == "fail":
+        return "missed"
+    return "met" if result.met and is_run_complete else "not_measured"
 
 
 def _counts_nodes(check: Check) -> bool:
     return isinstance(check, NodeCountCheck)
 
 
-def window_for_each(runs: Sequence[RunStanding]) -> list[Window]:
-    """Copies of one run share a window."""
-    copies: dict[Hashable, list[RunStanding]] = {}
+def window_for_each(runs: Sequence[RunStatus]) -> list[Window]:
+    """Returns a window for each run. Copies of one run share a window."""
+    copies: dict[Hashable, list[RunStatus]] = {}
     for run in sorted(runs, key=lambda run: run.start):
         copies.setdefault(run.identity, []).append(run)
     return [Window(same[0].start, same) for same in copies.values()]
 
 
-def scheduled_windows(runs: Sequence[RunStanding], schedule: Schedule) -> list[Window]:
-    """On the clock, not from the first run: a timer's jitter would put two runs in one window and none in the next."""
+def scheduled_windows(runs: Sequence[RunStatus], schedule: Schedule) -> list[Window]:
+    """Returns every window of the period, including those with no run.
+
+    Windows are aligned to --from, or else to the clock. If they were aligned to the first run, a timer's jitter would
+    put two runs in one window and none in the next.
+    """
     origin, every = schedule.start or _EPOCH, schedule.every
-    by_number: dict[int, list[RunStanding]] = {}
+    by_number: dict[int, list[RunStatus]] = {}
     for run in sorted(runs, key=lambda run: run.start):
         if schedule.covers(run.start):
             by_number.setdefault((run.start - origin) // every, []).append(run)

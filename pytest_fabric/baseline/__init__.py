@@ -1,1 +1,1 @@
-"""One run as the yardstick for others: limits from a known-good run, and what has changed since."""
+"""Uses one run as a baseline: `init` derives limits from it, and `diff` shows what has changed since."""

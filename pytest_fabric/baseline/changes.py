@@ -1,4 +1,4 @@
-"""What changed from one run to another, as sections of lines."""
+"""Lists what changed from one run to another, for `diff`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import yaml
 
 from pytest_fabric.analysis.outcomes import WORST_FIRST
 from pytest_fabric.baseline.faults import read_real_run
-from pytest_fabric.baseline.figure_changes import changed_figures, figures_of, lacking_figures
+from pytest_fabric.baseline.figure_changes import changed_figures, figures_of, unmatched_figures
 from pytest_fabric.baseline.node_changes import UNSET, changed_hardware, changed_software, on_nodes
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
@@ -23,22 +23,22 @@ from pytest_fabric.text import listing
 
 
 @dataclass(frozen=True)
-class Side:
+class ComparedRun:
     folder: Path
     evidence: Evidence
     judged: JudgedRun | None
-    """None for imported logs that no thresholds go with."""
+    """None for imported logs that have no threshold file and match no profile."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Side":
+    def read(cls, folder: Path) -> "ComparedRun":
         evidence = read_real_run(folder)
         try:
-            chosen = own_thresholds(folder, evidence)
+            selected = own_thresholds(folder, evidence)
         except InputError:
             if evidence.run.source == "live" or (folder / THRESHOLDS).exists():
                 raise
             return cls(folder, evidence, None)
-        return cls(folder, evidence, judge_evidence(folder, evidence, chosen))
+        return cls(folder, evidence, judge_evidence(folder, evidence, selected))
 
     @property
     def results(self) -> list[Result]:
@@ -52,15 +52,15 @@ class Side:
         )
 
 
-def changes_between(before: Side, after: Side, tolerance: Quantity) -> dict[str, list[str]]:
-    """By heading. Empty where nothing of note changed."""
+def changes_between(before: ComparedRun, after: ComparedRun, tolerance: Quantity) -> dict[str, list[str]]:
+    """Returns the lines to print under each heading. Headings with no change are left out."""
     old, new = (figures_of(side.evidence, side.results) for side in (before, after))
     nodes = set(before.evidence.run.nodes) & set(after.evidence.run.nodes)
     sections = {
         "Verdict and outcomes": list(_changed_outcomes(before, after)),
         f"Figures that moved by more than {tolerance.text}": changed_figures(old, new, tolerance.value),
-        "Figures in the first run only": list(lacking_figures(old, new, nodes)),
-        "Figures in the second run only": list(lacking_figures(new, old, nodes)),
+        "Figures in the first run only": list(unmatched_figures(old, new, nodes)),
+        "Figures in the second run only": list(unmatched_figures(new, old, nodes)),
         "Nodes": list(_changed_nodes(before.evidence, after.evidence)),
         "GPUs and ports": list(changed_hardware(before.evidence, after.evidence)),
         "Versions and settings": list(changed_software(before.evidence, after.evidence)),
@@ -69,7 +69,7 @@ def changes_between(before: Side, after: Side, tolerance: Quantity) -> dict[str,
     return {heading: lines for heading, lines in sections.items() if lines}
 
 
-def _changed_outcomes(before: Side, after: Side) -> Iterator[str]:
+def _changed_outcomes(before: ComparedRun, after: ComparedRun) -> Iterator[str]:
     if before.evidence.ended != after.evidence.ended:
         yield f"the {'second' if before.evidence.ended else 'first'} run did not finish"
     if before.judged and after.judged and before.judged.judgement.verdict != after.judged.judgement.verdict:
@@ -94,7 +94,7 @@ def _changed_nodes(before: Evidence, after: Evidence) -> Iterator[str]:
             yield f"{verb}: {listing(nodes)}"
 
 
-def _changed_thresholds(before: Side, after: Side) -> Iterator[str]:
+def _changed_thresholds(before: ComparedRun, after: ComparedRun) -> Iterator[str]:
     if before.judged and after.judged and before.judged.chosen.thresholds != after.judged.chosen.thresholds:
         old, new = (yaml.safe_load(each.chosen.thresholds.to_yaml()) for each in (before.judged, after.judged))
         yield from _changed_keys(old, new, "")

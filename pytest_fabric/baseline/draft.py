@@ -1,4 +1,4 @@
-"""A threshold file in the making: its keys as text, and the comments beside them."""
+"""Builds a threshold file key by key, and writes it as YAML with comments."""
 
 import math
 import re
@@ -21,10 +21,12 @@ _PLAIN = re.compile(r"(?!null$)\w([\w ./%+-]*[\w%])?", re.ASCII | re.IGNORECASE)
 
 @dataclass
 class Draft:
+    """The content of a threshold file that `init` is going to write."""
+
     content: dict[str, Any]
     comments: dict[Keys, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    """What the user should know, both now and on reading the file later."""
+    """Remarks that are both printed and written at the top of the file."""
 
     def put(self, keys: Keys, value: object, comment: str | None = None) -> None:
         section = self.content
@@ -54,7 +56,10 @@ class Draft:
 
 
 def as_text(value: Any) -> Any:
-    """The schema reads every value from text, as a file gives it."""
+    """Turns every value into a string, which is how the schema gets them from a file.
+
+    A list of one becomes its item.
+    """
     if isinstance(value, dict):
         return {key: as_text(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -63,7 +68,7 @@ def as_text(value: Any) -> Any:
 
 
 def on_one_line(text: str) -> str:
-    """A line break in a host's name must not end a comment, or pass for a line of ours."""
+    """Escapes unprintable characters, so that a line break in a host's name cannot end a comment or start a line."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
@@ -75,8 +80,8 @@ def _scalar(text: str) -> str:
     return text if _PLAIN.fullmatch(text) else yaml.safe_dump(text, default_style='"', width=math.inf).rstrip("\n")
 
 
-def loaded(text: str) -> Thresholds:
-    """As a run would read it."""
+def load_text(text: str) -> Thresholds:
+    """Loads the text as a run would load the file. Raises InputError if it is not valid."""
     with TemporaryDirectory() as folder:
         path = Path(folder, "fabric.yaml")
         path.write_bytes(text.encode())

@@ -1,4 +1,4 @@
-"""The entries that a run has figures for, each about one thing. Their limits are still to be set."""
+"""Adds an entry to a draft for each thing that a run measured. `limits.py` then sets their limits."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from pytest_fabric.checks.units import SIZE, size_label
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import TrialStart
 
-_ANY_RATE, _ANY_TIME = "1 B/s", "1 h"
+_PLACEHOLDER_RATE, _PLACEHOLDER_TIME = "1 B/s", "1 h"
 _LONGEST_NAME = 60
 _LARGEST_FOR_LATENCY = 2**20
 _MIDDLE_SIZE = 2**28
@@ -23,7 +23,11 @@ _WARM_UP = 10
 
 
 def add_own_entries(draft: Draft, thresholds: Thresholds) -> None:
-    """One with lists is split, because a limit that fits its worst operation or size says little of the others."""
+    """Copies the entries of a live run's thresholds.
+
+    An entry with a list of operations, sizes or loads is split into one for each, because a limit that fits the worst
+    of them would be too loose for the others.
+    """
     written = thresholds.model_dump(exclude_defaults=True, exclude={"confidence"})
     draft.put(("confidence",), thresholds.confidence.text if thresholds.confidence else "none")
     draft.content |= {key: written[key] for key in ("ranks_per_node", "env", "contention") if key in written}
@@ -40,6 +44,7 @@ def add_own_entries(draft: Draft, thresholds: Thresholds) -> None:
 
 
 def _add(draft: Draft, family: str, name: str, entry: dict[str, Any]) -> str:
+    """Adds the entry under that name, with a number appended if the name is taken or too long. Returns the name."""
     names = (name if number == 1 and len(name) <= 64 else f"{name[:_LONGEST_NAME]}_{number}" for number in count(1))
     free = next(each for each in names if each not in draft.content.get(family, {}))
     draft.put((family, free), entry)
@@ -47,11 +52,12 @@ def _add(draft: Draft, family: str, name: str, entry: dict[str, Any]) -> str:
 
 
 def add_logged_entries(draft: Draft, evidence: Evidence) -> None:
+    """Adds entries for the jobs, collectives and transfers in imported logs."""
     logs = [trial for trial in evidence.trials.values() if trial.start.measurement.format]
     for log_format in dict.fromkeys(trial.start.measurement.format or "" for trial in logs):
         steps = min(len(log.series(WHOLE_GROUP).seconds) for log in logs if log.start.measurement.format == log_format)
         job = {"command": "YOUR-COMMAND", "format": log_format, "warmup": max(1, min(_WARM_UP, steps // 2))}
-        name = _add(draft, "step_time", log_format, job | {"budget": {"mean": _ANY_TIME}})
+        name = _add(draft, "step_time", log_format, job | {"budget": {"mean": _PLACEHOLDER_TIME}})
         draft.notes.append(f"A log does not give its command. Write it in step_time.{name} before a live run.")
     trials = [trial.start for trial in evidence.trials.values() if trial.flows]
     sized = [each for each in trials if each.measurement.size and not each.measurement.in_place]
@@ -67,33 +73,35 @@ def add_logged_entries(draft: Draft, evidence: Evidence) -> None:
         for family, name, entry in entries:
             _add(draft, family, name, entry)
         if not entries:
-            draft.notes.append(f"No limit comes from {runs[0].origin}: no check here would measure the same.")
+            draft.notes.append(f"No limit comes from {runs[0].origin}: no check measures the same thing.")
 
 
 def _entries_for(runs: Sequence[TrialStart], nodes: int) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Yields (family, name, entry) for logs of one kind of measurement, in a cluster of that many nodes."""
     first = runs[0]
     kind, sizes = first.measurement, _common_sizes(runs)
     scope = {2: "pairs", nodes: "cluster", 1: "node"}.get(len(first.nodes))
     if not sizes:
         return
     if kind.op in OPERATIONS and scope and first.group_size > 1:
-        # The ends of a sweep, and a size at which a slow start of each message still shows.
+        # Take the smallest size for latency, the largest, and a middle one at which per-message overhead still shows.
+        small = [sizes[0]] if sizes[0] <= _LARGEST_FOR_LATENCY else []
         middle = [size for size in sizes if _LARGEST_FOR_LATENCY < size <= _MIDDLE_SIZE][-1:]
-        for size in dict.fromkeys([*sizes[: sizes[0] <= _LARGEST_FOR_LATENCY], *middle, sizes[-1]]):
+        for size in dict.fromkeys([*small, *middle, sizes[-1]]):
             is_small = size <= _LARGEST_FOR_LATENCY
-            limit = {"ceiling": {"mean": _ANY_TIME}} if is_small else {"floor": {"busbw": _ANY_RATE}}
+            limit = {"ceiling": {"mean": _PLACEHOLDER_TIME}} if is_small else {"floor": {"busbw": _PLACEHOLDER_RATE}}
             entry = {"op": kind.op, "size": _size_text(size), "scope": scope}
             yield "collectives", f"{scope}-{kind.op}-{size_label(size)}", entry | limit
     elif kind.between in ("peers", "host", "nodes") and kind.direction in ("one", "both"):
         both = {"direction": "both"} if kind.direction == "both" else {}
         at_once = {"at_once": "true"} if kind.at_once else {}
         name = "-".join([kind.between, *both.values(), *at_once])
-        entry = {"between": kind.between, **both, **at_once, "size": _size_text(sizes[-1]), "floor": _ANY_RATE}
+        entry = {"between": kind.between, **both, **at_once, "size": _size_text(sizes[-1]), "floor": _PLACEHOLDER_RATE}
         yield "bandwidth", name, entry
 
 
 def _common_sizes(runs: Sequence[TrialStart]) -> list[int]:
-    """Those that were logged in every place, as they were asked for before nccl-tests rounded them."""
+    """Returns the sizes that every set of nodes logged, as they were requested before nccl-tests rounded them."""
     by_place: dict[frozenset[str], set[int]] = defaultdict(set)
     for trial_start in runs:
         logged = trial_start.measurement.size or 0

@@ -1,4 +1,4 @@
-"""What makes a run unfit to take limits from, whatever limits it was given."""
+"""Finds the faults that make a run unfit to derive limits from, whatever thresholds it was judged against."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ from pytest_fabric.judge.hardware.identical import differences
 from pytest_fabric.judge.measured.summaries import place_of
 from pytest_fabric.text import listing
 
-# How many times as long as its like a flow may take. Latency differs more between sound paths than bandwidth does.
+# How many times slower than similar flows a flow may be. Healthy paths differ more in latency than in bandwidth.
 _BANDWIDTH_FACTOR, _LATENCY_FACTOR = 1.25, 2.0
 _CONFIDENCE = 0.95
 _ALIKE_IN_A_NODE: dict[str, Callable[[Gpu], object]] = {
@@ -30,7 +30,7 @@ _ALIKE_IN_A_NODE: dict[str, Callable[[Gpu], object]] = {
 
 
 def read_real_run(folder: Path) -> Evidence:
-    """Raises InputError for a rehearsal."""
+    """Reads a folder's evidence. Raises InputError for a rehearsal."""
     evidence = read_evidence(folder)
     if evidence.run.rehearsal:
         raise InputError(f"{folder} is a rehearsal, whose figures say nothing of any cluster. Name a real run.")
@@ -38,18 +38,21 @@ def read_real_run(folder: Path) -> Evidence:
 
 
 def faults_of(evidence: Evidence) -> Iterator[str]:
+    """Yields what went wrong in the run, and how its nodes or GPUs differ from each other."""
     if evidence.interrupted or not evidence.ended:
         yield f"the run did not finish{f' ({evidence.interrupted})' if evidence.interrupted else ''}"
     yield from (f"{node} cannot be used: {fault.message}" for node, fault in evidence.node_faults.items())
     yield from (f"{a} and {b} cannot connect" for a, b in unreachable_pairs(evidence))
     for trial in evidence.trials.values():
         faults = [fault for series in trial.flows.values() for fault in series.faults]
-        if faults or (trial.aborted and trial.aborted.kind != "waived"):
-            cause = faults[0] if faults or not trial.aborted else trial.aborted.message
-            yield f"on {listing(trial.start.nodes)}: {cause}"
+        if trial.aborted and trial.aborted.kind != "waived":
+            faults.append(trial.aborted.message)
+        if faults:
+            yield f"on {listing(trial.start.nodes)}: {faults[0]}"
     yield from (f"the nodes differ in {each.message}" for each in differences(evidence.inventories, evidence.ranks))
-    for node, inventory in evidence.inventories.items() if evidence.run.device_type.is_gpu else ():
-        yield from (f"on {node}: {fault}" for fault in _gpu_faults(inventory))
+    if evidence.run.device_type.is_gpu:
+        for node, inventory in evidence.inventories.items():
+            yield from (f"on {node}: {fault}" for fault in _gpu_faults(inventory))
 
 
 def _gpu_faults(inventory: Inventory) -> Iterator[str]:
@@ -65,26 +68,27 @@ def _gpu_faults(inventory: Inventory) -> Iterator[str]:
             yield f"the GPUs differ in {subject}: {', '.join(map(str, values))}"
 
 
-def standing_out(trials: Sequence[Trial], evidence: Evidence, *, is_rate: bool) -> Iterator[str]:
-    """The flows that are surely slower than their like."""
+def slow_outliers(trials: Sequence[Trial], evidence: Evidence, *, is_rate: bool) -> Iterator[str]:
+    """Yields a sentence for each flow that is clearly slower than others over the same kind of path."""
     alike: dict[object, list[tuple[float, FlowSamples]]] = defaultdict(list)
     for flow in (each for trial in trials for each in read_flows(trial) if each.is_sound):
         alike[_kind_of_path(flow, evidence)].append((flow.median_rate("algbw"), flow))
     for flows in alike.values():
         flows.sort(key=lambda each: each[0])
-        # Not the median: among three or four nodes, one that is slow spoils half of the pairs.
+        # Use the upper quartile, not the median: with three or four nodes, one slow node is in half of the pairs.
         usual_rate, usual = flows[len(flows) * 3 // 4]
         floor = usual_rate / (_BANDWIDTH_FACTOR if is_rate else _LATENCY_FACTOR)
         for rate, flow in (each for each in flows if each[0] < floor):
             start = flow.trial.start
-            surely = replace(plain_floor(floor, start.measurement), confidence=_CONFIDENCE)
-            criterion = Criterion.of(surely, start.measurement, start.group_size)
+            limit = replace(plain_floor(floor, start.measurement), confidence=_CONFIDENCE)
+            criterion = Criterion.of(limit, start.measurement, start.group_size)
             if len(flow.series.seconds) < criterion.first_look or criterion.assess(flow.series).outcome == "fail":
                 times = f"{usual_rate / rate:.2f} times as long"
                 yield f"{place_of(flow, evidence)} takes {times} as {place_of(usual, evidence)}"
 
 
 def _kind_of_path(reading: FlowSamples, evidence: Evidence) -> object:
+    """Returns a key that is equal for flows that should be equally fast."""
     trial_start = reading.trial.start
     measurement, flow = trial_start.measurement, Flow.parse(reading.flow)
     if flow.rail is not None:

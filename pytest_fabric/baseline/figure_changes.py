@@ -1,4 +1,4 @@
-"""How the figures of two runs differ. They come from the evidence, so the runs need no thresholds in common."""
+"""Compares the figures of two runs. They are read from the evidence, so the runs need no thresholds in common."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,10 +20,12 @@ _MOST_PLACES = 3
 
 
 class Subject(NamedTuple):
+    """What a figure measures, such as the bus bandwidth of a 1 GiB all_reduce on 4 nodes."""
+
     label: str
     dimension: Dimension
     conditions: object
-    """What else must be the same for two figures to be compared."""
+    """The measurement's settings, which must be equal for two figures to be compared."""
 
 
 class ComparedFigure(NamedTuple):
@@ -32,11 +34,11 @@ class ComparedFigure(NamedTuple):
 
 
 Figures = dict[Subject, dict[str, ComparedFigure]]
-"""By subject, then by place."""
+"""Figures by subject, and then by place: a flow, a node or a pair, or "" for the whole cluster."""
 
 
 def figures_of(evidence: Evidence, results: Sequence[Result]) -> Figures:
-    """Each flow's median, and the other statistics that the thresholds name."""
+    """Returns each flow's median, and any other statistic that the thresholds limit."""
     values: dict[tuple[Subject, str, tuple[str, ...]], list[float]] = defaultdict(list)
     for trial in _own_trials(evidence):
         scope = _scope_of(trial, evidence)
@@ -72,7 +74,7 @@ def _own_trials(evidence: Evidence) -> list[Trial]:
 
 
 def _scope_of(trial: Trial, evidence: Evidence) -> str:
-    """A log of two nodes does not say whether they were a pair or the cluster."""
+    """Returns the trial's scope. With two nodes a pair counts as the cluster, since a log cannot tell them apart."""
     measurement = trial.start.measurement
     is_whole = measurement.op and measurement.scope_type.is_pair_scan and len(evidence.run.nodes) == 2
     return "cluster" if is_whole else measurement.scope
@@ -88,23 +90,23 @@ def _subject_of(trial: Trial, scope: str) -> Subject:
         format_size(size) if size else f"steps of {job}" if job else measurement.probe,
         measurement.op or (measurement.between and f"between {measurement.between}"),
         {"both": "both ways", "sum": "both ways summed"}.get(measurement.direction or ""),
-        "at once" * measurement.at_once,
-        "in place" * measurement.in_place,
+        "at once" if measurement.at_once else None,
+        "in place" if measurement.in_place else None,
         "one by one" if measurement.op and measurement.timing == "each" else None,
         "busbw" if measurement.op and not is_time else None,
         f"on {counted(len(trial_start.nodes), 'node')} x {counted(trial_start.ranks, 'rank')}",
-        f"under {measurement.under}" * (measurement.under != QUIET),
+        f"under {measurement.under}" if measurement.under != QUIET else None,
         "in a soak" if measurement.soak else None,
     ]
-    left_aside = dict.fromkeys(("tool", "ranks", "first")) | {"scope": scope, "size": size}
+    ignored = dict.fromkeys(("tool", "ranks", "first")) | {"scope": scope, "size": size}
     if measurement.format:
-        left_aside |= dict.fromkeys(("command", "warmup", "steps"))
+        ignored |= dict.fromkeys(("command", "warmup", "steps"))
     dimension = DURATION if is_time else measurement.probe_type.dimension
-    return Subject(" ".join(filter(None, words)), dimension, measurement.model_copy(update=left_aside))
+    return Subject(" ".join(filter(None, words)), dimension, measurement.model_copy(update=ignored))
 
 
 def changed_figures(before: Figures, after: Figures, tolerance: float) -> list[str]:
-    """A line for each subject, the largest change first."""
+    """Returns a line for each subject that moved by more than the tolerance, with the largest change first."""
     changes = []
     for subject in (subject for subject in before if subject in after):
         pairs = _paired(before[subject], after[subject], subject.dimension)
@@ -114,7 +116,8 @@ def changed_figures(before: Figures, after: Figures, tolerance: float) -> list[s
             continue
         share, place, old, new = moved[0]
         line = f"{share:+7.1%} {'worse ' if (share < 0) == subject.dimension.is_rate else 'better'} {subject.label}"
-        line += f"{f', {place}' * bool(place)}: {subject.dimension.format(old)} to {subject.dimension.format(new)}"
+        line += f", {place}" if place else ""
+        line += f": {subject.dimension.format(old)} to {subject.dimension.format(new)}"
         if others := [f"{place} {share:+.1%}" for share, place, _, _ in moved[1:_MOST_PLACES]]:
             line += f". {len(moved):,} of {len(pairs):,} changed, next {', '.join(others)}"
         changes.append((abs(share), line))
@@ -124,17 +127,18 @@ def changed_figures(before: Figures, after: Figures, tolerance: float) -> list[s
 def _paired(
     before: dict[str, ComparedFigure], after: dict[str, ComparedFigure], dimension: Dimension
 ) -> list[tuple[str, float, float]]:
+    """Returns (place, old value, new value) for each place that both runs measured."""
     old, new = ({place: each.value for place, each in side.items() if each.value} for side in (before, after))
     pairs = [(place, value, new[place]) for place, value in old.items() if place in new]
     if old.keys() != new.keys():
-        # Otherwise a slow node that has joined would be compared with nothing.
+        # Compare the worst values too, or a slow node that is only in one run would go unnoticed.
         worst = min if dimension.is_rate else max
         pairs.append(("the worst of all", worst(old.values()), worst(new.values())))
     return pairs
 
 
-def lacking_figures(having: Figures, lacking: Figures, nodes: set[str]) -> Iterator[str]:
-    """What only one run has a figure for, on the nodes that both have."""
+def unmatched_figures(having: Figures, lacking: Figures, nodes: set[str]) -> Iterator[str]:
+    """Yields the figures that only `having` has, among those measured on the given nodes."""
     for subject, places in having.items():
         others = lacking.get(subject)
         if others is None:

@@ -1,4 +1,4 @@
-"""How the nodes of two runs differ: their software, settings, GPUs and ports. What is unknown is not compared."""
+"""Compares the software, settings, GPUs and ports of two runs' nodes. A fact that either run lacks is not compared."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,8 +10,8 @@ from pytest_fabric.judge.hardware.identical import kinds_of
 from pytest_fabric.text import counted, listing
 
 UNSET = "unset"
-# They differ from job to job, and change no figure.
-_OF_THE_JOB = ("CUDA_VISIBLE_DEVICES", "NCCL_DEBUG_FILE", "NCCL_COMM_ID", "NCCL_HOSTID")
+# These variables differ from job to job, and affect no figure.
+_IGNORED_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NCCL_DEBUG_FILE", "NCCL_COMM_ID", "NCCL_HOSTID")
 
 
 def on_nodes(nodes: Sequence[str]) -> str:
@@ -30,37 +30,38 @@ def _software(evidence: Evidence, node: str) -> dict[str, str | None]:
         "NCCL": kinds_of(rank.nccl for rank in ranks) or inventory.nccl,
     }
     settings = inventory.nccl_settings | evidence.run.env
-    return versions | {name: repr(value) for name, value in settings.items() if name not in _OF_THE_JOB}
+    return versions | {name: repr(value) for name, value in settings.items() if name not in _IGNORED_VARIABLES}
 
 
 def changed_software(before: Evidence, after: Evidence) -> Iterator[str]:
     if before.run.source == after.run.source == "live" and before.run.version != after.run.version:
         yield f"pytest-fabric: {before.run.version} to {after.run.version}"
     old, new = ({node: _software(each, node) for node in each.inventories} for each in (before, after))
-    # Only a live survey shows that a variable is not set.
+    # A live run lists every variable that is set. In imported logs, a missing variable is unknown.
     old_default, new_default = (UNSET if each.run.source == "live" else None for each in (before, after))
     for subject in dict.fromkeys(subject for each in (*old.values(), *new.values()) for subject in each):
         was = {node: each.get(subject, old_default) for node, each in old.items()}
         changes = defaultdict(list)
-        usual = set(was.values())
+        old_values = set(was.values())
         for node, each in new.items():
             now = each.get(subject, new_default)
-            # A new node is held against all of the old.
-            earlier = was[node] if node in was else now if now in usual else kinds_of(usual)
+            if node not in was and now in old_values:
+                continue  # A node that has joined counts as changed only if no node had its value before.
+            earlier = was[node] if node in was else kinds_of(old_values)
             if earlier and now and earlier != now:
                 changes[earlier, now].append(node)
         yield from (f"{subject}: {was} to {now}, on {on_nodes(nodes)}" for (was, now), nodes in changes.items())
 
 
 def changed_hardware(before: Evidence, after: Evidence) -> Iterator[str]:
-    homes = {gpu.uuid: node for node, each in before.inventories.items() for gpu in each.gpus if gpu.uuid}
+    earlier_nodes = {gpu.uuid: node for node, each in before.inventories.items() for gpu in each.gpus if gpu.uuid}
     changes = defaultdict(list)
     models = [kinds_of(gpu.name for each in run.inventories.values() for gpu in each.gpus) for run in (before, after)]
     if all(models) and models[0] != models[1]:
         yield f"GPU model: {models[0]} to {models[1]}"
     for node, old in before.inventories.items():
         if new := after.inventories.get(node):
-            for change in (*_changed_gpus(old, new, homes), *_changed_ports(old, new)):
+            for change in (*_changed_gpus(old, new, earlier_nodes), *_changed_ports(old, new)):
                 changes[change].append(node)
     yield from (f"{on_nodes(nodes)}: {change}" for change, nodes in changes.items())
 
@@ -80,8 +81,11 @@ def _gpu_facts(gpu: Gpu) -> dict[str, object]:
     return {"PCIe link": slot, "active NVLinks": gpu.nvlinks, "ECC": gpu.ecc, "MIG": gpu.mig}
 
 
-def _changed_gpus(before: Inventory, after: Inventory, homes: dict[str, str]) -> Iterator[str]:
-    """By bus id where both give it whole, so that one lost GPU does not shift the rest."""
+def _changed_gpus(before: Inventory, after: Inventory, earlier_nodes: dict[str, str]) -> Iterator[str]:
+    """Yields the changes to one node's GPUs. `earlier_nodes` gives the node that each UUID was in before.
+
+    GPUs are matched by bus id if both runs give it in the same form, so that a lost GPU does not shift the others.
+    """
     both = (before.gpus, after.gpus)
     spellings = {len(gpu.bus_id or "") for gpus in both for gpu in gpus}
     by_bus = len(spellings) == 1 and 0 not in spellings
@@ -90,14 +94,17 @@ def _changed_gpus(before: Inventory, after: Inventory, homes: dict[str, str]) ->
     old, new = ({f"at {gpu.bus_id}" if by_bus else str(n): gpu for n, gpu in enumerate(gpus)} for gpus in both)
     for slot in old | new:
         if slot not in new:
-            yield from [f"GPU {slot} ({_identity(old[slot])}) is gone"] * after.gpus_observed
+            if after.gpus_observed:
+                yield f"GPU {slot} ({_identity(old[slot])}) is gone"
         elif slot not in old:
-            yield from [f"GPU {slot} ({_identity(new[slot])}) is new"] * before.gpus_observed
+            if before.gpus_observed:
+                yield f"GPU {slot} ({_identity(new[slot])}) is new"
         else:
             was, now = old[slot], new[slot]
             if any(_changed_facts({"UUID": was.uuid, "serial": was.serial}, {"UUID": now.uuid, "serial": now.serial})):
-                home = f", which was in {homes[now.uuid]}" if now.uuid in homes and now.uuid != was.uuid else ""
-                yield f"GPU {slot} was swapped: {_identity(was)} to {_identity(now)}{home}"
+                origin = earlier_nodes.get(now.uuid or "") if now.uuid != was.uuid else None
+                moved_from = f", which was in {origin}" if origin else ""
+                yield f"GPU {slot} was swapped: {_identity(was)} to {_identity(now)}{moved_from}"
             yield from (f"GPU {slot}: {change}" for change in _changed_facts(_gpu_facts(was), _gpu_facts(now)))
     if old.keys() == new.keys():
         rows = zip(before.gpu_links, after.gpu_links, strict=True)
@@ -115,8 +122,10 @@ def _changed_ports(before: Inventory, after: Inventory) -> Iterator[str]:
     old, new = ({port.name: port for port in each.ports} for each in (before, after))
     for name in old | new:
         if name not in new:
-            yield from [f"port {name} is gone"] * after.ports_observed
+            if after.ports_observed:
+                yield f"port {name} is gone"
         elif name not in old:
-            yield from [f"port {name} is new"] * before.ports_observed
+            if before.ports_observed:
+                yield f"port {name} is new"
         elif changes := list(_changed_facts(_port_facts(old[name]), _port_facts(new[name]))):
             yield f"port {name}: {', '.join(changes)}"

@@ -1,8 +1,8 @@
-"""Threshold files for those who have no run yet."""
+"""Threshold files that `init` writes when it is given no run: one of placeholders, or one that extends profiles."""
 
 from collections.abc import Sequence
 
-from pytest_fabric.baseline.draft import Draft, comment_of, loaded
+from pytest_fabric.baseline.draft import Draft, comment_of, load_text
 from pytest_fabric.checks.profiles import shipped_profiles
 from pytest_fabric.errors import InputError, suggest
 
@@ -43,7 +43,7 @@ def from_profiles(names: Sequence[str]) -> str:
     draft = Draft({"version": 1, "name": " + ".join(names)})
     draft.put(("extends",), list(names), "A newer pytest-fabric may change these. For a contract, see the last line.")
     text = draft.text("Limits from shipped profiles. What you add below is merged over them; `null` removes an entry.")
-    inherited = loaded(text).to_yaml().splitlines()
+    inherited = load_text(text).to_yaml().splitlines()
     advice = [
         "State how many nodes must answer:",
         "nodes: 16",

@@ -1,4 +1,4 @@
-"""The `topology` section that a run's nodes would meet. The judge decides what the evidence shows."""
+"""Drafts the `topology` section that a run's nodes meet, by having the judge try candidate values for each key."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,20 +19,22 @@ from pytest_fabric.judge.verdict import judge_check
 _HIDDEN_BY_VMS = ("gpus.pcie", "nvlink.speed", "nvlink.switches", "nics.distance", "host.sockets")
 _COUNTERS = ("nvlink.errors", "nics.errors")
 _SLACK = 0.02
-"""What drivers and kernels reserve of memory varies by less."""
+"""How far a size's limit is below the least seen. The memory that drivers and kernels reserve varies by less."""
 
 
 class _Fact(NamedTuple):
+    """A key of the `topology` section, and the values to try for it."""
+
     key: str
     choices: Sequence[object]
-    """The first that every node meets is written."""
+    """The first value that every node meets is written."""
     comment: str | None = None
     is_optional: bool = False
-    """Whether sound hardware can lack it."""
+    """Whether healthy hardware may meet none of the values."""
 
 
 def add_topology(draft: Draft, evidence: Evidence) -> list[str]:
-    """Gives the faults that it came across."""
+    """Adds the section to the draft, and returns the hardware faults that it found."""
     faults: list[str] = []
     inventories = list(evidence.inventories.values())
     ports, kind = _fabric_ports(inventories)
@@ -63,7 +65,7 @@ def add_topology(draft: Draft, evidence: Evidence) -> list[str]:
 
 
 def _unmet(keys: Keys, value: object, selectors: dict[str, str], evidence: Evidence) -> list[Result] | None:
-    """None for a value that a threshold file cannot hold."""
+    """Returns the results that would not pass with that one key. Returns None if the value is not valid for the key."""
     alone = Draft({"device": evidence.run.device, "topology": {"nics": dict(selectors)} if selectors else {}})
     alone.put(keys, value)
     try:
@@ -75,7 +77,7 @@ def _unmet(keys: Keys, value: object, selectors: dict[str, str], evidence: Evide
 
 
 def _least(values: Iterable[Any], **order: Any) -> list[Any]:
-    """As a list of choices, which is empty where no value is known."""
+    """Returns a list of the least known value, or an empty list if none is known."""
     return sorted(filter(None, values), **order)[:1]
 
 
@@ -86,7 +88,7 @@ def _size(key: str, values: Iterable[float | None], dimension: Dimension = SIZE)
 
 
 def _fabric_ports(inventories: Sequence[Inventory]) -> tuple[int, dict[str, str]]:
-    """How many a node has, and the keys that select them."""
+    """Returns how many of its fastest ports a node has, and the `nics` keys that select them."""
     kind = fastest_ports(next((each.ports for each in inventories if each.ports), []))
     if kind is None or not kind.rate:
         return 0, {}

@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     arguments = sys.argv[1:] if arguments is None else arguments
-    # A command loads only its own module. Help and mistakes need them all.
+    # A command imports only its own module, to start quickly. Help and an unknown command need them all.
     own = [module for module, names in _COMMANDS_BY_MODULE.items() if arguments and arguments[0] in names]
     for module in own or _COMMANDS_BY_MODULE:
         import_module(f"{__name__}.{module}").add_commands(commands)

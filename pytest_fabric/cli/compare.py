@@ -26,7 +26,7 @@ def compare(options: Namespace) -> int:
     comparison = compare_runs(read_folders(options.folders), load_job(read_path("--job", options.job)))
     print(json.dumps(summarise(comparison), indent=2, allow_nan=False) if options.json else describe(comparison))
     if page:
-        from pytest_fabric.cli.compare_page import write_page  # Here, so that no other command pays for Jinja.
+        from pytest_fabric.cli.compare_page import write_page  # Jinja is slow to import.
 
         write_page(comparison, page)
     return 0 if comparison.choice else 1

@@ -1,4 +1,4 @@
-"""The page of `compare --html`. It joins `cost` and `report`, which know nothing of each other."""
+"""Writes the page of `compare --html`. It is here because it needs both `cost` and `report`."""
 
 import os
 from pathlib import Path
@@ -27,7 +27,7 @@ def write_page(comparison: Comparison, path: Path) -> None:
         inputs=list(wording.inputs(comparison)),
     )
     try:
-        # A slip of the hand must not cost a job file, or a run's evidence or report.
+        # Overwrite only an earlier page, so that a mistyped name cannot destroy a job file or a run's report.
         if os.path.isfile(path) and path.stat().st_size and _MARKER not in path.read_bytes():  # noqa: PTH113
             raise InputError(f"{path} exists, and is not a page that `compare` wrote. Choose another name.")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,7 +41,7 @@ def _meaning(comparison: Comparison) -> str:
     within = f" within {job.deadline.text} at p95" if job.deadline else ""
     if not comparison.choice:
         return f"No run finishes{within}." if comparison.ranked else "No run can be ranked."
-    tie = ": a tie" * (len(comparison.choice) > 1)
+    tie = ": a tie" if len(comparison.choice) > 1 else ""
     return f"The most accepted work per {job.currency}{within}{tie}."
 
 

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from pytest_fabric.baseline.changes import Side, changes_between
+from pytest_fabric.baseline.changes import ComparedRun, changes_between
 from pytest_fabric.baseline.draft import on_one_line
 from pytest_fabric.cli.commands import Commands, add_command
 from pytest_fabric.cli.values import read_folders, read_share
@@ -19,12 +19,12 @@ def add_commands(commands: Commands) -> None:
 
 def diff(options: Namespace) -> int:
     tolerance = read_share("--tolerance", options.tolerance, allow_zero=True)
-    before, after = map(Side.read, read_folders(options.folders))
+    before, after = map(ComparedRun.read, read_folders(options.folders))
     sections = changes_between(before, after, tolerance)
     lines = [f"From {before}", f"to   {after}"]
     old, new = (side.evidence.run.profile_revision for side in (before, after))
     if old != new:
-        lines.append(f"The first is held to revision {old} of the shipped profiles, and the second to revision {new}.")
+        lines.append(f"The first run used revision {old} of the shipped profiles, and the second revision {new}.")
     for heading, changes in sections.items():
         shown = changes if options.all else changes[:_MOST_LINES]
         lines += ["", heading, *(f"  {change}" for change in shown)]

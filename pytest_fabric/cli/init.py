@@ -38,19 +38,19 @@ def init(options: Namespace) -> int:
         if margin.value >= 1:
             raise InputError("--margin must be below 100%, or no floor would be left.")
         baseline = Baseline(read_path("DIR", options.folder), margin)
-        text, said = baseline.text, [f"Note: {note}" for note in baseline.notes]
-        said.append(f"Wrote {path}, with a margin of {margin.text}. Read it, then: {run}")
+        text, lines = baseline.text, [f"Note: {note}" for note in baseline.notes]
+        lines.append(f"Wrote {path}, with a margin of {margin.text}. Read it, then: {run}")
     elif options.profile is not None:
         text = from_profiles(list(dict.fromkeys(name.strip() for name in ",".join(options.profile).split(","))))
-        said = [f"Wrote {path}. Read it, then: {run}"]
+        lines = [f"Wrote {path}. Read it, then: {run}"]
     else:
         out = "limits.yaml" if path.name != "limits.yaml" else "fabric.yaml"
         steps = [f"{run} --fabric-out=first-run", f"pytest-fabric init first-run --margin={_MARGIN} --out={out}"]
         text = starter(steps)
-        said = [f"Wrote {path}. No hardware meets its placeholder limits. To get real ones, on nodes that you trust:"]
-        said += [f"  {step}" for step in steps]
+        lines = [f"Wrote {path}. No hardware meets its placeholder limits. To get real ones, on nodes that you trust:"]
+        lines += [f"  {step}" for step in steps]
     _write_new(path, text)
-    print(printable("\n".join(said)))
+    print(printable("\n".join(lines)))
     return 0
 
 
@@ -63,5 +63,5 @@ def _write_new(path: Path, text: str) -> None:
         with file:
             file.write(text.encode())
     except OSError as error:
-        path.unlink()  # Cut short, it could be a valid file with fewer checks.
+        path.unlink()  # A truncated file could still be valid, with fewer checks.
         raise InputError(f"cannot write {path}: {error.strerror}.") from None

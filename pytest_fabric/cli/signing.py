@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from pytest_fabric.audit.provenance import dated_verdict
-from pytest_fabric.audit.signatures import Seal, add_signature, examine_seal, judge_again
+from pytest_fabric.audit.signatures import SignedFolder, add_signature, examine_signatures, judge_again
 from pytest_fabric.audit.signers import Signers, missing_from, read_signers
 from pytest_fabric.cli.commands import Commands, add_command
 from pytest_fabric.cli.values import read_path
@@ -31,15 +31,15 @@ def add_commands(commands: Commands) -> None:
 
 def sign(options: Namespace) -> int:
     folder, key = _run_folder(options.folder), _file("--key", options.key)
-    seal = examine_seal(folder)
-    if seal.problems:
-        _show(*_listed(seal.problems), f"NOT SIGNED: {folder} no longer matches what was signed before.")
+    signed = examine_signatures(folder)
+    if signed.problems:
+        _show(*_listed(signed.problems), f"NOT SIGNED: {folder} no longer matches what was signed before.")
         return 1
     judged, problems = judge_again(folder)
-    fingerprint, is_new = add_signature(folder, seal, key)
+    fingerprint, is_new = add_signature(folder, signed, key)
     for problem in problems:
         print(one_line(f"Warning: this run will not verify: {problem}."), file=sys.stderr)
-    files = counted(len(signed_part(seal.files)), "file")
+    files = counted(len(signed_part(signed.files)), "file")
     _show(_verdict(judged), f"{'Signed' if is_new else 'Already signed:'} {files} in {folder} with {fingerprint}.")
     return 0
 
@@ -47,18 +47,18 @@ def sign(options: Namespace) -> int:
 def verify(options: Namespace) -> int:
     folder = _run_folder(options.folder)
     signers = _signers(options)
-    seal = examine_seal(folder, signers)
-    problems = [*seal.problems, *_missing_signatures(seal, signers)]
+    signed = examine_signatures(folder, signers)
+    problems = [*signed.problems, *_missing_signatures(signed, signers)]
     try:
         judged, disagreements = judge_again(folder)
     except InputError as error:
         if not problems:
             raise
         judged, disagreements = None, [str(error).rstrip(".")]
-    for fingerprint, principals in seal.keys.items():
+    for fingerprint, principals in signed.keys.items():
         unknown = f"a key that {signers.path} does not allow" if signers else "an unnamed key"
         _show(f"Signed by {', '.join(dict.fromkeys(principals)) or unknown}: {fingerprint}")
-    if signers and (absent := missing_from(seal.principals, signers.patterns)):
+    if signers and (absent := missing_from(signed.principals, signers.patterns)):
         advice = "" if signers.required else " To demand a signature, add --require=NAME."
         _show(f"Not signed by {listing(absent)}.{advice}")
     if problems or disagreements:
@@ -67,9 +67,9 @@ def verify(options: Namespace) -> int:
         return 1
     if not signers:
         _show("Anyone could have changed the run and signed it again. Name the signers with --signers=FILE.")
-    files = counted(len(signed_part(seal.files)), "file")
+    files = counted(len(signed_part(signed.files)), "file")
     verdict = f" The verdict is {judged.judgement.verdict}." if judged else ""
-    by = f" by {listing(seal.principals)}" if signers else ""
+    by = f" by {listing(signed.principals)}" if signers else ""
     _show(_verdict(judged), f"VERIFIED: {files} in {folder} unchanged since signing{by}.{verdict}")
     return 0
 
@@ -85,14 +85,14 @@ def _signers(options: Namespace) -> Signers | None:
     return None
 
 
-def _missing_signatures(seal: Seal, signers: Signers | None) -> list[str]:
-    if not seal.keys:
-        return ["the run is not signed" if seal.manifest is None else f"{MANIFEST} has no good signature"]
+def _missing_signatures(signed: SignedFolder, signers: Signers | None) -> list[str]:
+    if not signed.keys:
+        return ["the run is not signed" if signed.manifest is None else f"{MANIFEST} has no good signature"]
     if not signers:
         return []
-    anyone = [] if seal.principals else [f"anyone in {signers.path}"]
+    anyone = [] if signed.principals else [f"anyone in {signers.path}"]
     return [
-        f"there is no good signature by {name}" for name in missing_from(seal.principals, signers.required) or anyone
+        f"there is no good signature by {name}" for name in missing_from(signed.principals, signers.required) or anyone
     ]
 
 

@@ -40,11 +40,11 @@ def sla(options: Namespace) -> int:
     named = None if options.thresholds is None else agreed_thresholds(options.thresholds)
     record = sla_record(read_folders(options.folders), named, target, schedule, datetime.now(timezone.utc))
     print(json.dumps(sla_summary(record), indent=2) if options.json else "\n".join(map(one_line, sla_lines(record))))
-    return 1 if record.short else 0
+    return 1 if record.unattained else 0
 
 
 def _target(text: str) -> Fraction:
-    """Exact, so that 99 windows of 100 are 99%."""
+    """Reads --target as an exact fraction, so that 99 windows of 100 meet 99%."""
     target = Fraction(read_share("--target", text).text.removesuffix("%")) / 100
     if target > 1:
         raise InputError(f"--target: `{text}` must be at most 100%.")

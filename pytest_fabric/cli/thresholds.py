@@ -53,7 +53,7 @@ def print_schema(options: Namespace) -> int:
 
 
 def _nodes(thresholds: Thresholds) -> list[str]:
-    """As many as the file states, or the fewest that it can run on."""
+    """Returns placeholder names for as many nodes as the file states, or else for the fewest that it can run on."""
     alone = expand_checks(thresholds, ["NODE"])
     least = 2 if any(check.obstacle == NEEDS_NODES for check in alone) else 1
     return [f"NODE{number}" for number in range(min(thresholds.nodes or least, _MOST_NODES))]

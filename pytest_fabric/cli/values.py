@@ -1,4 +1,4 @@
-"""The values of options, read alike in every command: paths, percentages, lengths of time and dates."""
+"""Reads the values of options in the same way for every command: paths, percentages, durations and dates."""
 
 import os
 from dataclasses import replace
@@ -14,7 +14,7 @@ _LONGEST = 100 * 366 * 86_400
 
 
 def read_path(option: str, text: str) -> Path:
-    """An empty one would mean the current folder. A shell leaves the ~ after `=` alone."""
+    """Refuses an empty path, which would mean the current folder. Expands ~, which a shell leaves alone after `=`."""
     if not text:
         raise InputError(f"{option} is empty. Was it meant to come from a variable that is not set?")
     return Path(os.path.expanduser(text))  # noqa: PTH111 - pathlib's raises on an unknown user
@@ -25,6 +25,7 @@ def read_folders(texts: list[str]) -> list[Path]:
 
 
 def read_report_path(option: str, text: str) -> Path:
+    """Reads the path of a file to write. It must be outside every run's folder, or that run would no longer verify."""
     path = read_path(option, text)
     if any(os.path.lexists(folder / EVIDENCE) for folder in Path(os.path.realpath(path)).parents):
         raise InputError(f"{option}={text} is inside a run's folder, which must stay as it is. Choose another place.")
@@ -49,7 +50,7 @@ def read_period(option: str, text: str) -> Quantity:
 
 
 def read_time(option: str, text: str) -> datetime:
-    """UTC, unless it has an offset."""
+    """Reads an ISO 8601 time, which is in UTC unless it has an offset."""
     try:
         time = datetime.fromisoformat(text.replace("Z", "+00:00"))
         return time.astimezone(timezone.utc) if time.tzinfo else time.replace(tzinfo=timezone.utc)

@@ -1,1 +1,1 @@
-"""What a finished job costs on each run's cluster: prices, completion time and ranking."""
+"""Forecasts the cost and duration of a whole job on each run's cluster, and ranks the runs, for `compare`."""

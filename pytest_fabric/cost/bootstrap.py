@@ -1,4 +1,4 @@
-"""How long a job's steps take in all, by a circular block bootstrap of the measured ones."""
+"""Simulates the total time of a job's steps, by a circular block bootstrap of the measured steps."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ _BLOCK_IN_CORRELATION_TIMES = 4
 
 
 class Bootstrap:
+    """Resamples step times in blocks of consecutive steps, so that bursts of slow steps stay together."""
+
     def __init__(self, seconds: Sequence[float]) -> None:
         steps = np.asarray(seconds, dtype=np.float64)
         self.mean = math.fsum(seconds) / len(steps)
@@ -23,12 +25,15 @@ class Bootstrap:
         wanted = max(len(steps) ** (1 / 3), _BLOCK_IN_CORRELATION_TIMES * _correlation_time(self._centred))
         self.block = min(math.ceil(wanted), len(steps) // _FEWEST_BLOCKS)
         self.drifts = self.block < wanted
-        """Whether the measurement was too short to show how long its slow spells last."""
+        """Whether the measurement was too short to show how long its bursts of slow steps last."""
 
     def means(self, random: np.random.Generator) -> Values:
-        """For each trial, a mean step that could have given this measurement. No job averages this out."""
+        """Draws a true mean step for each trial, from those that could have given this measurement.
+
+        This uncertainty comes from the measurement, so it does not shrink as the job gets longer.
+        """
         count = len(self._centred)
-        # Few blocks show their own spread poorly, so widen it as Student's t does.
+        # A variance that is estimated from few blocks is uncertain, so widen the errors as Student's t does.
         freedom = 1.5 * (count / self.block - 1)
         widening = np.sqrt(freedom / random.chisquare(freedom, TRIALS) / (1 - self.block / count))
         errors = self._deviations(count, random) / count * widening
@@ -36,7 +41,7 @@ class Bootstrap:
         return means
 
     def totals(self, steps: int, means: Values | float, random: np.random.Generator) -> Values:
-        """For each trial, the sum of that many steps around its mean."""
+        """Returns, for each trial, the total time of that many steps with the trial's mean."""
         return float(steps) * np.clip(means + self._deviations(steps, random) / float(steps), *self._range)
 
     def _deviations(self, steps: int, random: np.random.Generator) -> Values:
@@ -44,7 +49,7 @@ class Bootstrap:
         drawn = min(blocks, _MOST_DRAWS)
         total = self._draw(rest, 1, random)
         if drawn:
-            # A sum of independent blocks spreads as the root of their number, so a few can stand for millions.
+            # The deviation of a sum grows as the square root of its terms, so scale a few draws up to all the blocks.
             total += self._draw(self.block, drawn, random) * math.sqrt(blocks / drawn)
         return total
 
@@ -57,7 +62,7 @@ class Bootstrap:
 
 
 def _correlation_time(centred: Values) -> float:
-    """How many steps carry as much news as one independent step, by Geyer's initial positive sequence."""
+    """Returns how many correlated steps are worth one independent step, by Geyer's initial positive sequence."""
     count = len(centred)
     covariances = np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * count)) ** 2)[:count]
     if covariances[0] <= 0:

@@ -1,4 +1,4 @@
-"""Accepted runs, matched with their entries in the job file, and checked to have done the same work."""
+"""Matches accepted runs with their entries in the job file, and checks that they all did the same work."""
 
 import os
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_fabric.cost.job import JobFile, Terms
-from pytest_fabric.cost.runs import Measured
+from pytest_fabric.cost.runs import MeasuredRun
 from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.text import counted
 
@@ -14,7 +14,7 @@ from pytest_fabric.text import counted
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    run: Measured
+    run: MeasuredRun
     terms: Terms
 
     @property
@@ -23,7 +23,10 @@ class Candidate:
 
 
 def _entry_for(folder: Path, file: JobFile) -> str | None:
-    """The longest key in `runs` that the folder's path ends with; failing that, the path behind its links."""
+    """Returns the longest key in `runs` that the folder's path ends with.
+
+    If none fits, it tries with links resolved.
+    """
     for path in (os.path.abspath(folder), os.path.realpath(folder)):  # noqa: PTH100 - pathlib's keeps `..`
         parts = Path(path).parts
         keys = [key for key in file.job.runs if parts[-len(Path(key).parts) :] == Path(key).parts]
@@ -32,7 +35,7 @@ def _entry_for(folder: Path, file: JobFile) -> str | None:
     return None
 
 
-def match_candidates(runs: Sequence[Measured], file: JobFile) -> list[Candidate]:
+def match_candidates(runs: Sequence[MeasuredRun], file: JobFile) -> list[Candidate]:
     found: dict[str, Candidate] = {}
     for run in runs:
         name = _entry_for(run.folder, file)
@@ -70,7 +73,7 @@ def _check_same_workload(a: Candidate, b: Candidate) -> None:
 
 
 def _check_same_load(a: Candidate, b: Candidate, file: JobFile) -> None:
-    """A class is only a name, and a lighter load under the same one would win unfairly."""
+    """Refuses contention classes that share a name but differ, as the run with the lighter load would win unfairly."""
     ours, theirs = (dict(each.run.measurement.load or ()) for each in (a, b))
     if differing := [f"`{key}`" for key in ours if key != "warmup" and ours[key] != theirs.get(key)]:
         where = f"{a.run.folder} and {b.run.folder}"

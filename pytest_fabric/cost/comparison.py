@@ -1,4 +1,4 @@
-"""Runs ranked by the cost of the job, and by the time that it takes."""
+"""Ranks runs by the job's cost, and by its completion time."""
 
 import os
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_fabric.cost.candidates import Candidate, match_candidates
 from pytest_fabric.cost.forecast import Estimate, Forecast, NeverFinishes, forecast
 from pytest_fabric.cost.job import Job, JobFile
-from pytest_fabric.cost.runs import Measured, Unranked, read_run
+from pytest_fabric.cost.runs import MeasuredRun, UnrankedRun, read_run
 from pytest_fabric.cost.tariff import Tariff
 from pytest_fabric.errors import InputError
 
@@ -16,7 +16,7 @@ _ON_TIME = 0.95
 
 
 @dataclass(frozen=True)
-class Ranked:
+class RankedRun:
     candidate: Candidate
     tariff: Tariff
     forecast: Forecast
@@ -24,7 +24,7 @@ class Ranked:
     """One more than the number of runs that clearly beat it, so ties share a rank."""
     time_rank: int
     break_even: float | None
-    """The hourly price at which it would cost what the cheapest does, if it loses and there is one."""
+    """The hourly price at which it would cost as much as the cheapest. None if it is cheapest, or no price would do."""
 
     @property
     def name(self) -> str:
@@ -45,7 +45,7 @@ class Ranked:
 
     @property
     def network_wait(self) -> float | None:
-        """The part of the steps' cost that goes on waiting for communication."""
+        """The part of the steps' cost that is spent waiting for communication."""
         share = self.candidate.run.figures.communication
         return None if share is None else share * self.by_phase["steps"]
 
@@ -62,46 +62,46 @@ class Ranked:
 @dataclass(frozen=True)
 class Comparison:
     job: Job
-    ranked: list[Ranked]
-    """The most work for the money first."""
-    unranked: list[Unranked]
+    ranked: list[RankedRun]
+    """The cheapest run comes first."""
+    unranked: list[UnrankedRun]
 
     @property
-    def cheapest(self) -> list[Ranked]:
+    def cheapest(self) -> list[RankedRun]:
         return [run for run in self.ranked if run.cost_rank == 1]
 
     @property
-    def fastest(self) -> list[Ranked]:
+    def fastest(self) -> list[RankedRun]:
         return [run for run in self.ranked if run.time_rank == 1]
 
     @property
-    def choice(self) -> list[Ranked]:
-        """The cheapest that meets the deadline, if there is one. Several are a tie."""
+    def choice(self) -> list[RankedRun]:
+        """The cheapest run that meets the deadline. The list has several in a tie, and none if no run is in time."""
         in_time = [run for run in self.ranked if run.meets_deadline is not False]
         return [run for run in in_time if _rank(run.forecast.cost, [each.forecast.cost for each in in_time]) == 1]
 
-    def work_per_cost(self, run: Ranked) -> float:
+    def work_per_cost(self, run: RankedRun) -> float:
         return self.job.work.amount / run.forecast.cost.value
 
 
 def compare_runs(folders: Sequence[Path], file: JobFile) -> Comparison:
     job = file.job
     runs = [read_run(folder, file) for folder in _each_once(folders)]
-    unranked = [run for run in runs if isinstance(run, Unranked)]
+    unranked = [run for run in runs if isinstance(run, UnrankedRun)]
     priced = []
-    for candidate in match_candidates([run for run in runs if isinstance(run, Measured)], file):
+    for candidate in match_candidates([run for run in runs if isinstance(run, MeasuredRun)], file):
         run, terms = candidate.run, candidate.terms
         tariff = Tariff.of(terms, run.figures.nodes, run.figures.ranks)
         try:
             priced.append((candidate, tariff, forecast(run.seconds, _steps(candidate, job), terms, tariff, job)))
         except NeverFinishes as why:
-            unranked.append(Unranked(run.folder, "accept", f"it never finishes: {why}"))
+            unranked.append(UnrankedRun(run.folder, "accept", f"it never finishes: {why}"))
     costs, times = [each.cost for _, _, each in priced], [each.p95 for _, _, each in priced]
     ranked = []
     for candidate, tariff, expected in priced:
         rank = _rank(expected.cost, costs)
         break_even = tariff.break_even(expected.billed, min(cost.value for cost in costs)) if rank > 1 else None
-        ranked.append(Ranked(candidate, tariff, expected, rank, _rank(expected.p95, times), break_even))
+        ranked.append(RankedRun(candidate, tariff, expected, rank, _rank(expected.p95, times), break_even))
     ranked.sort(key=lambda run: (run.cost_rank, run.forecast.cost.value, run.name))
     return Comparison(job, ranked, sorted(unranked, key=lambda run: run.folder))
 
@@ -122,5 +122,5 @@ def _steps(candidate: Candidate, job: Job) -> int:
     return -(-job.work.amount // candidate.tokens_per_step)
 
 
-def _rank(own: Estimate, field: Sequence[Estimate]) -> int:
-    return 1 + sum(other.beats(own) for other in field)
+def _rank(own: Estimate, rivals: Sequence[Estimate]) -> int:
+    return 1 + sum(other.beats(own) for other in rivals)

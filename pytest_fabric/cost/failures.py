@@ -1,7 +1,7 @@
-"""The time that checkpoints and failures add to a job.
+"""Simulates the time that checkpoints and failures add to a job.
 
-Failures come at random, at a constant rate, also during a checkpoint or a restart. Each loses the work since the last
-checkpoint. Their number is drawn at once, so a job with millions of them takes no longer to simulate.
+Failures come at random and at a constant rate, even during a checkpoint or a restart. Each loses the work since the
+last checkpoint. Their number is drawn in one step, so a job with millions of them takes no longer to simulate.
 """
 
 import math
@@ -17,7 +17,7 @@ _LARGEST_EXPONENT = 300
 
 @dataclass(frozen=True)
 class FailureModel:
-    """All in seconds."""
+    """A cluster's failures and a job's checkpoints. Every field is in seconds."""
 
     mtbf: float
     interval: float
@@ -25,16 +25,18 @@ class FailureModel:
     restart: float
 
     def expected(self, work: float) -> float:
-        """The mean time to finish that much work, by Daly's formula."""
+        """Returns the mean time to finish that many seconds of work, by Daly's formula."""
         whole = float(self._checkpoints(np.array([work]))[0])
-        attempts = whole * self._odds(self.interval + self.checkpoint) + self._odds(work - whole * self.interval)
-        return self.mtbf * (1 + self._odds(self.restart)) * attempts
+        attempts = whole * self._failures_per_success(self.interval + self.checkpoint) + self._failures_per_success(
+            work - whole * self.interval
+        )
+        return self.mtbf * (1 + self._failures_per_success(self.restart)) * attempts
 
     def checkpointing(self, work: Values) -> Values:
         return self._checkpoints(work) * self.checkpoint
 
     def lost(self, work: Values, random: np.random.Generator) -> Values:
-        """For each trial, the time spent on work that had to be done again, and on restarts."""
+        """Returns, for each trial, the time spent on restarts and on work that had to be done again."""
         whole = self._checkpoints(work)
         early, lost_early = self._retry(whole, np.full_like(work, self.interval + self.checkpoint), random)
         late, lost_late = self._retry(np.ones_like(work), work - whole * self.interval, random)
@@ -42,30 +44,30 @@ class FailureModel:
         return lost_early + lost_late + lost_restarting + (early + late) * self.restart
 
     def _checkpoints(self, work: Values) -> Values:
-        """None follows the last stretch. The rounding keeps a float's last digit from adding one."""
+        """Counts the checkpoints, with none at the job's end. Rounding keeps a floating-point error from adding one."""
         count: Values = np.maximum(np.ceil(np.round(work / self.interval, 9)) - 1, 0)
         return count
 
-    def _odds(self, length: float) -> float:
-        """Failed attempts for each one that lasts that long."""
+    def _failures_per_success(self, length: float) -> float:
+        """Returns the mean number of attempts that fail before one lasts that long."""
         return math.expm1(min(length / self.mtbf, _LARGEST_EXPONENT))
 
-    def _retry(self, stretches: Values, length: Values, random: np.random.Generator) -> tuple[Values, Values]:
-        """How many attempts fail before that many have lasted, and how long the failed ones ran."""
+    def _retry(self, successes: Values, length: Values, random: np.random.Generator) -> tuple[Values, Values]:
+        """Draws how many attempts fail before that many have lasted for `length`, and how long the failures ran."""
         exposure = np.clip(length / self.mtbf, 0, _LARGEST_EXPONENT)
-        # A negative binomial, as a mixture, which also takes zero stretches.
-        failed = random.poisson(np.minimum(random.gamma(stretches) * np.expm1(exposure), 1e18)).astype(np.float64)
+        # This draws a negative binomial as a gamma-Poisson mixture, because numpy's own refuses zero successes.
+        failed = random.poisson(np.minimum(random.gamma(successes) * np.expm1(exposure), 1e18)).astype(np.float64)
         singly = -np.log1p(random.random((_DRAWN_SINGLY, len(failed))) * np.expm1(-exposure))
         ran = (singly * (np.arange(_DRAWN_SINGLY)[:, None] < failed)).sum(axis=0)
         rest = np.maximum(failed - _DRAWN_SINGLY, 0)
-        mean, variance = _cut_short_moments(exposure)
+        mean, variance = _truncated_moments(exposure)
         ran += np.maximum(rest * mean + np.sqrt(rest * variance) * random.standard_normal(len(failed)), 0)
         return failed, ran * self.mtbf
 
 
-def _cut_short_moments(limit: Values) -> tuple[Values, Values]:
-    """The mean and variance of a unit exponential, given that it is below the limit."""
-    is_small = limit < 1e-3  # The exact forms cancel to nothing there.
+def _truncated_moments(limit: Values) -> tuple[Values, Values]:
+    """Returns the mean and variance of a unit exponential, given that it is below the limit."""
+    is_small = limit < 1e-3  # The exact formulas lose all precision there.
     safe = np.where(is_small, 1.0, limit)
     mean = np.where(is_small, limit / 2, 1 - safe / np.expm1(safe))
     variance = np.where(is_small, limit**2 / 12, 1 - (safe / (2 * np.sinh(safe / 2))) ** 2)

@@ -1,4 +1,4 @@
-"""A whole job on one run's cluster, simulated many times: how long it takes, and what it costs."""
+"""Simulates a whole job many times on one run's cluster, to forecast its duration and cost."""
 
 import math
 from collections.abc import Sequence
@@ -19,19 +19,19 @@ _P95 = 0.95
 
 
 class NeverFinishes(Exception):
-    """The message says why."""
+    """The job would take over a century. The message says why."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure of which less is better, with its 95% confidence interval."""
+    """A cost or a time, with its 95% confidence interval. Lower is better."""
 
     value: float
     low: float
     high: float
 
     def beats(self, other: "Estimate") -> bool:
-        """Whether it is lower by more than the two measurements' errors explain."""
+        """Returns whether this is lower than the other by more than their errors explain."""
         noise = math.hypot(self.high - self.value, other.value - other.low)
         return other.value - self.value > noise + 1e-9 * other.value
 
@@ -50,7 +50,7 @@ class Forecast:
     on_time: float | None
     """The share of trials that met the deadline."""
     phases: dict[str, float]
-    """The mean billed seconds, by what they go on."""
+    """The mean billed seconds in each phase, such as steps or checkpoints."""
 
     @property
     def billed(self) -> float:
@@ -77,7 +77,7 @@ def forecast(seconds: Sequence[float], steps: int, terms: Terms, tariff: Tariff,
     fast, slow = map(float, np.quantile(means, [0.025, 0.975]))
     phases = simulate(means)
     durations = _total(phases)
-    # Bad luck with failures is part of the forecast. Only doubt about the mean step makes the forecast itself unsure.
+    # The confidence intervals come from the uncertain mean step. Random failures are already in the distribution.
     if_fast, if_slow = _total(simulate(fast)), _total(simulate(slow))
     costs = tariff.costs(durations)
     phases["rounding"] = np.maximum(tariff.billed(durations) - durations, 0)

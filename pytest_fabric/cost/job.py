@@ -1,4 +1,4 @@
-"""The job file: what is to be trained, by when, and what each run's cluster charges."""
+"""Reads the job file, which gives the amount of work, the deadline, and each cluster's prices."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from pytest_fabric.errors import InputError
 
 VERSION = 1
 
-# The YAML reader words its advice for threshold files.
+# The YAML reader's errors speak of threshold files, so these phrases are replaced.
 _REWORDED = {
     "threshold file": "job file",
     "at least one check": "`check`, `work` and `runs`",
@@ -25,7 +25,7 @@ _REWORDED = {
 }
 
 
-class _BySize(Section):
+class _SizedCharge(Section):
     """A flat fee, a price by the gigabyte, or both."""
 
     rate_key: ClassVar[str]
@@ -33,7 +33,7 @@ class _BySize(Section):
     size: Volume | None = None
 
     @model_validator(mode="after")
-    def _check_complete(self) -> "_BySize":
+    def _check_complete(self) -> "_SizedCharge":
         if bool(self.size) != bool(getattr(self, self.rate_key)) or not (self.size or self.fee):
             raise ValueError(f"needs both `size` and `{self.rate_key}`, or a flat price like `$50`.")
         return self
@@ -44,12 +44,12 @@ class _BySize(Section):
         return self.size.value / 1e9 * rate.value if self.size and rate else 0.0
 
 
-class Egress(_BySize):
+class Egress(_SizedCharge):
     rate_key = "per_gb"
     per_gb: Price | None = None
 
 
-class Storage(_BySize):
+class Storage(_SizedCharge):
     rate_key = "per_gb_month"
     per_gb_month: Price | None = None
 
@@ -59,14 +59,14 @@ _OR_FLAT = BeforeValidator(lambda written: {"fee": written} if isinstance(writte
 
 class Failures(Section):
     mtbf: Span
-    """Of all the job's nodes together."""
+    """The mean time between failures, of all the job's nodes together."""
     checkpoint_interval: Span
     checkpoint_time: SpanFromZero | None = None
     restart: SpanFromZero
 
 
 class Terms(Section):
-    """What is assumed of one run's cluster."""
+    """The prices and other assumptions for one run's cluster."""
 
     gpu_hour: Price | None = None
     node_hour: Price | None = None
@@ -114,7 +114,7 @@ class Job(Section):
         if not self.runs:
             raise KeyProblem("needs an entry for each run's folder, like `east: {gpu_hour: $2.10}`.", "runs")
         for name, terms in self.runs.items():
-            for keys, price in stated(terms):
+            for keys, price in stated_values(terms):
                 if isinstance(price, Money) and price.currency not in (None, self.currency):
                     problem = (
                         f"`{price.text}` is in {price.currency}, and the first hourly price is in {self.currency}. "
@@ -136,15 +136,15 @@ class JobFile:
     tree: Tree
 
     def error(self, message: str, *keys: str) -> InputError:
-        """For a problem that shows only beside the runs."""
+        """Returns an error that points at those keys, for a problem that appears only once the runs are read."""
         return InputError(f"{self.tree.place_of(keys)}: {'.'.join(keys)}: {message}")
 
 
-def stated(section: BaseModel, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Each value that was given, with the keys that lead to it."""
+def stated_values(section: BaseModel, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Yields each value that the file gives, with the keys that lead to it."""
     for key, value in section:
         if isinstance(value, BaseModel):
-            yield from stated(value, (*above, key))
+            yield from stated_values(value, (*above, key))
         elif value is not None:
             yield (*above, key), value
 

@@ -1,4 +1,4 @@
-"""The kinds of value that only a job file has: money, amounts of work, and spans of days."""
+"""Parses the values that only a job file has: money, amounts of work, and long durations."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ HOUR = 3600
 YEAR = 365 * 24 * HOUR
 _MOST = 1e18
 
-# The yen and the yuan share a sign, so it stays a currency of its own.
+# The yen and the yuan share a sign, so ¥ is treated as a currency of its own.
 _SIGNS = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "₹": "INR", "₩": "KRW", "¥": "¥"}
 _DOLLARS = ("USD", "CAD", "AUD", "NZD", "SGD", "HKD", "TWD", "MXN")
 _CURRENCY = "|".join([*map(re.escape, _SIGNS), "[A-Za-z]{3}"])
@@ -37,7 +37,7 @@ _SPAN = replace(DURATION, example="12 h", advice="Write `{0} s`, `{0} min`, `{0}
 class Money:
     value: float
     currency: str | None
-    """None only for a bare zero, which is the same in all of them."""
+    """None only for a bare zero, which is the same in every currency."""
     text: str = field(compare=False)
 
 
@@ -47,13 +47,13 @@ class Work:
     unit: Literal["steps", "tokens"]
 
 
-def _ungrouped(text: str) -> str:
-    """Without thousands separators, where they cannot be a decimal mark."""
+def _without_separators(text: str) -> str:
+    """Removes thousands separators, except where one could be a decimal mark."""
     return _SURELY_THOUSANDS.sub(lambda found: re.sub("[,_ ]", "", found[0]), " ".join(text.split()))
 
 
 def read_money(written: str) -> Money:
-    text = _ungrouped(written)
+    text = _without_separators(written)
     if re.search(r"\d,\d", text):
         raise ValueError(comma_advice(text))
     match = _MONEY.fullmatch(text)
@@ -72,7 +72,7 @@ def read_money(written: str) -> Money:
 
 
 def read_work(text: str) -> Work:
-    work = _WORK.parse(_ungrouped(text))
+    work = _WORK.parse(_without_separators(text))
     if work.value % 1 or work.value > _MOST:
         raise ValueError(f"`{text}` must be a whole number of steps or tokens, up to {_MOST:g}.")
     return Work(int(work.value), "steps" if "step" in work.text else "tokens")
@@ -80,7 +80,7 @@ def read_work(text: str) -> Work:
 
 def _span(least: float) -> Scalar:
     def read(text: str) -> Quantity:
-        span = _SPAN.parse(_ungrouped(text), allow_zero=True)
+        span = _SPAN.parse(_without_separators(text), allow_zero=True)
         if not least <= span.value <= 1000 * YEAR:
             raise ValueError(f"`{text}` must be from {least:g} s to 1000 years.")
         return span
@@ -92,4 +92,6 @@ Price = Annotated[Money, Scalar(read_money, {"type": "string"})]
 Amount = Annotated[Work, Scalar(read_work, {"type": "string"})]
 Span = Annotated[Quantity, _span(1)]
 SpanFromZero = Annotated[Quantity, _span(0)]
-Volume = Annotated[Quantity, Scalar(lambda text: SIZE.parse(_ungrouped(text), allow_zero=True), {"type": "string"})]
+Volume = Annotated[
+    Quantity, Scalar(lambda text: SIZE.parse(_without_separators(text), allow_zero=True), {"type": "string"})
+]

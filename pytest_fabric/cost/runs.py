@@ -1,4 +1,4 @@
-"""A run's folder, judged again from its evidence. Its summary.json is never read."""
+"""Judges a run again from its evidence, and takes the job's step times from it. Its summary.json is never read."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +21,8 @@ from pytest_fabric.text import counted, listing
 
 
 @dataclass(frozen=True)
-class Measured:
-    """An accepted run, with sound samples of the job's step."""
+class MeasuredRun:
+    """An accepted run that has usable samples of the job's step time."""
 
     folder: Path
     measurement: Measurement
@@ -33,44 +33,46 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Unranked:
+class UnrankedRun:
     folder: Path
     verdict: str | None
-    """None where the folder cannot be judged."""
+    """None if the folder cannot be judged."""
     reason: str
 
 
-def read_run(folder: Path, file: JobFile) -> Measured | Unranked:
+def read_run(folder: Path, file: JobFile) -> MeasuredRun | UnrankedRun:
     evidence = read_evidence(folder)
     if evidence.run.source == "import":
-        return Unranked(folder, None, "it holds imported logs, which do not show the ranks and tokens of the job")
+        return UnrankedRun(folder, None, "it holds imported logs, which do not show the ranks and tokens of the job")
     if evidence.run.rehearsal:
-        return Unranked(folder, None, "it is a rehearsal, whose figures say nothing of any cluster")
+        return UnrankedRun(folder, None, "it is a rehearsal, whose figures say nothing of any cluster")
     if (is_kept := keeps_its_thresholds(folder, evidence)) is None:
-        return Unranked(folder, None, f"it has no {THRESHOLDS}, so it cannot be judged")
+        return UnrankedRun(folder, None, f"it has no {THRESHOLDS}, so it cannot be judged")
     if not is_kept:
-        return Unranked(folder, None, f"its {THRESHOLDS} is not the one that the run was measured with")
+        return UnrankedRun(folder, None, f"its {THRESHOLDS} is not the one that the run was measured with")
     judgement = judge_evidence(folder, evidence, own_thresholds(folder, evidence)).judgement
     if judgement.verdict != "accept":
-        return Unranked(folder, judgement.verdict, f"its verdict is {judgement.verdict}: {_why(judgement)}")
+        return UnrankedRun(
+            folder, judgement.verdict, f"its verdict is {judgement.verdict}: {_why_not_accepted(judgement)}"
+        )
     return _steps_of(folder, judgement, evidence, file)
 
 
-def _why(judgement: Judgement) -> str:
+def _why_not_accepted(judgement: Judgement) -> str:
     unmet = [result for result in judgement.results if result.check.required and not result.met]
     if unmet:
         worst = min(unmet, key=lambda result: WORST_FIRST.index(result.outcome))
         return _headline(worst) + (f" (and {counted(len(unmet) - 1, 'other check')})" if len(unmet) > 1 else "")
     if judgement.verdict == "partial":
         return f"not selected: {listing([check.label for check in judgement.not_selected if check.required])}"
-    return "a smoke test accepts nothing" if judgement.verdict == "smoke" else "the evidence has no end marker"
+    return "a smoke test accepts nothing" if judgement.verdict == "smoke" else "the run did not finish"
 
 
 def _headline(result: Result) -> str:
     return f"{result.check.label}: {result.statement}"
 
 
-def _steps_of(folder: Path, judgement: Judgement, evidence: Evidence, file: JobFile) -> Measured | Unranked:
+def _steps_of(folder: Path, judgement: Judgement, evidence: Evidence, file: JobFile) -> MeasuredRun | UnrankedRun:
     job = file.job
     everything = [*(result.check for result in judgement.results), *judgement.not_selected]
     timed = [check for check in everything if isinstance(check, MeasuredCheck) and check.measurement.probe_type.is_job]
@@ -82,19 +84,19 @@ def _steps_of(folder: Path, judgement: Judgement, evidence: Evidence, file: JobF
     if not wanted:
         hint = suggest(job.under, (check.measurement.under for check in named))
         raise file.error(f"{folder} did not measure `{job.check}` under `{job.under}`. {hint}", "under")
-    # An entry that is not required leaves the run accepted, whatever became of it.
+    # If the entry is not required, the run can be accepted even though the job failed.
     results = [result for result in judgement.results if result.check in wanted]
     figures = next((result.job for result in results if result.outcome != "error" and result.job), None)
     if not figures:
         why = _headline(results[0]) if results else f"`{job.check}` was not selected"
-        return Unranked(folder, "accept", f"it has no sound measurement of the job: {why}")
-    # From the trials, because an entry with no `budget` has no result that carries the steps.
+        return UnrankedRun(folder, "accept", f"it has no usable measurement of the job: {why}")
+    # Read the steps from the trials, because an entry with no `budget` has no result that holds them.
     readings = [each for trial in planned_trials(wanted[0], evidence)[0] for each in read_flows(trial)]
     if not all(reading.is_sound for reading in readings):
-        return Unranked(folder, "accept", f"part of `{job.check}` gave no sound samples")
+        return UnrankedRun(folder, "accept", f"part of `{job.check}` gave no usable samples")
     seconds = tuple(step for reading in readings for step in reading.series.seconds)
     if len(seconds) < FEWEST_STEPS:
         why = f"it measured {counted(len(seconds), 'step')}, and a forecast needs {FEWEST_STEPS}"
-        return Unranked(folder, "accept", f"{why}. Raise `min_samples`")
+        return UnrankedRun(folder, "accept", f"{why}. Raise `min_samples`")
     unmet = tuple(each.check.label for each in judgement.results if not each.met)
-    return Measured(folder, wanted[0].measurement, seconds, figures, unmet)
+    return MeasuredRun(folder, wanted[0].measurement, seconds, figures, unmet)

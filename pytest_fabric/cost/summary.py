@@ -1,11 +1,11 @@
-"""A comparison as JSON. Times are in seconds, sizes in bytes, and money in the job's currency."""
+"""Writes a comparison as JSON. Times are in seconds, sizes in bytes, and money in the job's currency."""
 
 from dataclasses import asdict
 from typing import Any
 
 from pytest_fabric.cost.bootstrap import TRIALS
-from pytest_fabric.cost.comparison import Comparison, Ranked
-from pytest_fabric.cost.job import stated
+from pytest_fabric.cost.comparison import Comparison, RankedRun
+from pytest_fabric.cost.job import stated_values
 
 FORMAT = 1
 
@@ -33,7 +33,7 @@ def summarise(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _ranked(run: Ranked, comparison: Comparison) -> dict[str, Any]:
+def _ranked(run: RankedRun, comparison: Comparison) -> dict[str, Any]:
     forecast, measured, terms = run.forecast, run.candidate.run, run.candidate.terms
     figures = measured.figures
     return {
@@ -65,6 +65,6 @@ def _ranked(run: Ranked, comparison: Comparison) -> dict[str, Any]:
             "communication": figures.communication,
             "unmet": list(measured.unmet),
         },
-        "assumed": {".".join(keys): getattr(value, "value", value) for keys, value in stated(terms)},
+        "assumed": {".".join(keys): getattr(value, "value", value) for keys, value in stated_values(terms)},
         "notes": run.notes,
     }

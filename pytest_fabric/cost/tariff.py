@@ -1,4 +1,4 @@
-"""One run's prices, applied to the size of its cluster."""
+"""Applies one run's prices to the size of its cluster."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ def value_of(given: Money | Quantity | None) -> float:
 @dataclass(frozen=True)
 class Tariff:
     units: int
-    """The GPUs or nodes that the hourly price is for."""
+    """How many GPUs or nodes are charged the hourly price."""
     hourly: dict[str, float]
     once: dict[str, float]
     increment: float
@@ -52,7 +52,7 @@ class Tariff:
     def billed(self, durations: Values) -> Values:
         if not self.increment:
             return durations
-        # The rounding keeps a float's last digit from starting another increment.
+        # Rounding keeps a floating-point error from starting another increment.
         return np.maximum(np.ceil(np.round(durations / self.increment, 9)), 1) * self.increment
 
     def costs(self, durations: Values) -> Values:
@@ -62,6 +62,6 @@ class Tariff:
         return {item: rate * billed / HOUR + self.once[item] for item, rate in self.hourly.items()}
 
     def break_even(self, billed: float, target: float) -> float | None:
-        """The hourly price at which the total is the target. None where the other charges alone reach it."""
+        """Returns the hourly price at which the total is the target, or None if the other charges alone reach it."""
         others = sum(cost for item, cost in self.by_item(billed).items() if item != "compute")
         return (target - others) / (self.units * billed / HOUR) if others < target else None

@@ -1,4 +1,4 @@
-"""A comparison as tables and sentences."""
+"""Lays out a comparison for the terminal."""
 
 import unicodedata
 
@@ -17,12 +17,12 @@ def describe(comparison: Comparison) -> str:
 
 
 def _visible(text: str) -> str:
-    """A name or a log's last lines must not move the cursor, or forge a line of their own."""
+    """Escapes control characters, so that a name or a log's text cannot move the cursor or start a line."""
     return "".join(character if _is_harmless(character) else ascii(character)[1:-1] for character in text)
 
 
 def _is_harmless(character: str) -> bool:
-    """Besides what prints: special spaces, and the joiners that Persian and emoji need."""
+    """Allows printable characters, special spaces, and the joiners that Persian and emoji need."""
     return character.isprintable() or unicodedata.category(character) == "Zs" or character in "\u200c\u200d"
 
 

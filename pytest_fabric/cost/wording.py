@@ -1,11 +1,11 @@
-"""A comparison as rows and sentences, for the terminal and for the page."""
+"""Words a comparison as table rows and sentences, for both the terminal and the HTML page."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_fabric.checks.units import format_duration
-from pytest_fabric.cost.comparison import Comparison, Ranked
-from pytest_fabric.cost.job import Terms, stated
+from pytest_fabric.cost.comparison import Comparison, RankedRun
+from pytest_fabric.cost.job import Terms, stated_values
 from pytest_fabric.cost.quantities import HOUR
 from pytest_fabric.text import counted, listing
 
@@ -51,7 +51,7 @@ def breakdown(comparison: Comparison) -> list[list[str]]:
     runs = comparison.ranked
     rows = [[f"mean cost, {comparison.job.currency}", *(run.name for run in runs)]]
     rows += [[f"  {item}", *(_number(run.by_item[item]) for run in runs)] for item in runs[0].by_item]
-    rows.append(["the same, by what it buys", *("" for _ in runs)])
+    rows.append(["the same cost, by phase", *("" for _ in runs)])
     for phase, label in _PHASES.items():
         rows.append([f"  {label}", *(_number(run.by_phase[phase]) for run in runs)])
         if phase == "steps":
@@ -72,10 +72,10 @@ def inputs(comparison: Comparison) -> Iterator[str]:
         ]
         yield run.name
         yield from _wrapped("  measured: ", facts)
-        given = (f"{'.'.join(keys)} {getattr(value, 'text', value)}" for keys, value in stated(terms))
+        given = (f"{'.'.join(keys)} {getattr(value, 'text', value)}" for keys, value in stated_values(terms))
         yield from _wrapped("  assumed:  ", given)
         if absent := [key for key in Terms.model_fields if not (getattr(terms, key) or _is_alternative(key))]:
-            yield f"  taken as none: {', '.join(absent)}"
+            yield f"  not given, so taken as none: {', '.join(absent)}"
         if measured.unmet:
             yield f"  not met, and not required: {listing(measured.unmet)}"
         yield from (f"  note: {note}" for note in run.notes)
@@ -122,17 +122,17 @@ def conclusions(comparison: Comparison) -> Iterator[str]:
         yield f"No run finishes within {job.deadline.text} at p95."
 
 
-def _winners(runs: Sequence[Ranked]) -> str:
+def _winners(runs: Sequence[RankedRun]) -> str:
     *others, last = sorted(run.name for run in runs)
     return f"a tie between {', '.join(others)} and {last}" if others else last
 
 
 def _place(rank: int, ranks: Sequence[int]) -> str:
-    return f"{'=' * (ranks.count(rank) > 1)}{rank}"
+    return f"={rank}" if ranks.count(rank) > 1 else str(rank)
 
 
 def _number(value: float, decimals: int = 2) -> str:
-    """With more decimals where it takes them to show three digits."""
+    """Formats a number, with more decimals if they are needed to show three digits."""
     if value > 1e-9:
         decimals = max(decimals, 2 - math.floor(math.log10(value)))
     return f"{value:,.{decimals}f}"

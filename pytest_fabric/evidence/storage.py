@@ -1,4 +1,4 @@
-"""A run's folder, and the evidence file in it."""
+"""Names the files in a run's folder, and writes and reads the evidence file."""
 
 import gc
 import json
@@ -37,6 +37,7 @@ def refuse_used_folder(folder: Path) -> None:
 
 
 def new_folder_under(parent: Path) -> Path:
+    """Creates a folder that is named after the present time, with a number added if that name is taken."""
     parent.mkdir(parents=True, exist_ok=True)
     stamp = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%SZ")
     attempts = count(1)
@@ -55,10 +56,10 @@ def _evidence_of(run: RunStart) -> Evidence:
 
 
 class Recorder:
-    """Appends each record to the file before the judge can see it, so a replay never knows less than the run."""
+    """Writes a run's evidence. Each record reaches the file before the judge, so a replay sees all that the run saw."""
 
     def __init__(self, folder: Path, run: RunStart, listener: Callable[[Record], None] | None = None) -> None:
-        """The listener is called between a measurement's steps, so it must return at once."""
+        """Creates the file. The listener gets each record in the middle of a measurement, so it must return at once."""
         self._listener = listener
         self._file = (folder / EVIDENCE).open("xb", buffering=0)
         self._lock = threading.Lock()
@@ -74,9 +75,10 @@ class Recorder:
                 self._listener(record)
 
     def interrupt(self, reason: str) -> None:
-        """Records why the run stops. If the file cannot take it, the reports still give the reason.
+        """Records why the run stops.
 
-        A replay then finds no end marker, so it cannot accept the run either.
+        If the file cannot be written, the reason is kept in memory for the reports. A replay then finds no `end`
+        record, so it cannot accept the run either.
         """
         record = Interruption(reason=reason)
         try:
@@ -88,7 +90,7 @@ class Recorder:
         self._file.close()
 
     def _write(self, record: Record) -> None:
-        # Nothing may follow a torn line.
+        # A failed write may have left half a line, which a reader allows only at the end of the file.
         if self._failure:
             raise self._failure
         line = json.dumps(record.model_dump(exclude_none=True), separators=(",", ":"), default=datetime.isoformat)
@@ -102,6 +104,7 @@ class Recorder:
 
 
 def read_evidence(folder: Path) -> Evidence:
+    """Reads a folder's evidence, in any released format. Raises InputError with the line of any damage."""
     path = folder / EVIDENCE
     if not os.path.isfile(path):  # noqa: PTH113 - pathlib's raises on an unreadable path
         raise InputError(f"{folder} is not a run's folder: it has no {EVIDENCE}.")
@@ -113,7 +116,7 @@ def read_evidence(folder: Path) -> Evidence:
                     evidence = _add_line(evidence, line)
                 except (ValueError, RecursionError) as error:
                     if evidence and not evidence.ended and not line.endswith(b"\n"):
-                        break  # Torn by a kill or a full disk. With no end marker, it cannot be accepted.
+                        break  # A kill or a full disk cut the last line. The run has no `end`, so it is not accepted.
                     raise InputError(f"{path}:{number}: {_describe(error)}.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
@@ -123,6 +126,7 @@ def read_evidence(folder: Path) -> Evidence:
 
 
 def _add_line(evidence: Evidence | None, line: bytes) -> Evidence | None:
+    """Adds a line's record to the evidence and returns it. The first line creates the evidence."""
     if not line.strip():
         return evidence
     if evidence:
@@ -142,13 +146,13 @@ def _record_in(line: bytes) -> Record:
     try:
         return RECORDS.validate_json(line)
     except ValidationError:
-        # Slower, but it reads all that `json.dumps` writes, such as half of a surrogate pair in a program's output.
+        # `json.loads` is slower, but reads all that `json.dumps` writes, such as a lone surrogate in a job's output.
         return RECORDS.validate_python(json.loads(line))
 
 
 @contextmanager
 def _without_collecting_garbage() -> Iterator[None]:
-    """Reading makes millions of objects and no garbage, and the collector would go over them again and again."""
+    """Pauses the garbage collector, which would scan the millions of objects that reading creates again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -163,7 +167,7 @@ def _describe(error: Exception) -> str:
         first = error.errors()[0]
         path, message = explain(first)
         where = ".".join(map(str, path))
-        # Such a field changes what the figures mean, so it cannot be ignored as other unknown fields are.
+        # Other unknown fields are ignored, but one in a measurement could change what its figures mean.
         if first["type"] == "extra_forbidden":
             return f"this version does not know the field {where}, which says what was measured. {_UPGRADE}"
         if isinstance(first.get("ctx", {}).get("error"), UnknownName):

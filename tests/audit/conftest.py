@@ -10,7 +10,7 @@ from tests.audit.runs import AGREED, healthy, record_run, slow
 
 @pytest.fixture
 def command(capsys, tmp_path, monkeypatch):
-    """Gives the status, and all that was printed. It runs beside an `agreed.yaml`."""
+    """Returns a function that runs a command beside an `agreed.yaml`, and returns its exit status and its output."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     (tmp_path / "agreed.yaml").write_text(AGREED)

@@ -42,7 +42,7 @@ def with_ports(model):
 
 
 def record_run(folder, thresholds, model, *, leave_out="\0", own=(), **about):
-    """`own` has an OwnTest and pytest's outcome for each of a team's tests."""
+    """Writes a run's folder. `own` has an OwnTest and pytest's outcome for each of the user's own tests."""
     folder.mkdir(parents=True)
     (folder / "thresholds.yaml").write_text(thresholds)
     chosen = choose_file(folder / "thresholds.yaml", "fabric.yaml")
@@ -68,7 +68,7 @@ def report_of(folder):
 
 
 def rewrite_reports(folder):
-    """As a replay would, so that they agree with whatever was done to the evidence or the thresholds."""
+    """Writes the reports again, so that they agree with any edit to the evidence or the thresholds."""
     report = report_of(folder)
     (folder / "junit.xml").write_bytes(junit_xml(report))
     (folder / "summary.json").write_bytes(summary_json(report))

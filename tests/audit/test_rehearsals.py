@@ -1,4 +1,4 @@
-"""A rehearsal can be signed and verified, and stands for no cluster."""
+"""A rehearsal can be signed and verified, but no command takes it as a measurement of a cluster."""
 
 import pytest
 

@@ -28,7 +28,7 @@ def kind_of(case):
 
 
 def tally(cases):
-    """How many results of each kind the cases stand for."""
+    """Counts the results of each kind that the cases represent, including merged ones."""
     counts = Counter()
     for case in cases:
         counts[kind_of(case)] += next((int(p.value) for p in case.child(Properties) or () if p.name == "folded"), 1)
@@ -92,7 +92,7 @@ def test_merged_junit_has_every_run_and_the_gates_own_refusals(command, good, tm
 
 
 def on_many_nodes(judged, nodes, failing):
-    """Each result about n1 again for that many nodes, of which the first nodes fail."""
+    """Repeats each result of n1 for that many nodes, and makes the first few nodes fail."""
     results = [
         replace(each, check=replace(each.check, node=f"gpu{node:04}"))
         for each in judged.judgement.results

@@ -17,7 +17,7 @@ from tests.support.simulator.model import Model
 STORED = ROOT / "tests/stored/profiles/run-of-revision-1"
 AGREED = STORED / "agreed.yaml"
 NAMED = f"--thresholds={AGREED}"
-HELD = "to revision 1 of the shipped profiles"
+EARLIER = "with revision 1 of the shipped profiles"
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def newest(tmp_path, monkeypatch):
 def test_an_old_run_passes_with_the_same_agreed_file_and_its_revision_is_named(command, old):
     for arguments in (("gate", NAMED), ("sla", NAMED), ("sla",), ("verify", f"--signers={STORED / 'signers'}")):
         status, output = command(*arguments, old)
-        assert (status, HELD in output) == (0, True), output
+        assert (status, EARLIER in output) == (0, True), output
 
 
 def test_a_run_of_today_passes_with_no_word_of_revisions(command, measure):
@@ -91,8 +91,8 @@ def test_sla_counts_a_new_clause_only_for_the_runs_that_had_it(command, old, mea
     for runs in ([old, new], [new, old]):
         status, output = command("sla", *runs, *options)
         assert status == 0, output
-        assert f"{HELD} (the newest is {REVISION}): {old}." in output
-        assert "count neither for nor against them: bandwidth.added." in output
+        assert f"{EARLIER} (the newest is {REVISION}): {old}." in output
+        assert "do not count for them: bandwidth.added." in output
         assert "not shown to be measured" not in output
     status, output = command("sla", old, new, slow, *options, "--json")
     record = json.loads(output)
@@ -113,7 +113,7 @@ def test_a_file_that_only_the_newest_revision_can_read_is_an_error_for_an_old_ru
     agreed.write_text("extends: network-new\nnodes: 2")
     assert command("gate", measure("new", agreed.read_text()), f"--thresholds={agreed}")[0] == 0
     status, output = command("gate", old, f"--thresholds={agreed}")
-    assert (status, f"is held {HELD}, with which the agreed thresholds cannot be read" in output) == (2, True)
+    assert (status, f"was made {EARLIER}, with which the agreed thresholds cannot be read" in output) == (2, True)
 
 
 def test_an_old_import_is_held_to_its_revision(command, newest, tmp_path):
@@ -121,7 +121,7 @@ def test_an_old_import_is_held_to_its_revision(command, newest, tmp_path):
     (newest / "revision-1/hgx-h100.yaml").write_text("topology: {gpus: {model: OLD}}")
     (newest / "hgx-h100.yaml").write_text("topology: {gpus: {count: 8}}")
     output = command("gate", imported, "--thresholds=hgx-h100", "--allow-imported")[1]
-    assert ("gpus-model" in output, "gpus-count" in output, HELD in output) == (True, False, True), output
+    assert ("gpus-model" in output, "gpus-count" in output, EARLIER in output) == (True, False, True), output
 
 
 def test_an_earlier_cpu_smoke_is_still_no_agreement(command, old, newest, tmp_path):
@@ -134,5 +134,5 @@ def test_an_earlier_cpu_smoke_is_still_no_agreement(command, old, newest, tmp_pa
 
 def test_diff_names_the_two_revisions(command, old, measure):
     output = command("diff", old, measure("new"))[1]
-    assert f"The first is held {HELD}, and the second to revision {REVISION}." in output
+    assert f"The first run used revision 1 of the shipped profiles, and the second revision {REVISION}." in output
     assert "shipped profiles" not in command("diff", old, old)[1]

@@ -13,7 +13,7 @@ START = datetime(2025, 3, 1, tzinfo=timezone.utc)
 
 @pytest.fixture
 def at(copy_of):
-    """A good or bad run, or a given folder, that many hours after the start."""
+    """Returns a function that dates a good or bad run, or a given folder, that many hours after START."""
     return lambda hours, run="good": dated(
         copy_of(run) if isinstance(run, str) else run, START + timedelta(hours=hours)
     )
@@ -22,7 +22,7 @@ def at(copy_of):
 @pytest.fixture
 def sla(command):
     def sla(*arguments):
-        """The status, and by clause how many windows met it, which missed it and which were not measured."""
+        """Returns the exit status, and for each clause: windows met (a count), missed and not measured (lists)."""
         status, output = command("sla", *arguments, "--json")
         record = json.loads(output)
         assert record["attained"] == (status == 0)
@@ -133,7 +133,7 @@ def test_runs_must_share_their_thresholds_unless_the_agreed_file_is_named(sla, c
         (["--every=1h", "--until=March"], "`March` is not a time"),
         (["--every=1h", "--until=2025-01-01"], "no run started in the period"),
         (["--every=1h", "--from=2025-01-01", "--until=2025-01-01"], "must be before"),
-        (["--thresholds=cpu-smoke"], "is no agreement"),
+        (["--thresholds=cpu-smoke"], "cannot be an SLA"),
     ],
 )
 def test_bad_input_is_named(command, at, arguments, told):

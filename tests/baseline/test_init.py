@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_fabric.baseline.draft import Draft, loaded
+from pytest_fabric.baseline.draft import Draft, load_text
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.checks.profiles import shipped_profiles
@@ -51,7 +51,7 @@ def test_limits_lie_a_margin_from_the_worst_figure_and_the_rest_is_carried_over(
 
 
 class Watched(Model):
-    """It answers the load on the GPUs, and a tiny message takes some time."""
+    """A model that also answers requests to load the GPUs, and in which a tiny message takes some time."""
 
     def _times(self, members):
         times = super()._times(members)
@@ -71,7 +71,7 @@ def test_the_starter_is_rejected_and_its_second_command_gives_real_limits(record
     done = command(*said.splitlines()[-1].split()[1:])
     assert done.status == 0, done.output
     assert "missed its own limits for bandwidth.peers" in done.output
-    assert ("Left out, for want of a figure: bandwidth.rails" in done.output) == (nodes == 1)
+    assert ("Left out, as the run did not measure them: bandwidth.rails" in done.output) == (nodes == 1)
     Path("limits.yaml").replace(FILE)
     assert "PLACEHOLDER" not in FILE.read_text()
     assert load_thresholds(FILE).topology.gpus.throttling is False
@@ -194,7 +194,7 @@ def test_a_real_sweep_gives_three_sizes(captures, command):
 
 
 def test_the_slow_pairs_of_a_real_scan_are_refused(captures, command):
-    """Without the logs that broke off, so that only the slowness can give it away."""
+    """The logs that broke off are left out, so that only the slow figures show the fault."""
     scan = captures / "pair-scan-17-nodes-faulty"
     command("import", *sorted(scan.glob("nccl_N2_G1_cnode2-001_*")), "--out=logs")
     done = command("init", "logs")
@@ -242,7 +242,7 @@ def test_users_text_stays_text():
         text = text if text.strip() else f"a{text}"
         draft = Draft({"env": {"null": text}}, notes=[text])
         draft.put(("topology", "gpus", "model"), text, f"{text}\r\x85\x1b")
-        written = loaded(draft.text(text))
+        written = load_text(draft.text(text))
         assert (written.env, written.topology.gpus.model, written.nodes) == ({"null": text}, text, None)
 
 

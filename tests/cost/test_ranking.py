@@ -36,7 +36,7 @@ def test_a_case_worked_out_by_formula(desk):
     text = desk.text("slow", "fast")
     assert "slow would break even with fast at 10.00 USD a node-hour; it asks 12 USD." in text
     assert "measured: 8 ranks on 2 nodes, 40 samples with a mean step of 500 ms, 1,000 tokens a step, 20%" in text
-    assert "assumed:  node_hour 12 USD, egress.fee $10\n  taken as none: network_hour," in text
+    assert "assumed:  node_hour 12 USD, egress.fee $10\n  not given, so taken as none: network_hour," in text
 
 
 def test_failures_cost_what_the_formula_says(desk):

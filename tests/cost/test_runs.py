@@ -13,7 +13,7 @@ OPTIONAL = "budget: {mean: 5 s}, required: false"
     ("how", "verdict", "reason"),
     [
         ({"limits": "budget: {mean: 1 ms}"}, "reject", "mean step time is 1 s"),
-        ({"ends": False}, "inconclusive", "no end marker"),
+        ({"ends": False}, "inconclusive", "did not finish"),
         ({"left_out": True}, "partial", "not selected: train-mean-quiet"),
         ({"smoke": True}, "smoke", "a smoke test"),
         ({"limits": OPTIONAL, "faults": ["the loss is nan"]}, "reject", "the loss is nan"),

@@ -3,7 +3,7 @@
 import pytest
 from junitparser import JUnitXml
 
-from pytest_fabric.audit.windows import INTEGRITY, standing_of
+from pytest_fabric.audit.windows import INTEGRITY, status_of
 from pytest_fabric.report.html.run_page import run_page
 from pytest_fabric.report.terminal import terminal_lines
 from pytest_fabric.run.stored import judge_folder
@@ -78,7 +78,7 @@ def test_it_counts_against_thresholds_that_do_not_name_the_measurement(tmp_path)
         for name, model in (("sound", Model([4], rails=2)), ("spoilt", corrupting()))
     )
     assert (sound.judgement.verdict, spoilt.judgement.verdict) == ("accept", "reject")
-    assert [standing_of(each).on(INTEGRITY) for each in (sound, spoilt)] == ["met", "missed"]
+    assert [status_of(each).on(INTEGRITY) for each in (sound, spoilt)] == ["met", "missed"]
 
 
 @pytest.mark.parametrize("under", ["quiet", "busy"])
