@@ -1,5 +1,6 @@
 """Prints the lab's figure in docs/guide/clusters.md: how often a healthy cluster is accepted."""
 
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -17,7 +18,7 @@ if __name__ == "__main__":
         start, verdicts = time.monotonic(), Counter()
         for _ in range(RUNS):
             with Lab([2, 2]) as lab:
-                run = project.fabric(*lab.exec_options(), thresholds=EVERYTHING)
+                run = project.fabric(*lab.exec_options(), thresholds=EVERYTHING, python=sys.executable)
             verdicts[run.verdict, len(run.summary["findings"])] += 1
         print(
             f"(verdict, findings) of 4 healthy nodes: {dict(verdicts)}; {(time.monotonic() - start) / RUNS:.0f} s each"

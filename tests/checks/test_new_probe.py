@@ -4,6 +4,7 @@ The test adds them to a copy of the source, as a developer would, and runs that 
 """
 
 import shutil
+import sys
 import textwrap
 
 from tests.support.running import NODE, ROOT
@@ -144,7 +145,8 @@ def test_a_new_probe_gets_its_own_unit_message_and_report(project, tmp_path):
           easy: {floor: 1 nap/s}
           hard: {floor: 3 knap/s, spread: 20%}
     """
-    run = project.fabric(thresholds=thresholds, env={"PYTHONPATH": source_with_the_probe(tmp_path / "source")})
+    env = {"PYTHONPATH": source_with_the_probe(tmp_path / "source")}
+    run = project.fabric(thresholds=thresholds, env=env, python=sys.executable)
     assert (run.status, run.verdict) == (1, "reject"), run.output
     assert run.outcomes == {
         "nodes": "pass",

@@ -11,6 +11,7 @@ from pathlib import Path
 from junitparser import JUnitXml, Properties
 
 from pytest_fabric.cluster.launchers import local_node_name
+from tests.support.fork_server import run_pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 NODE = local_node_name()
@@ -109,14 +110,22 @@ class Project:
 
     def start_fabric(self, *arguments, thresholds=None, **options):
         """`thresholds` is the text of a file. Gives the process and the run's folder."""
+        arguments, folder = self._next_run(arguments, thresholds)
+        return self.start(*arguments, **options), folder
+
+    def fabric(self, *arguments, thresholds=None, env=None, **launch):
+        """Runs in a fork that has the plugin imported already, unless `python` or `prefix` asks for a new Python."""
+        if launch:
+            return finish(*self.start_fabric(*arguments, thresholds=thresholds, env=env, **launch))
+        arguments, folder = self._next_run(arguments, thresholds)
+        return Finished(*run_pytest([*_QUIET_PLUGINS, *arguments], self.path, clean_environment(env), DEADLINE), folder)
+
+    def _next_run(self, arguments, thresholds):
         self._runs += 1
         folder = self.path / f"run{self._runs}"
         if thresholds is not None:
             arguments += (f"--fabric-thresholds={self.write(f'limits{self._runs}.yaml', thresholds).name}",)
-        return self.start("--fabric", f"--fabric-out={folder}", *arguments, **options), folder
-
-    def fabric(self, *arguments, **options):
-        return finish(*self.start_fabric(*arguments, **options))
+        return ["--fabric", f"--fabric-out={folder}", *map(str, arguments)], folder
 
 
 def finish(process, folder, deadline=DEADLINE):
