@@ -7,11 +7,13 @@ from pathlib import Path
 
 from pytest_fabric.checks.checks import Check, LogsCheck
 from pytest_fabric.checks.expansion import expand_checks
+from pytest_fabric.checks.profiles import shipped_profiles
 from pytest_fabric.checks.rehearsal import changes_to
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.logs import has_unsound_runs
 from pytest_fabric.judge.verdict import Judgement, judge_run
+from pytest_fabric.text import one_line
 
 NO_PROFILE = "the implicit checks"
 
@@ -27,7 +29,15 @@ class SelectedThresholds:
     smoke: bool = False
     is_automatic: bool = False
     reason: str | None = None
-    """Why these were taken, where the user's options do not show it."""
+    """Why these thresholds were selected, where the user's options do not show it."""
+
+    @property
+    def title(self) -> str:
+        """The thresholds' `name` and their file. A name that only comes from an extended profile is left out."""
+        name = self.thresholds.name
+        if not name or name == self.label or name in shipped_profiles():
+            return self.label
+        return f'"{one_line(name)}" ({self.label})'
 
     @property
     def sha256(self) -> str:
@@ -47,7 +57,7 @@ class JudgedRun:
 
     @cached_property
     def changes(self) -> dict[str, list[str]]:
-        """In a rehearsal, what was done otherwise than the thresholds say, by key or entry."""
+        """For a rehearsal, how it departed from the thresholds, by key or entry."""
         run, checks = self.evidence.run, (result.check for result in self.judgement.results)
         return changes_to(self.chosen.thresholds, checks, len(run.nodes)) if run.rehearsal else {}
 

@@ -1,4 +1,4 @@
-"""What the judge says of one check."""
+"""The result of one check, as the judge returns it and the reports show it."""
 
 import math
 from collections.abc import Sequence
@@ -62,7 +62,7 @@ class Result:
     is_exact: bool = False
     """Whether the value must equal the limit."""
     is_complete: bool = False
-    """For a check of measurements or logs, whether everything that it planned to look at gave a sound result."""
+    """For a check of measurements or logs, whether everything that it planned to look at gave a valid figure."""
     wrong_paths: Sequence[str] = ()
     """For a check of NCCL's path, each way in which the path differed from the required one."""
     unit: str | None = None
@@ -82,7 +82,7 @@ class Result:
     """The node whose fault kept this from being measured."""
     has_wrong_data: bool = False
     is_own_setup: bool = False
-    """Whether the miss lies in what the tenant installed, and so says nothing of the node."""
+    """Whether the tenant's own software or settings caused the miss, so that the node is not to blame."""
     seconds: Sequence[float] = field(default=(), repr=False)
     """The samples behind `value`."""
 
@@ -97,7 +97,7 @@ class Result:
 
     @property
     def numeric_limit(self) -> float:
-        """NaN where the limit is no number."""
+        """The limit, or NaN where it is not a number."""
         return _number(self.limit)
 
     @property

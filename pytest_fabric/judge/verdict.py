@@ -88,6 +88,7 @@ class Judgement:
 
 
 def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
+    """Returns the result of one check. Live runs, replays and `gate` all get their results here."""
     if isinstance(check, OwnCheck):
         result = judge_own_test(check, evidence)
         return as_rehearsed_own_test(result, evidence) if evidence.run.rehearsal else result
@@ -95,7 +96,7 @@ def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Res
         result = judge_rehearsed(check, thresholds, evidence, _judge)
     else:
         result = excused(_judge(check, thresholds, evidence), evidence)
-    # A skipped or broken test never counts as met, even if another test had the same thing measured.
+    # A skipped or broken test never counts as met, even if another test caused its measurement to be taken.
     test, is_miss = evidence.tests.get(check.id), result.outcome == "fail"
     if test and (not is_miss or (test.outcome == CONTRADICTED and not result.check.required)):
         result = _overruled_by(test, check)
@@ -192,7 +193,7 @@ def judge_run(
     smoke: bool,
     known: Mapping[Check, Result] | None = None,
 ) -> Judgement:
-    """`known` has the results of checks that were judged on just this evidence before."""
+    """Judges all checks. `known` holds results that were already worked out from this same evidence."""
     checks, known = [*checks, *own_checks(evidence)], known or {}
     selected = (check for check in checks if check.id not in not_selected)
     results = [known.get(check) or judge_check(check, thresholds, evidence) for check in selected]

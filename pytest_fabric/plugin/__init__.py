@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pytest
 
 NAME = "fabric"
-"""Of the marker and of the fixture."""
+"""The name of both the marker and the fixture."""
 
 _MARKER = f"{NAME}(clause=None, required=True): a test of your own that counts in the verdict of `pytest --fabric`"
 _VALUE_OPTIONS = {
@@ -51,7 +51,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
         activate(config)
         return
-    # Typed without --fabric, it would run the project's own tests, and their green would be taken for the node's.
+    # Without --fabric, pytest runs the project's own tests, and the user would take their result for the cluster's.
     for argument in config.invocation_params.args:
         option = str(argument).partition("=")[0]
         if option.startswith("--fabric-") and option.removeprefix("--fabric-") in _VALUE_OPTIONS:
@@ -59,14 +59,17 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def fixture_definitions(item: pytest.Item) -> Sequence["pytest.FixtureDef[object]"]:
-    """Those called `fabric` that the test needs, the nearest last."""
+    """Returns the fixtures named `fabric` that the test needs. The one defined nearest to the test comes last."""
     info = getattr(item, "_fixtureinfo", None)
     return info.name2fixturedefs.get(NAME, ()) if info else ()
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """Without --fabric no fixture is defined, so none of a project's or another plugin's is hidden."""
+    """Skips a team's fabric checks when --fabric is not given.
+
+    The `fabric` fixture is not defined then, so that it cannot hide a fixture of that name from another source.
+    """
     if _is_active(config):
         return
     markers = (line.partition(":")[0].partition("(")[0].strip() for line in config.getini("markers") if line != _MARKER)

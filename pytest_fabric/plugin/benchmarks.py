@@ -1,4 +1,4 @@
-"""Hands recorded samples to pytest-benchmark, by playing them to it on a clock of our own."""
+"""Hands recorded samples to pytest-benchmark, through a timer that returns them in place of the real time."""
 
 import pytest
 
@@ -9,7 +9,7 @@ _OPTIONS_THAT_ASK = ("json", "save", "autosave", "compare", "histogram", "enable
 
 
 def wants_benchmarks(config: pytest.Config) -> bool:
-    """Only on request: its table would repeat ours, and `--benchmark-skip` would skip the tests."""
+    """Whether the user asked for pytest-benchmark's output. By default its table would only repeat the run's own."""
     asked = any(config.getoption(f"benchmark_{option}", None) for option in _OPTIONS_THAT_ASK)
     return asked and not config.getoption("benchmark_skip", False)
 
@@ -27,7 +27,7 @@ def play_samples(request: pytest.FixtureRequest, result: Result) -> None:
 
     def next_sample() -> None:
         nonlocal now
-        now = next(samples, 0.0)  # Its profiling mode makes extra calls.
+        now = next(samples, 0.0)  # pytest-benchmark's profiling mode calls this more often.
 
     request.node.add_marker(pytest.mark.benchmark(timer=recorded_clock, group=result.check.family))
     benchmark = request.getfixturevalue("benchmark")

@@ -20,14 +20,14 @@ _FILES = {SUITES / f"test_{family}.py": family for family in FAMILIES}
 
 class SuiteModule(pytest.Module):
     checks: dict[str, list[Check]]
-    """By test function."""
+    """The checks to run, by the name of their test function."""
 
     def funcnamefilter(self, name: str) -> bool:
-        # Not the project's `python_functions`. And a function with no check is left out, not skipped.
+        # This ignores the project's `python_functions`. A function with no check is left out, rather than skipped.
         return name in self.checks
 
     def _getobj(self) -> ModuleType:
-        # Not as `suites.test_...`, which could be one of the project's own packages.
+        # pytest would import the file as `suites.test_...`, and `suites` could be one of the project's own packages.
         spec = importlib.util.spec_from_file_location(f"pytest_fabric.suites.{self.path.stem}", self.path)
         assert spec
         assert spec.loader
@@ -61,7 +61,7 @@ class SuiteCollection:
         collectors = yield
         if file_path not in _FILES:
             return collectors
-        # Under the session, so that -k does not match the names of the folders it is installed in.
+        # The parent is the session, so that -k does not match the names of the folders that hold the installed package.
         module = SuiteModule.from_parent(
             parent.session, path=file_path, name=file_path.name, nodeid=f"suites/{file_path.name}"
         )
@@ -86,7 +86,7 @@ class SuiteCollection:
 
 
 def _stage(item: pytest.Item) -> tuple[bool, bool]:
-    """The load comes when the measurements have warmed the GPUs, and counters are read after all traffic."""
+    """A sort key. The GPU stress runs after the measurements have warmed the GPUs, and counters are read last."""
     key = key_of(check) if (check := check_of(item)) else None
     return key in OVER_THE_RUN, key in UNDER_LOAD
 

@@ -22,15 +22,16 @@ from pytest_fabric.plugin.collection import CHECKS, SuiteCollection, check_of
 from pytest_fabric.plugin.own import fixture
 from pytest_fabric.plugin.own.collection import OwnTests
 from pytest_fabric.plugin.own.outcomes import OwnOutcomes, outcome_of, reason_of
-from pytest_fabric.plugin.progress.display import Display, estimate_line, is_worth_saying
+from pytest_fabric.plugin.progress.display import Display, estimate_line, is_estimate_shown
 from pytest_fabric.plugin.progress.status import Progress
 from pytest_fabric.plugin.settings import read_settings
 from pytest_fabric.plugin.signals import Signals
 from pytest_fabric.report.hosts import fold
-from pytest_fabric.report.junit import advisory_message, amended_junit_xml, case_properties, printable
+from pytest_fabric.report.junit import advisory_message, amended_junit_xml, case_properties
 from pytest_fabric.report.terminal import terminal_lines
 from pytest_fabric.run.lifecycle import LiveRun, Replay, Run
 from pytest_fabric.run.settings import Settings, StoredRun
+from pytest_fabric.text import printable
 
 if TYPE_CHECKING:
     from pytest import TerminalReporter  # noqa: PT013 - public only since pytest 8.4
@@ -50,13 +51,22 @@ def activate(config: pytest.Config) -> None:
         listed = [] if isinstance(settings.source, StoredRun) else config.getini("fabric_own_tests")
         config.pluginmanager.register(own_tests := OwnTests(config, listed, left_out), "fabric-own-tests")
     except InputError as error:
-        # One of many tasks leaves the explaining to the first.
-        raise pytest.UsageError(*[printable(str(error))] * bool(str(error))) from None
+        # The message is empty where a launcher started many copies of pytest, and this one is not the first.
+        messages = [printable(str(error))] if str(error) else []
+        raise pytest.UsageError(*messages) from None
     config.pluginmanager.register(FabricSession(settings, own_tests, stop), "fabric-session")
     config.pluginmanager.register(fixture, "fabric-fixture")
 
 
 class FabricSession:
+    """Drives one `Run` from pytest's hooks.
+
+    1. When collection ends, it estimates how long the selected checks will take.
+    2. When the test loop starts, it creates the run and the run's folder.
+    3. Each test's `fabric_result` fixture has the run measure and judge one check.
+    4. When the session ends, it has the run write its reports, sets the exit status and prints the verdict.
+    """
+
     def __init__(self, settings: Settings, own_tests: OwnTests, stop: StopRequest) -> None:
         self._settings, self._own_tests, self._stop = settings, own_tests, stop
         self._signals = Signals(self._stop)
@@ -74,14 +84,14 @@ class FabricSession:
         else:
             action = f"{chosen.thresholds.device} on {fold(source.site.nodes)} ({source.site.launcher})"
         reason = f" ({chosen.reason})" if chosen.reason else ""
-        return printable(f"fabric: {chosen.label}{reason}; {action}")
+        return printable(f"fabric: {chosen.title}{reason}; {action}")
 
     def pytest_report_collectionfinish(self, config: pytest.Config, items: Sequence[pytest.Item]) -> list[str]:
-        is_shown = not config.getoption("collectonly") and is_worth_saying(self._plan, config)
+        is_shown = not config.getoption("collectonly") and is_estimate_shown(self._plan, config)
         return [estimate_line(self._plan)] if is_shown else []
 
     def pytest_terminal_summary(self, terminalreporter: "TerminalReporter", config: pytest.Config) -> None:
-        # After the list of ids, which other programs read.
+        # The estimate comes after the list of test ids, because other programs parse that list.
         if config.getoption("collectonly") and self._plan.seconds:
             terminalreporter.write_line(estimate_line(self._plan))
 
@@ -105,7 +115,7 @@ class FabricSession:
                     self._run = Replay(self._settings, _checks_of(session), own, source)
                 else:
                     progress = Progress(self._plan)
-                    self._run = LiveRun(self._settings, _checks_of(session), own, source, progress.hear)
+                    self._run = LiveRun(self._settings, _checks_of(session), own, source, progress.observe)
                     self._display.start(session.config, progress)
                 self._outcomes = OwnOutcomes(self._run)
                 session.stash[fixture.FABRIC] = fixture.Fabric(
@@ -132,7 +142,7 @@ class FabricSession:
 
     @contextmanager
     def _measuring(self) -> Iterator[None]:
-        """The controller looks at the stop request itself, and must not be broken into."""
+        """Shows the progress. Meanwhile a signal raises no KeyboardInterrupt, because the controller polls for it."""
         was_in_users_test, self._signals.in_users_test = self._signals.in_users_test, False
         try:
             with self._display.waiting():
@@ -177,7 +187,7 @@ class FabricSession:
             self._run.note(outcome_of(check.id, report.outcome, reason_of(report)))
         return report
 
-    # Outermost: no other plugin's trouble can cost the reports, and the verdict is the last line.
+    # This is the outermost wrapper, so that another plugin's error cannot prevent the reports, and the verdict is last.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         if self._run is None:
@@ -219,7 +229,7 @@ class FabricSession:
 
 
 def _amend_pytests_junit(config: pytest.Config, report: JudgedRun) -> None:
-    """It lacks the tests that a stopped run never reached, and would look green without them."""
+    """Adds the tests that a stopped run never reached to the file of --junitxml, which would otherwise look green."""
     if option := config.getoption("xmlpath", None):
         path = config.invocation_params.dir / Path(os.path.expandvars(option)).expanduser()
         if path.is_file():
@@ -227,7 +237,7 @@ def _amend_pytests_junit(config: pytest.Config, report: JudgedRun) -> None:
 
 
 def _broken_rule(item: pytest.Item, call: pytest.CallInfo[None]) -> str | None:
-    """The line of the suite that raised, even if a marker or a plugin has since changed the test's outcome."""
+    """Returns the suite's line that raised, even if a marker or a plugin has since changed the test's outcome."""
     if call.when != "call" or call.excinfo is None:
         return None
     frame = traceback.extract_tb(call.excinfo.tb)[-1]

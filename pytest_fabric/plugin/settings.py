@@ -64,13 +64,14 @@ def _target(config: pytest.Config, stop: StopRequest) -> Target:
 
 
 def _import_ahead() -> None:
+    """Imports slow modules while the controller would otherwise only wait for its agents to start."""
     for name in _NEEDED_LATER:
-        with suppress(Exception):  # Whatever needs it will try again, and report.
+        with suppress(Exception):  # The code that needs the module imports it again, and reports the error.
             import_module(name)
 
 
 def _by_hardware(target: Target) -> tuple[SelectedThresholds, Sequence[Record]]:
-    # The run goes on with the same agents, which is sound because no GPU model's profile has an `env`.
+    # The run goes on with these agents. That is safe, because no GPU model's profile sets `env`.
     profile, reason, detected = detect_profile(target.agents({}), target.site.nodes)
     if profile:
         return choose_profile(profile, reason), ()

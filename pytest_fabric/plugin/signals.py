@@ -13,7 +13,7 @@ class Signals:
         self._stop = stop
         self._previous: dict[int, Any] = {}
         self.in_users_test = False
-        """Such a test does not look at the stop request, so it has to be broken into."""
+        """A user's test does not poll the stop request, so a signal has to raise KeyboardInterrupt in it."""
 
     def install(self) -> None:
         if threading.current_thread() is threading.main_thread():

@@ -11,12 +11,12 @@ from pytest_fabric.text import printable
 
 
 def write_reports(report: JudgedRun) -> str | None:
-    """Writes all that it can, and gives the first problem."""
+    """Writes every report that it can, and returns the first problem, if any."""
     files = {storage.JUNIT: junit_xml, storage.SUMMARY: summary_json}
     if len(report.evidence.run.nodes) > 1:
         files[storage.BAD_NODES] = bad_nodes_file
     problem = None
-    # The page comes last, so that nothing in it can cost the others.
+    # The HTML page comes last, so that a failure in it cannot prevent the other files.
     for name, render in (*files.items(), (storage.REPORT, _page)):
         try:
             if (content := render(report)) is not None:
@@ -27,9 +27,9 @@ def write_reports(report: JudgedRun) -> str | None:
 
 
 def _page(report: JudgedRun) -> bytes | None:
-    """A failure to draw is told, but is no problem with the run: it must not turn the exit status."""
+    """A failure to draw the page only prints a warning, because it must not change the exit status."""
     try:
-        from pytest_fabric.report.html.run_page import run_page  # Here, so that collecting does not pay for Jinja.
+        from pytest_fabric.report.html.run_page import run_page  # Imported here, because Jinja is slow to load.
 
         return run_page(report, _warn)
     except Exception as error:  # noqa: BLE001

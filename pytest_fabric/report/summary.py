@@ -1,4 +1,4 @@
-"""summary.json."""
+"""Writes summary.json. docs/reference/results.md describes its fields."""
 
 import json
 from dataclasses import asdict
@@ -49,6 +49,7 @@ def summary_json(report: JudgedRun) -> bytes:
     judgement, run = report.judgement, report.evidence.run
     summary: dict[str, Any] = {
         "format": FORMAT,
+        "name": report.chosen.thresholds.name,
         "verdict": judgement.verdict,
         "source": run.source,
         "replayed": report.replayed,

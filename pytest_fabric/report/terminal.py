@@ -1,4 +1,4 @@
-"""The table of results, which ends in the verdict line."""
+"""What a run prints at its end: the table of results, the findings, the conclusion and the verdict."""
 
 import shlex
 from collections import Counter
@@ -8,19 +8,20 @@ from pytest_fabric.checks.checks import DataCheck
 from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.rehearsal import NOT_JUDGED, NotJudged, shown_outcome
 from pytest_fabric.judge.results import Result
+from pytest_fabric.report.conclusion import conclusion
 from pytest_fabric.report.grouping import alike, worst_of
 from pytest_fabric.report.hosts import bad_nodes
 from pytest_fabric.text import counted, printable
 
 Line = tuple[str, str | None]
-"""Text, and its colour."""
+"""A line's text and its colour."""
 
 _HEADINGS = ("outcome", "family", "check", "measured", "bound", "required", "samples")
 _COLOURS = {"pass": "green", "fail": "red", "error": "red", "inconclusive": "yellow"}
 _VERDICT_COLOURS = {"accept": "green", "reject": "red", "inconclusive": "red"}
 _MAX_FINDINGS = 20
 _MAX_ROWS_PER_LIMIT = 8
-_PAST = {
+_OUTCOME_WORDS = {
     "fail": "failed",
     "error": "not measured",
     "inconclusive": "undecided",
@@ -31,6 +32,7 @@ _PAST = {
 
 def terminal_lines(report: JudgedRun) -> list[Line]:
     lines = [*_table(report.judgement.results), *((note, None) for note in _notes(report))]
+    lines += [(sentence, None) for sentence in conclusion(report)]
     lines.append((verdict_line(report), _VERDICT_COLOURS.get(report.judgement.verdict, "yellow")))
     return [(printable(text), colour) for text, colour in lines]
 
@@ -45,7 +47,7 @@ def _table(results: list[Result]) -> Iterator[Line]:
 
 
 def _rows(results: list[Result]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Where many nodes have the same outcome on one limit, the worst of them stands for all."""
+    """Where many nodes have the same outcome on one limit, only the worst of them gets a row."""
     for group in alike(results):
         colour = _COLOURS[group[0].outcome] if group[0].check.required or group[0].met else "yellow"
         if len(group) > _MAX_ROWS_PER_LIMIT:
@@ -59,7 +61,7 @@ def _row(result: Result, label: str) -> tuple[str, ...]:
     check = result.check
     outcome = result.outcome if check.required else f"({result.outcome})"
     if isinstance(result, NotJudged):
-        outcome = _PAST[NOT_JUDGED]
+        outcome = _OUTCOME_WORDS[NOT_JUDGED]
     samples = "-" if result.samples is None else str(result.samples)
     return outcome, check.family, label, result.measured, result.bound_text, result.required, samples
 
@@ -80,14 +82,14 @@ def _notes(report: JudgedRun) -> Iterator[str]:
 
 
 def _findings(report: JudgedRun) -> Iterator[str]:
-    # On one node, its own misses are told already.
+    # On a single node, a finding about a miss would only repeat the failed test's message.
     is_cluster = len(report.evidence.run.nodes) > 1
     findings = [
         each for each in report.judgement.findings if is_cluster or not each.checks or each.kind == "environment"
     ]
     for finding in findings[:_MAX_FINDINGS]:
         yield ""
-        explains = f" It explains {counted(len(finding.checks), 'result')}." if finding.checks else ""
+        explains = f" This explains {counted(len(finding.checks), 'unmet check')}." if finding.checks else ""
         yield f"Finding ({finding.kind}): {finding.message}{explains}"
         yield f"  Try: {finding.hint}"
         yield from (f"  $ {line}" for line in (finding.command or "").splitlines())
@@ -102,11 +104,11 @@ def _findings(report: JudgedRun) -> Iterator[str]:
 def verdict_line(report: JudgedRun) -> str:
     judgement, evidence = report.judgement, report.evidence
     outcomes = Counter(shown_outcome(result) for result in judgement.results if result.check.required)
-    parts = [f"{outcomes[outcome]} {words}" for outcome, words in _PAST.items() if outcomes[outcome]]
+    parts = [f"{outcomes[outcome]} {words}" for outcome, words in _OUTCOME_WORDS.items() if outcomes[outcome]]
     if left_out := sum(check.required for check in judgement.not_selected):
         parts.append(f"{left_out} not selected")
     total = counted(outcomes.total() + left_out, "required check")
-    sentences = [f"{', '.join(parts)} of {total} in {report.chosen.label}"]
+    sentences = [f"{', '.join(parts)} of {total} in {report.chosen.title}"]
     if judgement.uncovered:
         sentences.append(f"No limit is set on {', '.join(judgement.uncovered)}")
     if not evidence.ended:

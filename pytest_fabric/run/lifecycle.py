@@ -27,7 +27,7 @@ _MANY_TRIALS = 10_000
 
 @dataclass(frozen=True)
 class OwnSelection:
-    """The project's own tests that count."""
+    """The project's own tests that count in the verdict."""
 
     tests: Sequence[records.OwnTest]
     not_selected: set[str]
@@ -35,6 +35,13 @@ class OwnSelection:
 
 
 class Run(ABC):
+    """One run of the selected checks.
+
+    1. The constructor creates the folder, writes the resolved thresholds and opens the evidence.
+    2. For each test, `gather` gets the check's evidence and `judge` returns its result.
+    3. `finish` judges all checks together, and writes the reports.
+    """
+
     evidence: Evidence
 
     def __init__(self, settings: Settings, selected: Sequence[Check], own: OwnSelection) -> None:
@@ -71,7 +78,7 @@ class Run(ABC):
 
     @abstractmethod
     def gather_unplanned(self, checks: Sequence[MeasuredCheck]) -> None:
-        """For checks that share one measurement, and were not among those selected."""
+        """Gathers evidence for checks that share one measurement and were not selected, as a user's test asks."""
 
     def note(self, outcome: records.PytestOutcome) -> None:
         if is_graver(outcome, self.evidence.tests.get(outcome.id)):
@@ -88,14 +95,14 @@ class Run(ABC):
     def judge(self, check: Check) -> Result:
         return judge_check(check, self._settings.chosen.thresholds, self.evidence)
 
-    def _spare_the_collector(self) -> None:
-        """It would go over a large cluster's millions of objects again and again, for a quarter of the run's time."""
+    def _freeze_large_evidence(self) -> None:
+        """Hides a large run's millions of objects from the garbage collector, which takes a quarter of its time."""
         if len(self.evidence.trials) > _MANY_TRIALS:
             gc.freeze()
 
     def finish(self, interruption: str | None) -> JudgedRun:
         chosen = self._settings.chosen
-        # What pytest made of a test counts too, and is known only after its result was.
+        # A check is judged again if pytest has since recorded an outcome for its test, such as a skip.
         known = {check: result for check, result in self._known.items() if check.id not in self.evidence.tests}
         judgement = judge_run(
             self._settings.checks, self._not_selected, chosen.thresholds, self.evidence, smoke=chosen.smoke, known=known
@@ -103,15 +110,15 @@ class Run(ABC):
         replayed = isinstance(self._settings.source, StoredRun)
         report = JudgedRun(self.folder, self.evidence, chosen, judgement, replayed)
         self.write_problem = write_reports(report)
-        self._spare_the_collector()
+        self._freeze_large_evidence()
         return report
 
 
 class Replay(Run):
-    """Judges evidence that is already there. Its folder gets a copy, unchanged."""
+    """Judges the evidence of an earlier run. The new folder gets an unchanged copy of it."""
 
     def __init__(self, settings: Settings, selected: Sequence[Check], own: OwnSelection, recorded: StoredRun) -> None:
-        """Own tests count as they were recorded, whether or not they run again. Others join them."""
+        """Recorded own tests count whether or not they run again. Those that only run now are added to them."""
         self._recorded = recorded
         known = {test.id: test for test in recorded.evidence.own_tests}
         not_selected = (own.not_selected - known.keys()) | (recorded.evidence.not_selected & known.keys())
@@ -123,7 +130,7 @@ class Replay(Run):
         shutil.copyfile(self._recorded.folder / storage.EVIDENCE, self.folder / storage.EVIDENCE)
         self.evidence = self._recorded.evidence
         self._record(self._selection())
-        self._spare_the_collector()
+        self._freeze_large_evidence()
 
     def judge(self, check: Check) -> Result:
         """The evidence cannot change, so the reports need not judge it again."""
@@ -134,10 +141,10 @@ class Replay(Run):
         self.evidence.add_from_replay(record)
 
     def gather(self, check: Check) -> None:
-        """There is nothing more to be had."""
+        """A replay measures nothing."""
 
     def gather_unplanned(self, checks: Sequence[MeasuredCheck]) -> None:
-        """There is nothing more to be had."""
+        """A replay measures nothing."""
 
 
 class LiveRun(Run):
@@ -174,7 +181,8 @@ class LiveRun(Run):
         self._recorder = storage.Recorder(self.folder, run, self._listener)
         self.evidence = self._recorder.evidence
         self._recorder.add(self._selection())
-        # With no limits to meet, a driver that came back to life meanwhile must not lead to `accept`.
+        # The faults that prevented choosing a profile are kept. Otherwise a driver that has recovered since would
+        # lead to `accept`, with no limits checked.
         for record in self._settings.detected:
             self._recorder.add(record)
 
@@ -186,7 +194,7 @@ class LiveRun(Run):
     def gather_unplanned(self, checks: Sequence[MeasuredCheck]) -> None:
         measured = self._target.to_measure(checks, self._conditions.device)
         checks = [check for check in measured if isinstance(check, MeasuredCheck)]
-        # Never twice: a second go would change, after the fact, what the suites' tests were judged on.
+        # Nothing is measured twice, because new samples would change results that tests have already reported.
         measurement, evidence = checks[0].measurement, self.evidence
         if measurement in evidence.loads or evidence.is_scanned(measurement):
             return
@@ -246,5 +254,5 @@ class LiveRun(Run):
             self._stop_for(error)
 
     def _stop_for(self, error: OSError) -> None:
-        """A full disk, or no process to be had: what cannot be recorded is not worth measuring."""
+        """Stops the run after an error such as a full disk, or a limit on processes."""
         self._stop.reason = self._stop.reason or f"{error.filename or self.folder}: {error.strerror}"

@@ -13,14 +13,14 @@ from pytest_fabric.judge.judged_run import NO_PROFILE, JudgedRun, SelectedThresh
 
 
 def judge_folder(folder: Path, thresholds: Path | None = None) -> JudgedRun:
-    """By default against its own thresholds."""
+    """Judges the run against that threshold file, or by default against the thresholds in its folder."""
     evidence = read_evidence(folder)
     chosen = choose_file(thresholds, str(thresholds)) if thresholds else own_thresholds(folder, evidence)
     return judge_evidence(folder, evidence, chosen)
 
 
 def choose_file(path: Path, label: str, revision: int = REVISION) -> SelectedThresholds:
-    """The profiles that the file extends are taken from that revision."""
+    """Loads a threshold file. The profiles that it extends are taken from that revision."""
     thresholds = load_thresholds(path, revision=revision)
     smoke = shipped_profiles(revision)[SMOKE]
     is_smoke = thresholds.name == SMOKE and thresholds == load_thresholds(smoke, revision=revision)
@@ -55,4 +55,5 @@ def own_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
     if hashlib.sha256(resolved).hexdigest() == run.thresholds_sha256:
         # The run says whether it was a smoke test, because the shipped profile may have changed since.
         return SelectedThresholds(thresholds, run.thresholds or str(path), resolved, run.smoke, run.automatic)
-    return choose_file(path, f"{path}{' (not those that the run was measured with)' * (run.source == 'live')}")
+    remark = " (not those that the run was measured with)" if run.source == "live" else ""
+    return choose_file(path, f"{path}{remark}")

@@ -20,6 +20,8 @@ from pytest_fabric.evidence.records import NodeFault, Survey, Switches
 
 @dataclass
 class Target:
+    """The nodes that a live run measures. Their agents start on first use."""
+
     site: Site
     interfaces: list[str]
     given_switches: dict[str, tuple[str, ...]] | None
@@ -42,7 +44,7 @@ class Target:
         return [stand_in_for(check, device, len(self.site.nodes)).check for check in checks]
 
     def switches(self) -> Switches | None:
-        """The map, or why Slurm gave none. None where there was nothing to ask."""
+        """Returns the switch map, or why Slurm gave none. Returns None with no map file and no Slurm to ask."""
         problems: list[str] = []
         paths = self.given_switches or discover_switches(self.site, os.environ, problems.append)
         return Switches(paths=paths, problem=next(iter(problems), None)) if paths or problems else None
@@ -54,7 +56,10 @@ class Target:
 
 
 def detect_profile(agents: Agents, nodes: Sequence[str]) -> tuple[str | None, str, list[Survey | NodeFault]]:
-    """The profile, and why it was chosen. Where there may be GPUs but none answers, what was found instead."""
+    """Returns the profile for the nodes' hardware, and the reason for the choice.
+
+    Where there may be GPUs but none answers, the profile is None, and the third item has the records that show why.
+    """
     answers = survey(agents, nodes)
     surveyed = {node: answer for node, answer in answers.items() if isinstance(answer, Inventory)}
     refuse_unsupported(surveyed)

@@ -66,12 +66,12 @@ def test_the_time_left_follows_a_scan_that_is_slower_than_planned_and_remeasurin
     def run(pairs, wave, purpose):
         nonlocal now
         for pair in pairs:
-            progress.hear(
+            progress.observe(
                 records.TrialStart(id=1, measurement=measurement, nodes=pair, ranks=1, wave=wave, purpose=purpose)
             )
         now += per_round
         for _ in pairs:
-            progress.hear(records.FlowEnd(id=1, flow="all", samples=8, faults=[]))
+            progress.observe(records.FlowEnd(id=1, flow="all", samples=8, faults=[]))
         return progress.status()
 
     for wave, pairs in enumerate(scan_rounds(names(16))[:5], 1):
@@ -88,7 +88,7 @@ def test_a_cut_beyond_the_plan_is_not_numbered_as_a_planned_one(plan):
     [measurement], progress = planned.phases, Progress(planned)
     for wave in range(1, 5):
         for pair in scan_rounds(names(8))[wave]:
-            progress.hear(records.TrialStart(id=1, measurement=measurement, nodes=pair, ranks=1, wave=wave))
+            progress.observe(records.TrialStart(id=1, measurement=measurement, nodes=pair, ranks=1, wave=wave))
         said.append(progress.status().doing.partition(", ")[2])
     assert said == ["cut 1 of 3", "cut 2 of 3", "cut 3 of 3", "a further cut"]
 

@@ -16,14 +16,17 @@ _FIXTURE_MODULE = "pytest_fabric.plugin.own.fixture"
 
 
 def id_of(node: pytest.Item | pytest.Collector) -> str:
-    """Outside the root folder, pytest's own ids lack the path, and two files could share them."""
+    """Returns pytest's id, with the full path for a file outside the root folder, whose id would not be unique."""
     if node.path.is_relative_to(node.config.rootpath):
         return node.nodeid or "."
     return "".join((str(node.path), *node.nodeid.partition("::")[1:]))
 
 
-def counted(item: pytest.Item) -> OwnTest | None:
-    """The nearest marker has the last word on each key. Raises InputError for one that is written wrongly."""
+def as_own_test(item: pytest.Item) -> OwnTest | None:
+    """Returns None for a test that does not count in the verdict, and raises InputError for a malformed marker.
+
+    Where several markers set one key, the marker nearest to the test wins.
+    """
     markers = list(item.iter_markers(NAME))
     if isinstance(item.parent, SuiteModule) or not (markers or _uses_our_fixture(item)):
         return None
@@ -40,7 +43,7 @@ def counted(item: pytest.Item) -> OwnTest | None:
 
 
 def _uses_our_fixture(item: pytest.Item) -> bool:
-    """A project's own of that name hides ours, unless it asks for ours in turn."""
+    """A project's own fixture named `fabric` hides this plugin's, unless it requests the plugin's in turn."""
     for definition in reversed(fixture_definitions(item)):
         if definition.func.__module__ == _FIXTURE_MODULE:
             return True
@@ -62,7 +65,7 @@ class OwnTests:
         self._unopened: dict[str, pytest.Collector] = {}
         self._broken: dict[pytest.Collector, str] = {}
 
-    # Innermost, to see what `--lf` and a test id are about to drop without a word.
+    # This is the innermost wrapper, so that it sees the tests that `--lf` or a test id is about to drop silently.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
@@ -94,16 +97,17 @@ class OwnTests:
     def selection(self, selected: Sequence[pytest.Item]) -> OwnSelection:
         self._open_the_rest()
         chosen = {id_of(item): item for item in selected if not isinstance(item.parent, SuiteModule)}
-        found = [(test, item.path) for item in (self._items | chosen).values() if (test := counted(item))]
+        found = [(test, item.path) for item in (self._items | chosen).values() if (test := as_own_test(item))]
         tests = [test for test, _ in found]
         not_selected = {test.id for test in tests} - chosen.keys()
-        # Nobody can tell what such a file holds, so it counts.
+        # A file that could not be collected may hold required tests, so it counts as one.
         problems = {id_of(collector): f"not collected: {reason}" for collector, reason in self._broken.items()}
         paths = [path for _, path in found] + [collector.path for collector in self._broken]
         for path in self._listed:
             name = str(path.relative_to(root) if path.is_relative_to(root := self._config.rootpath) else path)
             if not self._is_asked_for(path):
-                tests += [OwnTest(id=name)] * (name not in problems)
+                if name not in problems:
+                    tests.append(OwnTest(id=name))
                 not_selected.add(name)
             elif not any(each.is_relative_to(path) for each in paths):
                 problems[name] = f"`fabric_own_tests` lists it, but no test in it has the `{NAME}` marker or fixture"

@@ -23,7 +23,7 @@ from pytest_fabric.plugin.own.outcomes import OwnOutcomes
 from pytest_fabric.run.lifecycle import Run
 
 INVENTORY = Check(family="own", test="inventory", name="inventory")
-"""Needs the survey of the nodes, and no worker."""
+"""Gathering this check surveys the nodes, and starts no worker."""
 
 _SAMPLING = ("under", "timeout", "min_samples", "min_duration")
 _KEYS = {
@@ -35,7 +35,7 @@ _METHODS = {"bandwidth": "fabric.bandwidth", "collectives": "fabric.collective"}
 
 @dataclass(frozen=True, kw_only=True)
 class Question(TimedCheck):
-    """Met by any sound figure from enough samples."""
+    """A request for a figure. Any figure meets it that has enough samples and whose data was verified."""
 
     def needs(self) -> list[tuple[Measurement, Limit]]:
         return [(self.measurement, self.limit)]
@@ -44,7 +44,7 @@ class Question(TimedCheck):
 def checks_to_answer(
     family: str, statistic: str, keys: Mapping[str, object], thresholds: Thresholds, run: records.RunStart
 ) -> list[Question]:
-    """One for each node that has a figure of its own, and one for what has none. All share one measurement."""
+    """Returns the checks that an entry with these keys would expand to. They all share one measurement."""
     name = _METHODS[family]
     try:
         entry = _entry(family, statistic, keys, thresholds)
@@ -70,7 +70,7 @@ def _entry(family: str, statistic: str, keys: Mapping[str, object], thresholds: 
     if (under := written.get("under", QUIET)) not in classes:
         raise InputError(f"under: `{under}` is not a class in `contention`. {suggest(under, classes)}")
     try:
-        # An entry must have a limit. These are taken out again once it has been read.
+        # An entry is valid only with a limit, so it gets a placeholder, which `checks_to_answer` removes.
         if family == "bandwidth":
             return Bandwidth.model_validate(written | {"floor": "1 B/s"})
         is_rate = statistic in ("busbw", "algbw")
@@ -97,6 +97,8 @@ class MeasuredValue:
 
 
 class Fabric:
+    """The object that the `fabric` fixture returns."""
+
     def __init__(
         self,
         run: Run,
@@ -143,7 +145,7 @@ class Fabric:
             self._run.gather_unplanned(checks)
         if faults := wrong_data_in(checks[0].measurement, self._run.evidence):
             self._refuse(WRONG_DATA, f"{checks[0].label}: {faults}")
-        # A node's own result leaves its unmeasured pairs to the fabric's.
+        # A node's unmeasured pairs are reported by the check of the whole fabric, so that check is judged too.
         results = {check: self._run.judge(check) for check in checks if node is None or check.node in (node, None)}
         for check, result in results.items():
             if not (result.met or isinstance(result, NotJudged)):

@@ -7,17 +7,17 @@ import pytest
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.records import OwnTest, PytestOutcome
 from pytest_fabric.judge.own_tests import WRONG_DATA
-from pytest_fabric.plugin.own.collection import counted, id_of
-from pytest_fabric.report.junit import printable
+from pytest_fabric.plugin.own.collection import as_own_test, id_of
 from pytest_fabric.run.lifecycle import Run
+from pytest_fabric.text import printable
 
 _MAX_MESSAGE = 500
 _OUTSIDE_OWN_TESTS = OwnTest(id="conftest.py::fabric")
-"""Answers for what an autouse fixture asks during one of the suites' tests."""
+"""The test that is charged when an autouse fixture uses `fabric` during one of the suites' tests."""
 
 
 class Refused(pytest.fail.Exception):  # type: ignore[misc,name-defined]
-    """The fixture had no sound answer. That is in the evidence already, and is not the test's own failure."""
+    """The fixture could not give a valid figure. The evidence has the reason, and the test itself did not fail."""
 
 
 def outcome_of(test: str, outcome: str, message: str) -> PytestOutcome:
@@ -39,10 +39,10 @@ class OwnOutcomes:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.running: pytest.Item | None = None
-        """None during one of the suites' tests."""
+        """The user's test that is running. It is None during one of the suites' tests."""
 
     def fixture_was_used(self) -> OwnTest:
-        """Collection cannot see a test that gets the fixture by `getfixturevalue`."""
+        """Counts the running test in the verdict. Collection misses one that gets the fixture by `getfixturevalue`."""
         if self.running is None:
             return _OUTSIDE_OWN_TESTS
         test = self._counted(self.running) or OwnTest(id=id_of(self.running))
@@ -56,7 +56,7 @@ class OwnOutcomes:
         raise Refused(printable(message), pytrace=False)
 
     def note(self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
-        """Also turns the failure of a test that is not required into a skip, so that the exit status ignores it."""
+        """Records the outcome. A failure that does not count becomes a skip, so that the exit status ignores it."""
         if report.passed and report.when != "call":
             return
         if test := self._counted(item):
@@ -85,6 +85,6 @@ class OwnOutcomes:
 
     def _counted(self, item: pytest.Item) -> OwnTest | None:
         try:
-            return counted(item)
+            return as_own_test(item)
         except InputError:
-            return OwnTest(id=id_of(item))  # A marker that was added, wrongly written, while the test ran.
+            return OwnTest(id=id_of(item))  # The test added a malformed marker while it ran.

@@ -12,7 +12,7 @@ import pytest
 from pytest_fabric.checks.units import format_estimate
 from pytest_fabric.cluster.estimate import Plan
 from pytest_fabric.plugin.progress.status import Progress, Status
-from pytest_fabric.report.junit import printable
+from pytest_fabric.text import printable
 
 _TICK_SECONDS = 0.5
 _LEAST_GAP, _LEAST_QUIET_GAP, _LONGEST_GAP = 10, 60, 300
@@ -27,7 +27,7 @@ def estimate_line(plan: Plan) -> str:
     return printable(line)
 
 
-def is_worth_saying(plan: Plan, config: pytest.Config) -> bool:
+def is_estimate_shown(plan: Plan, config: pytest.Config) -> bool:
     return plan.seconds > (_LEAST_QUIET_GAP if _is_quiet(config) else 0)
 
 
@@ -40,7 +40,7 @@ def time_left(status: Status) -> str:
 
 
 class Form(Protocol):
-    """Each method gives the text to write."""
+    """A way to show the progress. Each method returns the text to write."""
 
     def show(self, status: Status, is_mid_line: bool) -> str: ...
 
@@ -48,7 +48,7 @@ class Form(Protocol):
 
 
 class PlainLines:
-    """They thin out as the run grows long. Under -q, only one long wait brings them on."""
+    """Progress for a log file. Lines get rarer as the run goes on. Under -q they appear only during a long wait."""
 
     def __init__(self, is_quiet: bool) -> None:
         self._is_quiet = is_quiet
@@ -60,7 +60,7 @@ class PlainLines:
         gap = min(max(_LEAST_QUIET_GAP if self._is_quiet else _LEAST_GAP, status.elapsed / 5), _LONGEST_GAP)
         if status.elapsed - self._last < gap:
             return ""
-        lead = "\n" * (is_mid_line and not self._has_ended_the_line)
+        lead = "\n" if is_mid_line and not self._has_ended_the_line else ""
         self._last, self._has_ended_the_line = status.elapsed, True
         return f"{lead}fabric: {printable(status.doing)}; {format_estimate(status.elapsed)} gone, {time_left(status)}\n"
 
@@ -72,7 +72,7 @@ class PlainLines:
 
 
 class Display:
-    """It writes from a thread of its own, so a terminal that is slow or paused holds up no measurement."""
+    """Writes the progress from its own thread, so that a slow or paused terminal delays no measurement."""
 
     def __init__(self) -> None:
         self._lock, self._closing = threading.Lock(), threading.Event()
@@ -81,7 +81,7 @@ class Display:
         self._is_waiting = False
 
     def start(self, config: pytest.Config, progress: Progress) -> None:
-        """Between tests, when standard output is not captured."""
+        """Must be called between tests, when pytest is not capturing standard output."""
         if not config.pluginmanager.has_plugin("terminalreporter"):
             return
         try:
@@ -99,7 +99,7 @@ class Display:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """Nothing else writes meanwhile, not even under -s. Afterwards the screen is pytest's again."""
+        """Shows the progress inside the block, where pytest writes nothing, and removes it afterwards."""
         if self._form is None or self._progress is None:
             yield
             return
@@ -107,7 +107,7 @@ class Display:
         try:
             yield
         finally:
-            self._progress.rest()
+            self._progress.end_measurement()
             with self._lock:
                 self._is_waiting = False
                 self._write(self._form.clear())
@@ -127,6 +127,6 @@ class Display:
 
     def _write(self, text: str) -> None:
         rest = text.encode(errors="replace")
-        with suppress(OSError):  # A closed pipe or terminal must not cost the run.
+        with suppress(OSError):  # A closed pipe or terminal must not end the run.
             while rest:
                 rest = rest[os.write(self._descriptor, rest) :]

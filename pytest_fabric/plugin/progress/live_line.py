@@ -1,4 +1,4 @@
-"""The live form of the progress: one line below pytest's cursor. It alone imports rich.
+"""The live form of the progress: one line below pytest's cursor. Only this module imports rich.
 
 rich's own Live would take over the cursor's line, which holds pytest's dots.
 """
@@ -15,10 +15,10 @@ from rich.text import Text
 
 from pytest_fabric.plugin.progress.display import time_left
 from pytest_fabric.plugin.progress.status import Status
-from pytest_fabric.report.junit import printable
+from pytest_fabric.text import printable
 
 _MAKE_ROOM = "\x1bD\x1b[A"
-"""Down and up again in the same column, which scrolls if the cursor is on the last line."""
+"""Moves the cursor down and up again in the same column, which scrolls if it is on the last line."""
 _VISIT_NEXT_LINE = "\x1b7\x1b[B\r\x1b[J{}\x1b8"
 _BAR_WIDTH, _NARROWEST_WITH_BAR, _USUAL_WIDTH = 16, 90, 80
 
@@ -35,7 +35,7 @@ class LiveLine:
 
     def clear(self) -> str:
         was_shown, self._is_shown = self._is_shown, False
-        return _VISIT_NEXT_LINE.format("") * was_shown
+        return _VISIT_NEXT_LINE.format("") if was_shown else ""
 
     def _render(self, status: Status) -> str:
         columns = 0
@@ -43,8 +43,8 @@ class LiveLine:
             columns = os.get_terminal_size(self._descriptor).columns
         width = (columns or _USUAL_WIDTH) - 1  # A full line would wrap.
         bar = ProgressBar(status.elapsed + status.left, status.elapsed, width=_BAR_WIDTH, pulse=False)
-        bars = [bar] * (self._can_draw_bar and width >= _NARROWEST_WITH_BAR)
-        # The phase's name is what gives way on a narrow screen.
+        bars = [bar] if self._can_draw_bar and width >= _NARROWEST_WITH_BAR else []
+        # On a narrow screen, the phase's name is cut first.
         name, comma, place = printable(status.doing).partition(", ")
         tail = f"{comma}{place}; {time_left(status)}"
         text = Text(name, style="bold")

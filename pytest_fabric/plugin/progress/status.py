@@ -9,7 +9,7 @@ from pytest_fabric.cluster.estimate import Phase, Plan
 from pytest_fabric.evidence import records
 
 _TRUST_SECONDS = 5
-"""The plan weighs as much as this many seconds of the run itself."""
+"""In estimating the pace, the plan has the weight of this many seconds of the real run."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Status:
 
 
 @dataclass
-class _Taking:
+class _CurrentMeasurement:
     """The measurement under way."""
 
     measurement: Measurement
@@ -28,7 +28,7 @@ class _Taking:
     began: float
     rounds: int
     flows: int
-    """Of one trial."""
+    """The number of flows in one trial."""
     wave: int = 0
     is_remeasuring: bool = False
     trials: int = 0
@@ -44,7 +44,7 @@ class _Taking:
         if self.measurement.scope_type.is_cut and self.trials > phase.trials and not self.measurement.soak:
             parts.append("a further cut")
         elif phase.waves > 1:
-            # By trials, since a scan that lowers its concurrency splits its rounds. A soak goes round again.
+            # Trials are counted rather than waves, because a scan may split its rounds. A soak repeats them all.
             wave = max(0, self.trials - 1) % phase.trials * phase.waves // phase.trials + 1
             parts.append(f"{self.measurement.scope_type.wave_noun} {wave} of {phase.waves}")
         elif self.rounds > 1:
@@ -53,29 +53,31 @@ class _Taking:
             parts.append(f"round {done + 1} of {self.rounds}")
         if self.measurement.soak:
             parts.append(f"soaked {min(1, self.soaked / self.measurement.soak):.0%}")
-        return ", ".join(parts + ["remeasuring"] * self.is_remeasuring)
+        if self.is_remeasuring:
+            parts.append("remeasuring")
+        return ", ".join(parts)
 
 
 class Progress:
-    """The controller's thread only counts, and takes no lock. The sums are done by whoever asks for the status."""
+    """Follows a run's records. `observe` only counts and takes no lock, because the controller's thread calls it."""
 
     def __init__(self, plan: Plan, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._began = clock()
-        self._taking: _Taking | None = None
+        self._current: _CurrentMeasurement | None = None
         self._doing = "surveying the nodes"
-        self._start_left, self._strain_left = plan.start, plan.gpu_stress
+        self._start_left, self._stress_left = plan.start, plan.gpu_stress
         self._ahead = dict(plan.phases)
         self._planned = self._spent = float(_TRUST_SECONDS)
 
-    def hear(self, record: records.Record) -> None:
-        taking = self._taking
+    def observe(self, record: records.Record) -> None:
+        current = self._current
         if isinstance(record, records.Samples):
-            if taking:
-                taking.soaked = record.at or taking.soaked
+            if current:
+                current.soaked = record.at or current.soaked
         elif isinstance(record, records.FlowEnd):
-            if taking and not taking.is_remeasuring:
-                taking.verified += 1
+            if current and not current.is_remeasuring:
+                current.verified += 1
         elif isinstance(record, records.TrialStart):
             self._begin(record)
         elif isinstance(record, records.Survey) and self._start_left:
@@ -83,45 +85,45 @@ class Progress:
         elif isinstance(record, records.WorkersStart):
             self._doing, self._start_left = "preparing a measurement", 0
         elif isinstance(record, records.GpuStress):
-            self._strain_left = 0
+            self._stress_left = 0
 
-    def rest(self) -> None:
-        """Whatever was being measured is over."""
+    def end_measurement(self) -> None:
+        """Updates the pace with the time that the current measurement took."""
         now = self._clock()
-        if (taking := self._taking) and not taking.measurement.soak and taking.phase.seconds:
-            self._planned += taking.phase.seconds
-            self._spent += now - taking.began
-        self._taking = None
+        if (current := self._current) and not current.measurement.soak and current.phase.seconds:
+            self._planned += current.phase.seconds
+            self._spent += now - current.began
+        self._current = None
 
     def _begin(self, record: records.TrialStart) -> None:
-        taking, measurement = self._taking, record.measurement
-        if taking is None or (taking.wave != record.wave and taking.measurement != measurement):
-            if taking:
-                self.rest()
+        current, measurement = self._current, record.measurement
+        if current is None or (current.wave != record.wave and current.measurement != measurement):
+            if current:
+                self.end_measurement()
             phase = self._ahead.pop(measurement, None) or Phase("a measurement for your own test", 1, 1, 0)
             rounds = measurement.rounds(record.ranks)
-            taking = _Taking(measurement, phase, self._clock(), len(rounds), max(1, sum(map(len, rounds))))
-        taking.wave, taking.is_remeasuring = record.wave, record.purpose != "first"
-        taking.trials += not taking.is_remeasuring
-        self._taking = taking
+            current = _CurrentMeasurement(measurement, phase, self._clock(), len(rounds), max(1, sum(map(len, rounds))))
+        current.wave, current.is_remeasuring = record.wave, record.purpose != "first"
+        current.trials += not current.is_remeasuring
+        self._current = current
 
     def status(self) -> Status:
-        now, taking, pace = self._clock(), self._taking, self._spent / self._planned
+        now, current, pace = self._clock(), self._current, self._spent / self._planned
         ahead = self._ahead.copy().items()
-        left = self._strain_left + sum(
+        left = self._stress_left + sum(
             phase.seconds * (1 if measurement.soak else pace) for measurement, phase in ahead
         )
-        if taking is None:
+        if current is None:
             doing = self._doing if ahead or self._start_left else "checking the nodes"
             return Status(doing, now - self._began, left + max(0, self._start_left - (now - self._began)))
-        doing = taking.describe() if taking.phase.seconds else taking.phase.name
-        return Status(doing, now - self._began, left + _left_of(taking, now - taking.began, pace))
+        doing = current.describe() if current.phase.seconds else current.phase.name
+        return Status(doing, now - self._began, left + _left_of(current, now - current.began, pace))
 
 
-def _left_of(taking: _Taking, spent: float, pace: float) -> float:
-    if taking.measurement.soak:
-        return max(0, taking.phase.seconds - spent)
-    expected, share = taking.phase.seconds * pace, taking.share
+def _left_of(current: _CurrentMeasurement, spent: float, pace: float) -> float:
+    if current.measurement.soak:
+        return max(0, current.phase.seconds - spent)
+    expected, share = current.phase.seconds * pace, current.share
     if not share:
         return max(0, expected - spent)
     # From the plan at first, and soon from the speed of this very measurement.

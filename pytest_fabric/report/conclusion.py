@@ -1,0 +1,67 @@
+"""The few sentences before the verdict: what is wrong, and how many nodes passed."""
+
+import re
+from collections import Counter, defaultdict
+
+from pytest_fabric.analysis.outcomes import WORST_FIRST, Outcome
+from pytest_fabric.judge.judged_run import JudgedRun
+from pytest_fabric.judge.rehearsal import NotJudged
+from pytest_fabric.judge.results import Result
+from pytest_fabric.report.grouping import alike, worst_of
+from pytest_fabric.text import counted, shortened
+
+_MAX_PROBLEMS = 3
+_MAX_SENTENCE = 400
+
+
+def conclusion(report: JudgedRun) -> list[str]:
+    """Returns one sentence for each of the worst problems, and one that counts the nodes."""
+    results = [each for each in report.judgement.results if each.check.required and not isinstance(each, NotJudged)]
+    problems = _problems(report, results)
+    sentences = [_first_sentence(problem) for problem in problems[:_MAX_PROBLEMS]]
+    if len(problems) > _MAX_PROBLEMS:
+        sentences.append(f"Not repeated here: {counted(len(problems) - _MAX_PROBLEMS, 'more problem')}.")
+    if count := _node_count(report, results):
+        sentences.append(count)
+    return sentences
+
+
+def _problems(report: JudgedRun, results: list[Result]) -> list[str]:
+    """Returns the messages of the findings, and of the unmet checks that no finding explains. Failures come first."""
+    unmet = {result.check.id: result for result in results if not result.met}
+    problems: list[tuple[int, str]] = []
+    explained: set[str] = set()
+    for finding in report.judgement.findings:
+        if outcomes := [unmet[check].outcome for check in finding.checks if check in unmet]:
+            problems.append((min(map(WORST_FIRST.index, outcomes)), finding.message))
+            explained.update(finding.checks)
+    for group in alike(result for check, result in unmet.items() if check not in explained):
+        problems.append((WORST_FIRST.index(group[0].outcome), worst_of(group).message))
+    return [message for _, message in sorted(problems, key=lambda problem: problem[0])]
+
+
+def _first_sentence(message: str) -> str:
+    line = message.partition("\n")[0]
+    return shortened(re.split(r"(?<=\.) (?=\S)", line, maxsplit=1)[0], _MAX_SENTENCE)
+
+
+def _node_count(report: JudgedRun, results: list[Result]) -> str | None:
+    """Counts the nodes by the worst outcome of their own checks. Checks of the whole cluster belong to no node."""
+    run = report.evidence.run
+    outcomes: dict[str, set[Outcome]] = defaultdict(set)
+    for result in results:
+        if result.check.node:
+            outcomes[result.check.node].add(result.outcome)
+    if len(run.nodes) < 2 or run.rehearsal or not outcomes:
+        return None
+    blamed = {finding.nodes[0] for finding in report.judgement.findings if finding.is_bad_node}
+    counts = Counter(
+        "fail" if node in blamed or "fail" in outcomes[node] else "pass" if outcomes[node] == {"pass"} else "unknown"
+        for node in run.nodes
+    )
+    if counts["pass"] == len(run.nodes):
+        own = "" if report.judgement.verdict == "accept" else " their own checks"
+        return f"All {len(run.nodes):,} nodes passed{own}."
+    others = {"failed": counts["fail"], "could not be judged": counts["unknown"]}
+    rest = " and ".join(f"{count:,} {words}" for words, count in others.items() if count)
+    return f"{counts['pass']:,} of {len(run.nodes):,} nodes passed; {rest}."
