@@ -1,4 +1,8 @@
-"""Evidence from other tools' logs, which were not taken for any check: each gets the figures that can stand for it."""
+"""Evidence from other tools' logs.
+
+The logs were not made for any threshold file, so no trial has exactly the measurement that a check asks for. This
+module finds the trials that have the same operation, size, scope and ranks.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,7 +22,7 @@ class ImportedEvidence(Evidence):
     def trials_of(self, measurement: Measurement, node: str | None = None) -> list[Trial]:
         def by_node() -> dict[str | None, list[Trial]]:
             found: dict[str | None, list[Trial]] = defaultdict(list)
-            for trial in self._standing_for(measurement):
+            for trial in self._matching(measurement):
                 found[None].append(trial)
                 if len(trial.start.nodes) == 1:
                     found[trial.start.nodes[0]].append(trial)
@@ -27,7 +31,7 @@ class ImportedEvidence(Evidence):
         return self.derive(("logged", measurement), by_node)[node]
 
     def of_the_kind(self, wanted: Measurement) -> list[Trial]:
-        """Whatever their size, nodes and ranks."""
+        """Returns the trials of the same operation, whatever their size, nodes and ranks."""
 
         def by_kind() -> dict[tuple[object, ...], list[Trial]]:
             found = defaultdict(list)
@@ -37,7 +41,7 @@ class ImportedEvidence(Evidence):
 
         return self.derive("logged kinds", by_kind)[wanted.kind]
 
-    def _standing_for(self, wanted: Measurement) -> Iterator[Trial]:
+    def _matching(self, wanted: Measurement) -> Iterator[Trial]:
         if wanted.under != QUIET or wanted.soak or wanted.spare_nodes or wanted.spare_gpus:
             return
         placed = [trial for trial in self.of_the_kind(wanted) if _has_scope(trial.start, wanted)]
@@ -56,7 +60,7 @@ class ImportedEvidence(Evidence):
                 yield replace(trial, start=trial_start.model_copy(update={"measurement": sized}))
 
     def _has_ranks(self, trial_start: records.TrialStart, wanted: Measurement) -> bool:
-        """A figure from some of a node's GPUs says nothing of the rest."""
+        """Whether the trial used enough ranks. A figure from some of a node's GPUs says nothing about the rest."""
         if wanted.ranks:
             return trial_start.ranks == wanted.ranks
         return all(
@@ -87,6 +91,6 @@ def _after_warm_up(trial: Trial, wanted: Measurement) -> Trial:
         message = f"the log has no step after the warm-up of {wanted.warmup}"
         return Trial(trial.start, aborted=records.TrialAbort(id=trial.start.id, kind="warmup", message=message))
     series = Series(verified=logged.verified.model_copy(update={"samples": len(keys)}))
-    # From all of the log: one line after the warm-up does not show that it is the mean of ten steps.
+    # The stride comes from the whole log, because a single line after the warm-up would not show it.
     series.extend([table.slowest[key] for key in keys], stride_of(sorted(table.slowest)), 1)
     return Trial(trial.start, {WHOLE_GROUP: series})

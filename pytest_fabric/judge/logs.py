@@ -1,4 +1,4 @@
-"""What is judged only of imported logs: what they lack, and unsound runs anywhere in them."""
+"""Judgements that apply only to imported logs: what the logs lack, and failed runs anywhere in them."""
 
 from pytest_fabric.checks.checks import Check, MeasuredCheck
 from pytest_fabric.checks.measurements import QUIET
@@ -13,7 +13,7 @@ from pytest_fabric.text import counted, listing
 
 
 def why_not_logged(check: MeasuredCheck, evidence: Evidence) -> Result | None:
-    """Where no log stands for the check, what comes nearest."""
+    """Returns an error that describes the nearest logged runs, if no run fits the check."""
     wanted = check.measurement
     if not isinstance(evidence, ImportedEvidence) or evidence.trials_of(wanted):
         return None
@@ -43,7 +43,7 @@ def _unplaced(evidence: Evidence) -> list[str]:
 
 
 def judge_logs(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
-    """A path that corrupts data is unfit, even if no limit names that operation. A run that never began may be too."""
+    """Fails on wrong data, even if no limit names that operation. A run that failed to start is an error."""
     if wrong := judge_data(check, evidence):
         return wrong
     if unplaced := _unplaced(evidence):
