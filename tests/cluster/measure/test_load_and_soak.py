@@ -14,12 +14,12 @@ THRESHOLDS = f"""
         size: 8 B
         ceiling: {{p50: 60 s}}
         under: [everyone, incast, shifted, own, brief, theirs, pausing]
-      stalling: {{op: reduce, size: 8 B, ceiling: {{p50: 20 ms}}, soak: 4 s, window: 1 s}}
+      stalling: {{op: reduce, size: 8 B, ceiling: {{p50: 39 ms}}, soak: 4 s, window: 1 s}}
     bandwidth:
       steady: {{between: host, size: 4 KiB, floor: 1 B/s, soak: 1 s, window: 0.25 s}}
     step_time:
       job: {{{TINY}, warmup: 1, min_samples: 24,
-            compute: 100 ms, straggler: 50%, communication: 99%, throughput: 1000 tokens/s}}
+            compute: 1 s, straggler: 50%, communication: 99%, throughput: 1000 tokens/s}}
     contention:
       everyone: {{pattern: all_to_all, size: 64 KiB}}
       incast: {{pattern: incast, duty: 25%}}
@@ -29,14 +29,21 @@ THRESHOLDS = f"""
       brief: {{load_command: sh -c 'echo no route', warmup: 0.2 s}}
       theirs: {{external: true}}
 """
+# The stall is 55 operations of at least 40 ms. It outlasts two windows, so it fills one wherever it begins.
+# The slow rank's delay only moves its timer on, by far more than a busy machine adds to a step.
 FAULTS = """
+    stalls, delays, timer = [], [], time.perf_counter
+    time.perf_counter = lambda: timer() + 2 * len(delays)
     reduce, step, all_to_all, began, cycles = dist.reduce, torch.optim.AdamW.step, dist.all_to_all_single, [], []
     def stalling(*arguments):
         began.append(began[0] if began else time.monotonic())
-        time.sleep(0.04 if 1.8 < time.monotonic() - began[0] < 3.8 else 0.001)
+        if time.monotonic() - began[0] > 1.5 and len(stalls) < 55:
+            stalls.append(1)
+            time.sleep(0.04)
         return reduce(*arguments)
     def slow_on_rank_1(optimizer):
-        time.sleep(0.1 * dist.get_rank())
+        if dist.get_rank() == 1:
+            delays.append(1)
         return step(optimizer)
     def pausing(received, sent):
         cycles.append(1)
@@ -84,10 +91,11 @@ def test_a_stall_fails_its_window_where_the_whole_soak_passes(run):
     check = run.checks["stalling-reduce-8B-p50-quiet"]
     [number] = [each["id"] for each in run.records("measurement") if each["measurement"].get("op") == "reduce"]
     samples = sorted(seconds for each in run.records("samples") if each["id"] == number for seconds in each["seconds"])
-    assert samples[len(samples) // 2] < 0.02
+    assert samples[len(samples) // 2] < 0.039
     assert check["outcome"] == "fail", check["message"]
-    outcomes = {window["start"]: window["outcome"] for window in check["windows"]}
-    assert (outcomes[0], outcomes[2]) == ("pass", "fail")
+    first, *later = check["windows"]
+    assert (first["start"], first["outcome"]) == (0, "pass")
+    assert check["value"] == max(window["value"] for window in later if window["outcome"] == "fail") >= 0.04
 
 
 def test_a_soak_over_many_flows_repeats_them(run):
@@ -106,8 +114,8 @@ def test_a_delay_planted_on_one_rank_names_that_rank(run):
         assert run.outcomes[f"job-{figure}-quiet"] == "fail"
         assert f"rank 1 on {NODE} takes" in run.checks[f"job-{figure}-quiet"]["message"]
     assert (run.outcomes["job-communication-quiet"], run.outcomes["job-throughput-quiet"]) == ("pass", "fail")
-    assert run.checks["job-communication-quiet"]["value"] < 0.5
-    assert run.checks["job-throughput-quiet"]["value"] == pytest.approx(8 / 0.1, rel=0.4)
+    assert run.checks["job-communication-quiet"]["value"] < 0.2
+    assert run.checks["job-throughput-quiet"]["value"] == pytest.approx(8 / 2, rel=0.2)
 
 
 def test_a_replay_agrees_and_runs_no_program(run, project):
