@@ -1,7 +1,7 @@
-"""Whether a node that cannot be used is to blame for it.
+"""Decides whether a node that cannot be used is to blame for that.
 
-It is, only if its own hardware reports a fault or other nodes succeed where it fails. A failure that comes from the
-launcher, the controller or the tenant's software says nothing of the node.
+A node is blamed only if its own hardware reports a fault, or if other nodes succeed where it fails. A failure that
+comes from the launcher, the controller or the tenant's software says nothing about the node.
 """
 
 import math
@@ -17,9 +17,10 @@ from pytest_fabric.judge.shortages import closed_rdma_devices
 NO_AGENT: set[FaultKind] = {
     "lost", "launcher_usage", "launcher_login", "launcher_rights", "launcher_busy", "launcher_ports", "python", "paused"
 }  # fmt: skip
-_ALWAYS_COUNT: set[FaultKind] = {"gpu", "device", "surplus", "duplicate", "isolated"}
-"""The machine lacks what was asked for, or a device reports a fault. `isolated` holds its own contrast."""
-_COUNT_BY_CONTRAST: set[FaultKind] = {"lost", "survey", "workers", "interface"}
+"""The faults that leave a node without a running agent."""
+_ALWAYS_BLAMED: set[FaultKind] = {"gpu", "device", "surplus", "duplicate", "isolated"}
+"""The machine lacks what was asked for, or a device reports a fault. `isolated` implies that other nodes connect."""
+_BLAMED_IF_OTHERS_SUCCEED: set[FaultKind] = {"lost", "survey", "workers", "interface"}
 _UNSUITED_TO: dict[FaultKind, Callable[[Inventory], object]] = {
     "torch_newer_than_driver": lambda inventory: inventory.driver,
     "torch_without_kernels": lambda inventory: {gpu.name for gpu in inventory.gpus},
@@ -27,17 +28,17 @@ _UNSUITED_TO: dict[FaultKind, Callable[[Inventory], object]] = {
 """For each fault of the tenant's torch, the part of a node that the wheel does not suit."""
 
 _AT_ONCE_SECONDS = 120
-"""Nodes that fail this close together failed at once. A silent agent is given up only after a minute."""
+"""Nodes that fail this close together count as failing at once. A silent agent is only given up after a minute."""
 
 
-def excused_nodes(evidence: Evidence) -> set[str]:
-    """The nodes that cannot be used, for a reason that is not shown to be theirs. Their checks are not measured."""
-    return evidence.derive("excused nodes", lambda: _excused(evidence))
+def blameless_nodes(evidence: Evidence) -> set[str]:
+    """Returns the unusable nodes that are not shown to be at fault. Their checks are errors, not failures."""
+    return evidence.derive("blameless nodes", lambda: _blameless(evidence))
 
 
-def _excused(evidence: Evidence) -> set[str]:
+def _blameless(evidence: Evidence) -> set[str]:
     faults = evidence.node_faults
-    # A node without GPUs has no inventory in a run for which no profile could be chosen.
+    # If no profile could be selected, a node without GPUs was surveyed but has no inventory.
     surveyed = evidence.inventories.keys() | {node for node, fault in faults.items() if fault.kind == "gpu"}
 
     def past_the_stage_of(kind: FaultKind) -> Collection[str]:
@@ -48,17 +49,17 @@ def _excused(evidence: Evidence) -> set[str]:
         moments = (_succeeded_until(faults.get(node), kind, is_at_the_start) for node in past_the_stage_of(kind))
         return max(moments, default=-math.inf)
 
-    def counts(fault: NodeFault) -> bool:
+    def is_blamed(fault: NodeFault) -> bool:
         if fault.kind == "isolated" and closed_rdma_devices(fault.node, evidence):
             return False
         if fault.kind in _UNSUITED_TO:
             return _differs_from_the_working_nodes(fault, evidence)
-        if fault.kind not in _COUNT_BY_CONTRAST:
-            return fault.kind in _ALWAYS_COUNT
+        if fault.kind not in _BLAMED_IF_OTHERS_SUCCEED:
+            return fault.kind in _ALWAYS_BLAMED
         is_at_the_start = fault.node not in past_the_stage_of(fault.kind)
         return _moment_of(fault) < others_succeeded_until(fault.kind, is_at_the_start=is_at_the_start)
 
-    return {node for node, fault in faults.items() if not counts(fault)}
+    return {node for node, fault in faults.items() if not is_blamed(fault)}
 
 
 def _differs_from_the_working_nodes(fault: NodeFault, evidence: Evidence) -> bool:
@@ -69,7 +70,10 @@ def _differs_from_the_working_nodes(fault: NodeFault, evidence: Evidence) -> boo
 
 
 def _succeeded_until(fault: NodeFault | None, kind: FaultKind, is_at_the_start: bool) -> float:
-    """Up to when a node with this fault, or with none, shows that failures of that kind are not common to all."""
+    """Returns the time until which a node shows that failures of `kind` are not common to all.
+
+    `fault` is that node's own fault, or None if it has none.
+    """
     if fault is None:
         return math.inf
     if fault.kind == kind or fault.kind in NO_AGENT:
@@ -79,5 +83,5 @@ def _succeeded_until(fault: NodeFault | None, kind: FaultKind, is_at_the_start: 
 
 
 def _moment_of(fault: NodeFault) -> float:
-    """In seconds. All of a run's times come from the controller's clock, in UTC."""
+    """Returns the fault's time in seconds. All of a run's times come from the controller's clock, in UTC."""
     return (fault.time.replace(tzinfo=None) - datetime.min).total_seconds()

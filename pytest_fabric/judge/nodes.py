@@ -1,11 +1,11 @@
-"""The implicit checks: every node is there, has the devices that the thresholds call for, and can reach the others."""
+"""Judges the implicit checks: every node answers, has the devices that it should, and can reach the others."""
 
 from pytest_fabric.analysis.connectivity import duplicates_among, unreachable_pairs
 from pytest_fabric.checks.checks import Check
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.conditions import other_conditions
-from pytest_fabric.judge.contrast import NO_AGENT, excused_nodes
+from pytest_fabric.judge.contrast import NO_AGENT, blameless_nodes
 from pytest_fabric.judge.findings import advice
 from pytest_fabric.judge.findings.remedies import remedy_for
 from pytest_fabric.judge.results import Result
@@ -21,7 +21,7 @@ def judge_node_count(check: Check, thresholds: Thresholds, evidence: Evidence) -
     if is_live and any(node not in evidence.inventories and node not in evidence.node_faults for node in nodes):
         return not_reached(check, evidence)
     gone = {node for node, fault in evidence.node_faults.items() if fault.kind in (*NO_AGENT, "duplicate")}
-    answered, unknown = len(set(nodes) - gone), gone & excused_nodes(evidence)
+    answered, unknown = len(set(nodes) - gone), gone & blameless_nodes(evidence)
     if unknown and answered <= (thresholds.nodes or 0) <= answered + len(unknown):
         return not_reached(check, evidence, tuple(node for node in nodes if node in unknown))
     seen = "answered" if is_live else "in the logs"
@@ -44,7 +44,7 @@ def judge_node_works(check: Check, thresholds: Thresholds, evidence: Evidence) -
     if fault := evidence.node_faults.get(node):
         hint, command = remedy_for(fault, evidence)
         hint += "".join(f"\n  $ {line}" for line in (command or "").splitlines())
-        if node in excused_nodes(evidence):
+        if node in blameless_nodes(evidence):
             return Result(check, "error", f"not measured: {fault.message}", advice=hint, required=required)
         return Result(check, "fail", fault.message, advice=hint, measured="unusable", required=required)
     if node not in evidence.ranks:
@@ -57,7 +57,7 @@ def judge_node_works(check: Check, thresholds: Thresholds, evidence: Evidence) -
 
 
 def why_absent(evidence: Evidence) -> tuple[str, str]:
-    """The reason that something is missing from the evidence, and what to try."""
+    """Returns why something is missing from the evidence, and what to try."""
     if evidence.interrupted:
         return f"the run was stopped ({evidence.interrupted})", "run it again."
     if evidence.run.source == "import":
@@ -66,6 +66,7 @@ def why_absent(evidence: Evidence) -> tuple[str, str]:
 
 
 def not_reached(check: Check, evidence: Evidence, nodes: tuple[str, ...] = ()) -> Result:
+    """Returns the error for a check that was never measured. It names the first of `nodes` that is unusable."""
     for node in nodes:
         if fault := evidence.node_faults.get(node):
             statement = f"not measured: {node} cannot be used: {fault.message}"
@@ -80,37 +81,41 @@ def judge_network_limits(check: Check, thresholds: Thresholds, evidence: Evidenc
 
 
 def judge_connectivity(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
-    if shared := _unless_separate_machines(check, evidence):
-        return shared
+    if error := _error_if_same_machine(check, evidence):
+        return error
     nodes = evidence.run.nodes
     working = [node for node in nodes if node not in evidence.node_faults]
     if len(working) < 2:
         return not_reached(check, evidence, tuple(nodes))
     if any((node, 0) not in evidence.reached for node in working):
         return not_reached(check, evidence)
-    pairs, cut = len(working) * (len(working) - 1) // 2, unreachable_pairs(evidence)
-    statement = f"{pairs - len(cut):,} of {counted(pairs, 'pair')} of working nodes can connect"
-    if cut:
-        statement += f". No connection {listing([problem for _, problem in cut.values()], '; ')}"
+    pairs, unreachable = len(working) * (len(working) - 1) // 2, unreachable_pairs(evidence)
+    connected = pairs - len(unreachable)
+    statement = f"{connected:,} of {counted(pairs, 'pair')} of working nodes can connect"
+    if unreachable:
+        statement += f". No connection {listing([problem for _, problem in unreachable.values()], '; ')}"
     return Result(
         check,
-        "fail" if cut else "pass",
+        "fail" if unreachable else "pass",
         statement,
         advice=advice.AFTER_NO_CONNECTION,
-        measured=counted(pairs - len(cut), "pair"),
+        measured=counted(connected, "pair"),
         required=f"= {pairs}",
-        value=pairs - len(cut),
+        value=connected,
         limit=pairs,
         coverage=pairs / (len(nodes) * (len(nodes) - 1) // 2),
     )
 
 
-def _unless_separate_machines(check: Check, evidence: Evidence) -> Result | None:
-    """None unless duplicates ran workers. Only a rehearsal lets them, so the run's first line must have been edited."""
+def _error_if_same_machine(check: Check, evidence: Evidence) -> Result | None:
+    """Returns an error if two names of one machine both ran workers.
+
+    Only a rehearsal allows that, so the evidence is a rehearsal's whose first record was edited.
+    """
     started = {node: inventory for node, inventory in evidence.inventories.items() if node in evidence.ranks}
     if evidence.run.rehearsal or not (found := duplicates_among(started, evidence.run.device)):
         return None
-    twins = listing([f"{node} is the same machine as {first}" for node, first in found.items()])
+    same = listing([f"{node} is the same machine as {first}" for node, first in found.items()])
     return Result(
-        check, "error", f"not measured: {twins}, as in a rehearsal", advice="run these thresholds on the cluster."
+        check, "error", f"not measured: {same}, as in a rehearsal", advice="run these thresholds on the cluster."
     )

@@ -1,4 +1,4 @@
-"""A team's own tests that are marked to count in the verdict."""
+"""Judges the user's own tests that are marked to count in the verdict."""
 
 from pytest_fabric.checks.checks import OwnCheck
 from pytest_fabric.checks.measurements import Measurement
@@ -14,13 +14,13 @@ WRONG_DATA = "wrong_data"
 
 CONTRADICTED = "contradicted"
 """The outcome of a suite's test whose assert failed, although the judge had passed its check."""
-_GRAVITY = {"passed": 0, "failed": 2, WRONG_DATA: 3, CONTRADICTED: 3}
-_NOT_DECIDED = 1
+_SEVERITY = {"passed": 0, "failed": 2, WRONG_DATA: 3, CONTRADICTED: 3}
+_UNDECIDED = 1
 
 
 def is_graver(outcome: PytestOutcome, earlier: PytestOutcome | None) -> bool:
-    """Only such an outcome takes an earlier one's place, so that no second try erases a failure."""
-    return earlier is None or _GRAVITY.get(outcome.outcome, _NOT_DECIDED) > _GRAVITY.get(earlier.outcome, _NOT_DECIDED)
+    """Whether an outcome is worse than the earlier one. Only then does it replace it, so no retry erases a failure."""
+    return earlier is None or _SEVERITY.get(outcome.outcome, _UNDECIDED) > _SEVERITY.get(earlier.outcome, _UNDECIDED)
 
 
 def wrong_data_in(measurement: Measurement, evidence: Evidence) -> str:

@@ -1,4 +1,4 @@
-"""The results of a rehearsal. Whether each check can be measured is judged, and its limit is not."""
+"""Judges a rehearsal. It decides whether each check can be measured, and not whether its limit is met."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -21,7 +21,10 @@ Judge = Callable[[Check, Thresholds, Evidence], Result]
 
 @dataclass(frozen=True)
 class NotJudged(Result):
-    """Its `outcome` is `inconclusive`, so that code which knows nothing of rehearsals never takes it for met."""
+    """A result whose limit was not judged.
+
+    Its `outcome` is `inconclusive`, so that code which knows nothing of rehearsals never takes it for a pass.
+    """
 
 
 def shown_outcome(result: Result) -> str:
@@ -29,48 +32,59 @@ def shown_outcome(result: Result) -> str:
 
 
 def judge_rehearsed(check: Check, thresholds: Thresholds, evidence: Evidence, judge: Judge) -> Result:
-    """`judge` is asked about the check's stand-in. The result is about the check itself."""
+    """Applies `judge` to the check's scaled-down stand-in, and returns a result for the original check."""
     stand_in = stand_in_for(check, evidence.run.device, len(evidence.run.nodes))
     result = judge(stand_in.check, rehearsed_thresholds(thresholds), evidence)
     if isinstance(check, NodeWorksCheck | ConnectivityCheck):
         return result
     if not isinstance(stand_in.check, MeasuredCheck):
-        return _failing(check, result) if _has_broken_down(result, evidence) else _not_judged(check, result)
+        return _as_required(check, result) if _has_broken_down(result, evidence) else _not_judged(check, result)
     if obstacle := stand_in.check.obstacle:
         return NotJudged(check, "inconclusive", f"cannot be rehearsed: {obstacle}")
     changed = f". Rehearsed with {'; '.join(stand_in.changes)}" if stand_in.changes else ""
-    if failure := result if result.has_wrong_data else _failure(stand_in.check, result, evidence):
-        return _failing(check, failure)
+    failure = result if result.has_wrong_data else _failure(stand_in.check, result, evidence)
+    if failure:
+        return _as_required(check, failure)
     return _not_judged(check, replace(result, statement=_figure_in(result) + changed))
 
 
 def as_rehearsed_own_test(result: Result, evidence: Evidence) -> Result:
-    """Its assertions are limits, which may be on speed. Any other exception is recorded as an error."""
+    """Returns the rehearsal's result for a user's own test.
+
+    Its assertions may be limits on speed, so they are not judged. Any other exception is an error.
+    """
     test = evidence.tests.get(result.check.id)
     if test and test.outcome in ("passed", "failed"):
         return _not_judged(result.check, result)
-    return _failing(result.check, result) if test and test.outcome != "skipped" else result
+    return _as_required(result.check, result) if test and test.outcome != "skipped" else result
 
 
 def load_only_paused(check: MeasuredCheck, evidence: Evidence) -> bool:
-    """Processes that take turns on one device hold each other up. A load that died has no `seconds`."""
+    """Whether this is a rehearsal whose load ran to the end.
+
+    Pauses in the load are then expected, because the pretend nodes take turns on one device. A load that died has no
+    `seconds`.
+    """
     loaded = evidence.loads.get(check.measurement)
     return evidence.run.rehearsal and loaded is not None and loaded.seconds is not None
 
 
 def rehearsal_findings(findings: Iterable[Finding]) -> list[Finding]:
-    """A pretend node cannot be at fault, and there is no link between two."""
+    """Keeps only the `environment` findings. A pretend node cannot be at fault, and there is no link between two."""
     return [finding for finding in findings if finding.kind == "environment"]
 
 
 def _has_broken_down(result: Result, evidence: Evidence) -> bool:
-    """For a topology check: whether its node was lost, or the load that it needs crashed."""
+    """Whether a topology check lost its node, or the GPU stress that it needs crashed."""
     strain = evidence.strains.get(result.check.node or "") if key_of(result.check) in UNDER_LOAD else None
     return result.outcome == "error" and bool(result.lost_node or (strain and strain.problem))
 
 
 def _failure(check: MeasuredCheck, result: Result, evidence: Evidence) -> Result | None:
-    """Every trial counts, also one that was only for comparison, or that a scan repeated with success."""
+    """Returns an error if the check could not be measured.
+
+    Any aborted trial counts, even a baseline or one that a scan repeated with success.
+    """
     trials = (trial for measurement, _ in check.needs() for trial in evidence.trials_of(measurement))
     broken = [each for each in trials if each.aborted and check.node in (None, *each.start.nodes)]
     if broken:
@@ -88,8 +102,8 @@ def _figure_in(result: Result) -> str:
     return f"the figure is {result.measured}, from {counted(result.samples or 0, 'sample')}"
 
 
-def _failing(check: Check, result: Result) -> Result:
-    """`required: false` waives a limit, and no limit is judged here."""
+def _as_required(check: Check, result: Result) -> Result:
+    """Makes the result count in the verdict. `required: false` only waives a limit, and a rehearsal judges none."""
     return replace(result, check=replace(check, required=True))
 
 

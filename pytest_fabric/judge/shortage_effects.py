@@ -1,4 +1,4 @@
-"""Which misses a shortage of CPUs or RDMA devices could have caused. Those are errors, and blame no node."""
+"""Finds the misses that a shortage of CPUs or RDMA devices could have caused. They become errors, and blame no node."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -14,7 +14,7 @@ from pytest_fabric.judge.shortages import Shortage, shortages
 
 
 def affected_nodes(measurement: Measurement, evidence: Evidence, limit: Limit | None = None) -> dict[str, Shortage]:
-    """The nodes on which a shortage can make that measurement miss that limit, each with the shortage."""
+    """Returns the nodes on which a shortage can make the measurement miss the limit, each with its shortage."""
 
     def find() -> dict[str, Shortage]:
         nodes = measurement.nodes_among(evidence.run.nodes)
@@ -30,7 +30,10 @@ def affected_nodes(measurement: Measurement, evidence: Evidence, limit: Limit | 
 
 
 def _harmless(short: list[Shortage], measurement: Measurement, limit: Limit, evidence: Evidence) -> set[str]:
-    """The shortages with which most nodes met the limit. A node that misses it with the same shortage stands out."""
+    """Returns the statements of the shortages despite which most nodes met the limit.
+
+    Such a shortage does not explain another node's miss.
+    """
     trials = evidence.trials_of(measurement)
     passed = (trial for trial in trials if all(each.outcome == "pass" for each in read_trial(trial, limit)))
     met = {node for trial in passed for node in trial.start.nodes}
@@ -41,7 +44,10 @@ def _harmless(short: list[Shortage], measurement: Measurement, limit: Limit, evi
 
 
 def shortages_behind(result: Result, evidence: Evidence) -> list[Shortage]:
-    """Those that could have caused the result's misses. Empty if even one miss happened on nodes that lack nothing."""
+    """Returns the shortages that could have caused the result's misses.
+
+    The list is empty if even one miss happened on nodes that lack nothing.
+    """
     check = result.check
     own = [each for each in shortages(evidence).get(check.node or "", ()) if each.kind == "rdma"]
     # The choice of a path depends on the node's own devices, and not on its speed.
@@ -61,7 +67,7 @@ def shortages_behind(result: Result, evidence: Evidence) -> list[Shortage]:
     return list(dict.fromkeys(affected[node] for place in places for node in place if node in affected))
 
 
-def excused(result: Result, evidence: Evidence) -> Result:
+def unless_caused_by_shortage(result: Result, evidence: Evidence) -> Result:
     """Turns a miss that a shortage could have caused into an error that names the shortage."""
     if result.outcome != "fail" or result.has_wrong_data or not isinstance(result.check, MeasuredCheck):
         return result

@@ -1,4 +1,4 @@
-"""What the job was not given: enough CPUs, or its RDMA devices."""
+"""Finds shortages: CPUs or RDMA devices that a node has, but that the job was not given."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Shortage:
 
 
 def shortages(evidence: Evidence) -> Mapping[str, list[Shortage]]:
-    """By node, for those that have any."""
+    """Returns the shortages by node, for the nodes that have any."""
 
     def find() -> dict[str, list[Shortage]]:
         found = {node: list(_shortages_on(node, evidence)) for node in evidence.inventories}
@@ -38,11 +38,12 @@ def shortages(evidence: Evidence) -> Mapping[str, list[Shortage]]:
 
 
 def closed_rdma_devices(node: str, evidence: Evidence) -> Shortage | None:
+    """Returns the node's shortage of RDMA devices, if the job cannot open some that NCCL needs."""
     return next((each for each in shortages(evidence).get(node, ()) if each.kind == "rdma"), None)
 
 
 def ports_for_nccl(inventory: Inventory, evidence: Evidence) -> list[Port]:
-    """The active ports that NCCL's settings let it use."""
+    """Returns the active ports that NCCL's settings let it use."""
     settings = inventory.nccl_settings | evidence.run.env
     if settings.get("NCCL_NET", "").lower() == "socket":
         return []
@@ -56,7 +57,10 @@ def ports_for_nccl(inventory: Inventory, evidence: Evidence) -> list[Port]:
 
 
 def _is_selected(port: Port, selection: str) -> bool:
-    """NCCL_IB_HCA lists `name[:port]`. A `^` before the list excludes them, and a `=` makes the names exact."""
+    """Whether NCCL_IB_HCA selects the port.
+
+    It lists `name[:port]`. A leading `^` excludes the list, and `=` makes the names exact.
+    """
     device, _, number = port.name.rpartition(":")
     listed = selection.removeprefix("^")
     entries = [entry.split(":") for entry in listed.removeprefix("=").split(",") if entry]
@@ -81,7 +85,7 @@ def _shortages_on(node: str, evidence: Evidence) -> Iterator[Shortage]:
 
 
 def _lack_of_cpus(inventory: Inventory, ranks: int, device: DeviceType) -> str | None:
-    """A machine that has few CPUs of its own is no shortage of the job's making."""
+    """Describes how the job is short of CPUs, if it is. A machine that itself has few CPUs does not count."""
     if inventory.cpu_count is None:
         return None
     allowed, quota = len(inventory.cpus_allowed) or inventory.cpu_count, inventory.cpu_quota

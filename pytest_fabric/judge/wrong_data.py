@@ -1,4 +1,4 @@
-"""Wrong data rejects a run, whichever check found it. `required: false` waives a limit, and nothing more."""
+"""Wrong data rejects a run, whichever check found it. `required: false` only waives a limit."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from pytest_fabric.text import listing
 
 
 def wrong_data_of(trials: Iterable[Trial]) -> list[str]:
-    """Each fault once, with its nodes."""
+    """Describes each distinct case of wrong data, with its nodes."""
     found = (
         f"on {listing(trial.start.nodes)}, {fault}"
         for trial in trials
@@ -27,14 +27,17 @@ def as_wrong_data(result: Result) -> Result:
 
 
 def judge_data(check: Check, evidence: Evidence) -> Result | None:
-    """None if no measurement in the evidence moved wrong data."""
+    """Returns a failure if any measurement in the evidence moved wrong data, or else None."""
     if not (wrong := wrong_data_of(evidence.trials.values())):
         return None
     return as_wrong_data(Result(check, "fail", listing(wrong, "; "), measured=f"{len(wrong)} wrong", required="none"))
 
 
 def unreported_wrong_data(results: Sequence[Result], evidence: Evidence) -> Result | None:
-    """Its check may be deselected, be absent from a replay's thresholds, or have given up for another reason."""
+    """Returns a failure for wrong data that no result reports.
+
+    The check that measured it may be deselected, be absent from a replay's thresholds, or have ended in another error.
+    """
     if any(result.has_wrong_data for result in results):
         return None
     return judge_data(DataCheck(), evidence)

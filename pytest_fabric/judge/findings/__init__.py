@@ -1,1 +1,1 @@
-"""The causes behind the results that were not met, and what to try about each."""
+"""Finds the causes of the results that were not met, and says what to try about each."""

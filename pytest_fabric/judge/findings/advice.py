@@ -1,4 +1,4 @@
-"""What to try after a miss."""
+"""Advice for a check that was not met."""
 
 from pytest_fabric.checks.devices import DEVICES
 from pytest_fabric.checks.probes import ACS
@@ -15,7 +15,7 @@ AFTER_ABORT = {
     ),
     "crash": "look for an out-of-memory kill or an Xid error in the kernel log.",
     "exception": "read the `aborted` record in evidence.jsonl. If memory ran out, use a smaller size.",
-    "program": "run the command by hand with torchrun, and hold the pattern against its output.",
+    "program": "run the command by hand with torchrun, and check that the pattern matches its output.",
     "time": "raise `timeout`.",
     "timer": "use a larger size, and run it again.",
 }

@@ -1,4 +1,4 @@
-"""Gathers the findings of a run, one for each cause, and says which results each explains."""
+"""Collects the findings of a run, one for each cause, and links each to the results that it explains."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,10 +8,11 @@ from pytest_fabric.analysis.blame import MANY_PAIRS, blame_for
 from pytest_fabric.analysis.connectivity import unreachable_pairs
 from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.analysis.readings import nodes_of
-from pytest_fabric.analysis.spread import floor_of
+from pytest_fabric.analysis.spread import floor_of, read_trials
 from pytest_fabric.checks.checks import (
     Check,
     ConnectivityCheck,
+    ExpectationCheck,
     IdenticalNodesCheck,
     MeasuredCheck,
     NodeWorksCheck,
@@ -41,28 +42,28 @@ _ORDER = ("environment", "node", "unmeasured", "shared_link", "pair")
 
 
 def find_causes(results: Sequence[Result], evidence: Evidence) -> list[Finding]:
-    # A check that is not required changes nothing, so it blames nobody. Nor does one under load, which slows
-    # whichever nodes it happens to land on.
+    """Returns the findings of a run. Those that explain an unmet check come first, ordered by kind."""
+    # Only required checks without load can blame a node. Load slows whichever nodes it happens to land on.
     required = [result for result in results if result.check.required and result.check.under in (None, QUIET)]
     unmet = [result for result in required if not result.met]
     findings = [
         *unusable_node_findings(results, evidence),
-        *_of_cut_pairs(unmet, evidence),
-        *_of_scans(required, evidence),
-        *_of_single_nodes(required, evidence),
+        *_connectivity_findings(unmet, evidence),
+        *_scan_findings(required, evidence),
+        *_single_node_findings(required, evidence),
     ]
-    merged = [_with_what_follows(finding, unmet, evidence) for finding in _one_per_cause(findings)]
-    told = {finding.hint for finding in merged if finding.kind == "environment"}
-    of_the_set_up = [each for each in environment_findings(evidence, required) if each.checks or each.hint not in told]
-    merged += (finding for finding in of_the_set_up if finding.checks)
+    merged = [_with_consequences(finding, unmet, evidence) for finding in _one_per_cause(findings)]
+    given_hints = {finding.hint for finding in merged if finding.kind == "environment"}
+    setup = [each for each in environment_findings(evidence, required) if each.checks or each.hint not in given_hints]
+    merged += (finding for finding in setup if finding.checks)
     merged.sort(key=lambda finding: _ORDER.index(finding.kind))
-    # Those that explain no result come after those that do.
-    return merged + [finding for finding in of_the_set_up if not finding.checks]
+    return merged + [finding for finding in setup if not finding.checks]
 
 
 def _one_per_cause(findings: Iterable[Finding]) -> list[Finding]:
+    """Merges findings that have the same cause."""
     causes: dict[tuple[str, ...], Finding] = {}
-    # Nodes first, so that a pair with a bad node in it is put down to that node.
+    # Bad nodes come first, so that a finding about a pair that includes one is merged into that node's.
     for finding in sorted(findings, key=lambda finding: not finding.is_bad_node):
         key = ("node", *finding.nodes) if finding.is_bad_node else (finding.kind, *finding.nodes)
         if finding.kind in ("shared_link", "environment"):
@@ -73,10 +74,10 @@ def _one_per_cause(findings: Iterable[Finding]) -> list[Finding]:
     return list(causes.values())
 
 
-def _of_cut_pairs(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
-    cut = unreachable_pairs(evidence)
+def _connectivity_findings(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
+    unreachable = unreachable_pairs(evidence)
     checks = [each.check.id for each in unmet if isinstance(each.check, ConnectivityCheck)]
-    for (a, b), (rail, problem) in cut.items():
+    for (a, b), (rail, problem) in unreachable.items():
         finding = Finding(
             kind="unmeasured",
             nodes=[a, b],
@@ -86,16 +87,16 @@ def _of_cut_pairs(unmet: Sequence[Result], evidence: Evidence) -> Iterator[Findi
             hint=advice.AFTER_NO_CONNECTION,
             command=connection_command(a, b, evidence, rail),
         )
-        if len(cut) > MANY_PAIRS:
-            involved = {node for pair in cut for node in pair}
+        if len(unreachable) > MANY_PAIRS:
+            involved = {node for pair in unreachable for node in pair}
             nodes = [node for node in evidence.run.nodes if node in involved]
-            message = f"{counted(len(cut), 'pair')} of nodes cannot connect, for example {problem}."
+            message = f"{counted(len(unreachable), 'pair')} of nodes cannot connect, for example {problem}."
             yield replace(finding, kind="environment", nodes=nodes, message=message)
             return
         yield finding
 
 
-def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
+def _scan_findings(required: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
     scans = defaultdict(list)
     for result in required:
         check = result.check
@@ -104,7 +105,7 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
             trials = evidence.trials_of(check.measurement)
             if limit and trials and not check.measurement.obstacle(trials[0].start.group_size):
                 scans[check.measurement, limit].append(result)
-    # Scans of pairs first: they tell a rail and a direction, and their findings' words are the ones kept.
+    # Merged findings keep the first message. Pair scans go first, because theirs name a rail and a direction.
     for measurement, limit in sorted(
         scans, key=lambda scan: (scan[0].scope_type.is_cut, not scan[0].probe_type.has_rail_flows)
     ):
@@ -119,7 +120,7 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
         if failed and not findings and measurement.scope_type.is_cut:
             findings = [whole_cut_finding(failed[0], evidence)]
         for finding in findings:
-            # A node at fault has its own test, and the fabric's test leaves it out.
+            # A bad node fails its own test. The test of the whole fabric leaves that node out.
             has_own_test = finding.is_bad_node and any(each.check.node in finding.nodes for each in unmet)
             explained = [
                 each for each in unmet if each.check.node in finding.nodes or not (each.check.node or has_own_test)
@@ -129,68 +130,110 @@ def _of_scans(required: Sequence[Result], evidence: Evidence) -> Iterator[Findin
 
 
 def _follows_from_a_shortage(finding: Finding, explained: Sequence[Result], short: Mapping[str, Shortage]) -> bool:
-    """`short` has the nodes on which the job lacks CPUs or RDMA devices. Their slow pairs blame neither end."""
+    """Whether a shortage explains the finding.
+
+    `short` has the nodes on which the job lacks CPUs or RDMA devices. A slow pair that includes one blames neither end.
+    """
     if not short or any(result.has_wrong_data for result in explained):
         return False
     kinds = {short[node].kind for node in finding.nodes if node in short}
-    # Too few CPUs slow a node down, but only closed RDMA devices can keep it from giving a figure.
+    # Too few CPUs only slow a node down. RDMA devices that cannot be opened can also keep it from being measured.
     if (finding.kind in ("node", "pair") and kinds) or (finding.kind == "unmeasured" and "rdma" in kinds):
         return True
     return bool(explained) and all(result.is_own_setup for result in explained)
 
 
-def _of_single_nodes(required: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
-    """Misses that need no comparing of pairs, since they happened inside one node or show in its own log."""
+def _single_node_findings(required: Sequence[Result], evidence: Evidence) -> Iterator[Finding]:
+    """Yields findings for failures that show on one node by itself, so that no pairs need to be compared."""
     outcomes: dict[str, Counter[Outcome]] = defaultdict(Counter)
     for result in (result for result in required if result.check.node):
         outcomes[result.check.limit_id][result.outcome] += 1
     for result in (result for result in required if result.outcome == "fail"):
         check = result.check
         is_everywhere = _lacks_a_contrast(check, outcomes[check.limit_id])
-        tenants_own: set[str] = set()
-        is_local = not isinstance(check, MeasuredCheck) or check.measurement.scope_type.is_local
-        statements = {}
-        if isinstance(check, IdenticalNodesCheck):
-            found = differences(evidence.inventories, evidence.ranks)
-            statements = {node: difference.message for difference in found for node in difference.odd_nodes}
-            tenants_own = {node for node in statements if has_withheld_gpus(evidence.inventories[node])}
-            tenants_own -= {node for each in found if each.subject != GPU_COUNT for node in each.odd_nodes}
-        elif key_of(check) == CLIQUE:
-            odd = clique_difference(evidence)
-            statements = dict.fromkeys(odd.odd_nodes, odd.message) if odd else {}
-        elif result.job and is_held_back(result):
-            statements = {result.job.slowest.node: f"{check.family}.{check.name}: {result.statement}"}
-        elif isinstance(check, SpreadCheck):
-            slow = spread.slow_nodes(check, evidence) if is_local else []
-            statements = dict.fromkeys(slow, f"{check.family}.{check.name} falls too far below the median")
-        elif check.node and not isinstance(check, NodeWorksCheck) and (is_local or isinstance(check, PathCheck)):
-            statements = {check.node: f"{check.family}.{check.name}: {result.statement}"}
-        for node, statement in statements.items():
+        withheld = _differing_only_by_withheld_gpus(evidence) if isinstance(check, IdenticalNodesCheck) else set()
+        for node, statement in _failing_nodes(result, evidence).items():
             trials = [trial.start for number in result.trials if node in (trial := evidence.trials[number]).start.nodes]
+            key = _threshold_key(check)
+            subject = f"No node meets {key}: on {node}," if is_everywhere else f"{node} fails {key}:"
             yield Finding(
-                kind="environment" if is_everywhere or result.is_own_setup or node in tenants_own else "node",
+                kind="environment" if is_everywhere or result.is_own_setup or node in withheld else "node",
                 nodes=[node],
                 gpu=result.gpu,
                 checks=[check.id],
-                message=f"{'No node meets this limit. On ' if is_everywhere else ''}{node}: {statement}.",
+                message=f"{subject} {statement}.",
                 evidence=[trial_start.id for trial_start in trials],
                 hint=result.advice or "",
                 command=command_for(trials[0], evidence) if trials else None,
             )
 
 
-def _lacks_a_contrast(check: Check, outcomes: Counter[Outcome]) -> bool:
-    """A limit that no node meets singles out none: the container or the limit itself is the likelier cause.
+def _threshold_key(check: Check) -> str:
+    """Returns the check's place in the threshold file, such as `bandwidth.pcie` or `topology.gpus.count`."""
+    inner = f".{check.statistic}" if isinstance(check, ExpectationCheck) and check.statistic else ""
+    return f"{check.family}.{check.name}{inner}"
 
-    A node that could not be measured shows nothing. Where only one could, its own hardware's report still counts.
+
+def _failing_nodes(failed: Result, evidence: Evidence) -> dict[str, str]:
+    """Returns the nodes that a failed result points at, each with what was found there."""
+    check = failed.check
+    is_local = not isinstance(check, MeasuredCheck) or check.measurement.scope_type.is_local
+    if isinstance(check, IdenticalNodesCheck):
+        found = differences(evidence.inventories, evidence.ranks)
+        return {node: difference.message for difference in found for node in difference.odd_nodes}
+    if key_of(check) == CLIQUE:
+        odd = clique_difference(evidence)
+        return dict.fromkeys(odd.odd_nodes, odd.message) if odd else {}
+    if failed.job and is_held_back(failed):
+        return {failed.job.slowest.node: failed.statement}
+    if isinstance(check, SpreadCheck):
+        slow = spread.slow_nodes(check, evidence) if is_local else []
+        return {node: _below_the_median(node, check, failed, evidence) for node in slow}
+    if check.node and not isinstance(check, NodeWorksCheck) and (is_local or isinstance(check, PathCheck)):
+        return {check.node: failed.statement}
+    return {}
+
+
+def _below_the_median(node: str, check: SpreadCheck, failed: Result, evidence: Evidence) -> str:
+    """Describes this node's slowest flow. The result's own statement is about the slowest flow of any node."""
+    floor = floor_of(check, evidence)
+    assert floor
+    trials = [trial for number in failed.trials if node in (trial := evidence.trials[number]).start.nodes]
+    readings = [reading for reading in read_trials(trials, floor) if reading.assessment]
+    if not readings:
+        return failed.statement
+    worst = min(readings, key=lambda reading: reading.value)
+    median = floor.quantity.value / (1 - check.spread.value)
+    return (
+        f"{worst.name(evidence.run.device) or 'it'} runs at {worst.figure}, {1 - worst.value / median:.1%} below "
+        f"the median of {floor.dimension.format(median)}; required at most {check.spread.text} below"
+    )
+
+
+def _differing_only_by_withheld_gpus(evidence: Evidence) -> set[str]:
+    """Returns the nodes that differ from the others only because the job was not given all of their GPUs."""
+    found = differences(evidence.inventories, evidence.ranks)
+    in_count = {node for each in found if each.subject == GPU_COUNT for node in each.odd_nodes}
+    in_more = {node for each in found if each.subject != GPU_COUNT for node in each.odd_nodes}
+    return {node for node in in_count - in_more if has_withheld_gpus(evidence.inventories[node])}
+
+
+def _lacks_a_contrast(check: Check, outcomes: Counter[Outcome]) -> bool:
+    """Whether no node meets the limit. The container or the limit itself is then the likelier cause.
+
+    Nodes that could not be measured are ignored. If only one node gave a result, it is still blamed for what its own
+    hardware reports, but not for a timed figure.
     """
     if outcomes.total() < 2 or outcomes["pass"] or outcomes["inconclusive"]:
         return False
     return outcomes["fail"] > 1 or isinstance(check, MeasuredCheck)
 
 
-def _with_what_follows(finding: Finding, unmet: Sequence[Result], evidence: Evidence) -> Finding:
-    """Whatever runs across many nodes waits for the slowest, and cannot run at all with one missing."""
+def _with_consequences(finding: Finding, unmet: Sequence[Result], evidence: Evidence) -> Finding:
+    """Adds the cluster-wide checks that the finding also explains.
+
+    An operation across many nodes waits for the slowest, and cannot run at all with one missing.
+    """
     following = []
     for result in unmet:
         check = result.check

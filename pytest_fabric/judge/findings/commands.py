@@ -21,7 +21,7 @@ def command_for(trial_start: TrialStart, evidence: Evidence, rail: int | None = 
 
 
 def connection_command(client: str, server: str, evidence: Evidence, rail: int | None) -> str:
-    """gloo and the ranks' first contact both use TCP, which the GPU tools would not exercise."""
+    """Returns an iperf3 test. gloo and the ranks' rendezvous both use TCP, which the GPU tools would not exercise."""
     reached = evidence.reached.get((server, rail or 0))
     address = shlex.quote(reached.address if reached else server)
     return f"iperf3 -s  # on {server}\niperf3 --bidir -c {address}  # on {client}"

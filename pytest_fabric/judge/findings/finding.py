@@ -16,7 +16,7 @@ class Finding:
     checks: list[str] = field(default_factory=list)
     message: str
     evidence: list[int] = field(default_factory=list)
-    """The ids of the `measurement` records behind it."""
+    """The ids of the `measurement` records that support the finding."""
     hint: str
     command: str | None = None
 
@@ -25,8 +25,10 @@ class Finding:
         return self.kind in ("node", "unmeasured") and len(self.nodes) == 1
 
     def joined_with(self, other: "Finding") -> "Finding":
-        """The same cause, seen again. What the two say differently of its place is left open."""
+        """Merges another finding of the same cause into this one.
 
+        If the two name different rails or GPUs, the result names none.
+        """
         joined = replace(
             self,
             nodes=list(dict.fromkeys(self.nodes + other.nodes)),
@@ -39,4 +41,7 @@ class Finding:
 
 
 def _agreed(a: int | None, b: int | None) -> int | None:
-    return b if a is None else a if b in (None, a) else None
+    """Returns the value that either gives, or None if they give different ones."""
+    if a is None:
+        return b
+    return a if b in (None, a) else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import FaultKind, NodeFault
-from pytest_fabric.judge.contrast import excused_nodes
+from pytest_fabric.judge.contrast import blameless_nodes
 from pytest_fabric.judge.findings.wheels import wheel_advice
 from pytest_fabric.judge.shortages import closed_rdma_devices
 
@@ -13,12 +13,15 @@ from pytest_fabric.judge.shortages import closed_rdma_devices
 class Remedy(NamedTuple):
     hint: str
     command: str | None = None
-    """It mends the fault, or else shows it without this tool. In the tables, `{node}` and `{device}` are filled in."""
+    """A command that fixes the fault, or reproduces it without this tool.
+
+    `remedy_for` fills in `{node}` and `{device}`.
+    """
 
 
 _TRY_TORCH = "python3 -c 'import torch; print(torch.ones(1, device=\"{device}\"))'"
 _FABRIC_MANAGER = "CUDA error 802 usually means that Fabric Manager is not running."
-_OF_WHEELS = ("torch_import", "torch_without_cuda", "torch_newer_than_driver", "torch_without_kernels")
+_TORCH_FAULTS = ("torch_import", "torch_without_cuda", "torch_newer_than_driver", "torch_without_kernels")
 
 _REMEDIES: dict[FaultKind, Remedy] = {
     "lost": Remedy("check that the node is up and can be reached, and its kernel log for an out-of-memory kill."),
@@ -32,7 +35,7 @@ _REMEDIES: dict[FaultKind, Remedy] = {
         "kubectl create rolebinding fabric --role=fabric --user=YOUR_USER",
     ),
     "launcher_busy": Remedy(
-        "check the jump host, API server or Slurm controller that turned the start away, or give the retries longer.",
+        "check the jump host, API server or Slurm controller that refused the start, or allow more time for retries.",
         "pytest --fabric --fabric-connect-timeout=15min",
     ),
     "launcher_ports": Remedy(
@@ -81,15 +84,15 @@ _FOR_A_LOGIN = {
 
 def remedy_for(fault: NodeFault, evidence: Evidence) -> Remedy:
     run = evidence.run
-    if fault.kind in _OF_WHEELS and fault.node not in excused_nodes(evidence):
+    if fault.kind in _TORCH_FAULTS and fault.node not in blameless_nodes(evidence):
         return Remedy("torch works on the other nodes, so ask for this one to be given the same driver and GPUs.")
-    if fault.kind in _OF_WHEELS:
+    if fault.kind in _TORCH_FAULTS:
         return Remedy(*wheel_advice(fault.kind, evidence.inventories.get(fault.node)))
     if fault.kind == "isolated" and (shortage := closed_rdma_devices(fault.node, evidence)):
         return Remedy(shortage.hint)
     if fault.kind == "launcher_login":
         hint, command = _FOR_A_LOGIN.get(run.launcher, _FOR_A_LOGIN["exec"])
-    elif fault.kind == "lost" and fault.node in excused_nodes(evidence):
+    elif fault.kind == "lost" and fault.node in blameless_nodes(evidence):
         hint, command = _FOR_ALL_LOST.get(run.launcher, _FOR_ALL_LOST["local"])
     else:
         hint, command = _REMEDIES.get(fault.kind, _REMEDIES["workers"])

@@ -1,4 +1,4 @@
-"""Which of PyTorch's wheels suits a node's driver and GPUs."""
+"""Selects the PyTorch wheel that suits a node's driver and GPUs."""
 
 import re
 import shlex
@@ -17,7 +17,10 @@ class _Index(NamedTuple):
     """The compute capabilities that its newest torch is compiled for."""
 
     def runs_on(self, driver: Version | None, capabilities: set[Version]) -> bool:
-        """CUDA needs only a driver of its major version. Machine code runs on later GPUs of its major version."""
+        """Whether the index's wheel works there.
+
+        CUDA needs only a driver of its major version, and compiled kernels run on later GPUs of their major version.
+        """
         return (driver is None or self.cuda[0] <= driver[0]) and all(
             any(built[0] == capability[0] and built <= capability for built in self.architectures)
             for capability in capabilities
@@ -38,7 +41,7 @@ _OTHER_INTERPRETER = "or name an interpreter that has one with --fabric-python"
 
 
 def wheel_advice(kind: str, inventory: Inventory | None) -> tuple[str, str | None]:
-    """A hint for a failure of one of the `torch_*` kinds, and the command that installs a fitting wheel, if any."""
+    """Returns a hint for a `torch_*` fault, and the command that installs a suitable wheel if there is one."""
     if kind == "torch_import" and inventory and not (inventory.gpus or inventory.pci_gpus or inventory.cuda):
         return f"install torch on the nodes, {_OTHER_INTERPRETER}.", _install_command("cpu", inventory)
     driver = _version(inventory.cuda) if inventory else None

@@ -1,1 +1,1 @@
-"""The keys of the `topology` section, judged against what the nodes reported of themselves."""
+"""Judges the keys of the `topology` section against what the nodes reported."""

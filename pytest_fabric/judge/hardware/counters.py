@@ -1,4 +1,4 @@
-"""How far error counters rose between a run's two surveys. What they held before it says nothing of today."""
+"""Judges how far error counters rose between a run's two surveys. Errors from before the run do not count."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from pytest_fabric.judge.hardware.observed import gpu_label, not_observable
 from pytest_fabric.judge.results import Result
 from pytest_fabric.text import counted, listing
 
-# A counter stops at its largest value. InfiniBand has two of 8 bits.
+# A counter saturates at its largest value. Two of InfiniBand's have only 8 bits.
 _LARGEST = {2**16 - 1, 2**32 - 1, 2**64 - 1}
 _OF_8_BITS = ("link_downed", "link_error_recovery")
 
@@ -25,11 +25,12 @@ class _Counter(NamedTuple):
 
     @property
     def rise(self) -> int:
-        """The least that it can have been."""
+        """A lower bound on the rise. It is 0 if the counter was reset or cannot be read."""
         return 0 if self.before is None or self.after is None else max(0, self.after - self.before)
 
     @property
     def doubt(self) -> str | None:
+        """Why the counter's true rise is not known, or None."""
         if self.before is None or self.after is None:
             return f"{self.name} cannot be read"
         if self.after < self.before:
@@ -39,7 +40,7 @@ class _Counter(NamedTuple):
 
 
 class _Watched(NamedTuple):
-    """A port or a GPU, over the run."""
+    """The counters of one port or GPU, before and after the run."""
 
     name: str
     errors: list[_Counter]
@@ -55,7 +56,7 @@ class _Watched(NamedTuple):
     def doubts(self) -> Iterator[str]:
         if not self.errors:
             yield f"{self.name} shows no error counter"
-        # An error counter that is reset from zero looks untouched.
+        # An error counter that was 0 before a reset looks untouched, so the reset shows only in the traffic counter.
         if self.traffic.after is not None and self.traffic.after < (self.traffic.before or 0):
             yield f"the counters of {self.name} were reset"
         yield from (f"{self.name} {each.doubt}" for each in self.errors if each.doubt)
@@ -73,7 +74,9 @@ def judge_port_errors(check: Check, expected: Nics, before: Inventory, after: In
         watched.append(_Watched(port.name, errors, traffic, None if state in ("ACTIVE", None) else f"is now {state}"))
     hint = "see `ibstat` and `rdma statistic`, and ask the provider to check the cable and the switch port."
     result = _judge_rise(check, expected.errors or 0, watched, "port", seconds, hint)
-    return (result.outcome != "fail" and without_ports(check, expected, before)) or result
+    if result.outcome == "fail":
+        return result
+    return without_ports(check, expected, before) or result
 
 
 def judge_link_errors(check: Check, limit: int, before: Inventory, after: Inventory, seconds: float) -> Result:

@@ -12,7 +12,7 @@ from pytest_fabric.judge.results import Result
 from pytest_fabric.text import counted, listing
 
 _LEAST_VIRTUAL_FIRST = ("none", "passthrough", "vgpu")
-# The fields of `Gpu` that flag a fault, and how each is told.
+# The fields of `Gpu` that flag a fault, and how messages describe each.
 _SRAM = {"sram_threshold_exceeded": "more SRAM errors than NVIDIA's threshold"}
 _REMAPPINGS = {"remap_failed": "a failed remapping", "remap_pending": "a pending remapping"}
 _REPAIRS = {
@@ -33,7 +33,10 @@ def _flags_set(gpu: Gpu, flags: Mapping[str, str]) -> list[str]:
 
 
 def _noting_unseen(result: Result, gpus: list[Gpu], flags: Mapping[str, str]) -> Result:
-    """Older drivers and GPUs lack these flags. That fails nothing, but a pass says what it does not cover."""
+    """Adds a note to a pass about the flags that could not be read.
+
+    Older drivers and GPUs lack them, which is no failure.
+    """
     unseen = {
         fault: indices
         for field, fault in flags.items()
@@ -52,14 +55,14 @@ def judge_ecc(check: Check, expected: bool, inventory: Inventory) -> Result:
         errors = "ECC off" if gpu.ecc is False else counted(gpu.ecc_errors or 0, "uncorrected error")
         return " and ".join(_flags_set(gpu, _SRAM)) or errors
 
-    is_worn = any(_flags_set(gpu, _SRAM) for gpu in inventory.gpus)
+    exceeds_sram = any(_flags_set(gpu, _SRAM) for gpu in inventory.gpus)
     result = every_gpu(
         check,
         inventory.gpus,
         lambda gpu: all_of(gpu.ecc, _is_clear(gpu.ecc_errors), not _flags_set(gpu, _SRAM)),
         show,
-        _SRAM_REQUIRED if is_worn else "ECC on, and no uncorrected error since the driver was loaded",
-        _AFTER_SRAM if is_worn else "see `nvidia-smi -q -d ECC`, and ask the provider to reset or replace the GPU.",
+        _SRAM_REQUIRED if exceeds_sram else "ECC on, and no uncorrected error since the driver was loaded",
+        _AFTER_SRAM if exceeds_sram else "see `nvidia-smi -q -d ECC`, and ask the provider to reset or replace the GPU.",
     )
     return _noting_unseen(result, inventory.gpus, _SRAM)
 
@@ -78,7 +81,7 @@ def judge_remapped_rows(check: Check, expected: str, inventory: Inventory) -> Re
 
 
 def judge_sram(check: Check, expected: str, inventory: Inventory) -> Result:
-    """Unlike `ecc`, this does not pass where the threshold flag cannot be read."""
+    """Judges the SRAM flags. Unlike `ecc`, it does not pass if the threshold flag cannot be read."""
     unread = [index for index, gpu in enumerate(inventory.gpus) if gpu.sram_threshold_exceeded is None]
     result = every_gpu(
         check,
@@ -119,7 +122,7 @@ def judge_p2p(check: Check, expected: bool, inventory: Inventory) -> Result:
     access = {(a, b): inventory.p2p[a][b] for a, b in permutations(range(len(inventory.gpus)), 2)}
     if not access:
         return Result(
-            check, "error", "not observable: one GPU has no pair", advice="remove `gpus.p2p` for such a node."
+            check, "error", "not observable: the node has only one GPU", advice="remove `gpus.p2p` for such a node."
         )
     denied = [f"{a} -> {b}" for (a, b), has_access in access.items() if has_access is False]
     if not denied and None in access.values():

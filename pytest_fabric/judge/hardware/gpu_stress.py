@@ -1,4 +1,4 @@
-"""The PCIe link and the clocks, which save power when idle and so tell the truth only while the GPU is busy."""
+"""Judges the PCIe link and throttling. An idle GPU lowers its link and clocks, so both are read under load."""
 
 from dataclasses import replace
 
@@ -19,12 +19,12 @@ _SLOWDOWNS = {
     0x40: ("hardware thermal slowdown", 1),
     0x80: ("power brake slowdown", 1),
 }
-"""By NVML's bit: its name, and in how many readings it must be seen."""
+"""For each of NVML's clock event bits, its name and the number of readings that must show it."""
 
 
 def _busy_readings(node: str, gpu: Gpu, evidence: Evidence) -> list[GpuState]:
-    strained = evidence.strains.get(node)
-    readings = strained.readings.get(gpu.uuid or "", []) if strained else []
+    stress = evidence.strains.get(node)
+    readings = stress.readings.get(gpu.uuid or "", []) if stress else []
     return [reading for reading in readings if (reading.utilization or 0) >= _BUSY_PERCENT]
 
 
@@ -33,11 +33,11 @@ def _times(readings: list[GpuState]) -> int:
 
 
 def _load_failed(check: Check, evidence: Evidence) -> Result | None:
-    strained = evidence.strains.get(check.node or "")
-    if not (strained and strained.problem):
+    stress = evidence.strains.get(check.node or "")
+    if not (stress and stress.problem):
         return None
     hint = "look for an Xid error in the kernel log, and for other processes on the GPUs."
-    return Result(check, "error", f"not measured: the load failed: {strained.problem}", advice=hint)
+    return Result(check, "error", f"not measured: the load failed: {stress.problem}", advice=hint)
 
 
 def _not_seen_busy(check: Check, evidence: Evidence, reason: str) -> Result:
@@ -79,7 +79,7 @@ def _link(generation: int | None, width: int | None) -> PcieLink | None:
 
 
 def _speed(link: PcieLink) -> int:
-    """Each generation doubles the speed of a lane."""
+    """Returns the link's relative speed. Each generation doubles the speed of a lane."""
     return link.width << link.generation
 
 
@@ -93,7 +93,7 @@ def judge_pcie(check: Check, expected: PcieLink, evidence: Evidence) -> Result:
     missed: dict[int, tuple[PcieLink, str]] = {}
     met: dict[int, PcieLink] = {}
     seen_idle = False
-    # A vGPU's link is the hypervisor's invention.
+    # A vGPU is skipped, because the hypervisor makes up the link that it reports.
     for index, gpu in ((index, gpu) for index, gpu in enumerate(gpus) if gpu.virtualization != "vgpu"):
         slot, idle = _link(gpu.pcie_max_generation, gpu.pcie_max_width), _link(gpu.pcie_generation, gpu.pcie_width)
         readings = _busy_readings(node, gpu, evidence)

@@ -69,7 +69,7 @@ def judge_links(check: Check, expected: str, inventory: Inventory) -> Result:
     links = {(a, b): inventory.gpu_links[a][b] for a, b in combinations(range(len(inventory.gpus)), 2)}
     if not links:
         return Result(
-            check, "error", "not observable: one GPU has no pair", advice="remove `gpu_links` for such a node."
+            check, "error", "not observable: the node has only one GPU", advice="remove `gpu_links` for such a node."
         )
     known = {pair: link for pair, link in links.items() if link}
     far = {pair: link for pair, link in known.items() if closeness(link) < closeness(expected)}

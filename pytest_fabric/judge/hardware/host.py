@@ -44,7 +44,7 @@ def judge_size(check: Check, expected: Quantity, inventory: Inventory) -> Result
 
 
 def _numbers(version: str | None) -> tuple[int, ...]:
-    """Padded, so that 12.2 equals 12.2.0. Empty for what is no version."""
+    """Returns a version as four numbers, so that 12.2 equals 12.2.0. Text that is no version gives an empty tuple."""
     match = re.match(r"[0-9]{1,9}(\.[0-9]{1,9}){0,3}", version or "")
     return (*map(int, match[0].split(".")), 0, 0, 0)[:4] if match else ()
 
@@ -52,7 +52,7 @@ def _numbers(version: str | None) -> tuple[int, ...]:
 def judge_version(check: Check, expected: str, evidence: Evidence) -> Result:
     node, key = check.node or "", check.statistic or ""
     inventory, is_live = evidence.inventories[node], evidence.run.source == "live"
-    versions: dict[tuple[str, str | None], bool] = {}  # With whether the tenant installed it.
+    versions: dict[tuple[str, str | None], bool] = {}  # The value says whether the tenant installed it.
     if key != "nccl":
         owner = "the driver is" if key == "driver" else "the driver's CUDA is"
         versions[owner, getattr(inventory, key)] = False

@@ -1,4 +1,4 @@
-"""How the nodes of one cluster differ in what should be the same on all. What is unknown is not compared."""
+"""Finds differences between nodes that should be identical. Unknown values are not compared."""
 
 import re
 from collections import Counter
@@ -11,11 +11,11 @@ from pytest_fabric.judge.hardware.ports import fastest_ports, why_ports_are_unse
 from pytest_fabric.text import counted, listing
 
 _Values = Mapping[str, str | None]
-"""By node."""
+"""Each node's value, or None if it is unknown."""
 
 GPU_COUNT = "GPU count"
 
-# What the driver reserves varies by less. Turning ECC on, or another model, changes more.
+# The memory that the driver reserves varies by less than this. ECC, or another model, changes it by more.
 _MEMORY_TOLERANCE = 0.01
 _SETTING = re.compile(r"(NCCL|TORCH_NCCL|FI)_\w+")
 _NAMES_SOMETHING_LOCAL = re.compile(
@@ -28,7 +28,7 @@ class Difference:
     subject: str
     message: str
     odd_nodes: tuple[str, ...]
-    """Those outside a strict majority. Empty where there is none."""
+    """The nodes outside the strict majority. It is empty if no value has a strict majority."""
 
 
 def differences(inventories: Mapping[str, Inventory], ranks: Mapping[str, list[Rank]]) -> list[Difference]:
@@ -37,7 +37,7 @@ def differences(inventories: Mapping[str, Inventory], ranks: Mapping[str, list[R
 
 
 def unknown_subjects(inventories: Mapping[str, Inventory]) -> list[str]:
-    """What some node does not show of its hardware and driver."""
+    """Returns the subjects, among hardware and driver, that are unknown on some node."""
     unknown = [
         subject for subject, values in _hardware(inventories) if any(values.get(node) is None for node in inventories)
     ]
@@ -57,7 +57,7 @@ def _hardware(inventories: Mapping[str, Inventory]) -> Iterator[tuple[str, _Valu
     sizes = _memory_labels(gpu.memory for each in inventories.values() for gpu in each.gpus)
     yield "GPU memory", {node: kinds_of(sizes.get(gpu.memory) for gpu in each.gpus) for node, each in nodes}
     yield "maximum PCIe link", {node: kinds_of(map(_pcie_link, each.gpus)) for node, each in nodes}
-    # A missing GPU changes the links too, and has been told already.
+    # A missing GPU also changes the links. The count already reports that, so such a node is left out here.
     usual = [count for count, _ in Counter(len(each.gpus) for _, each in nodes).most_common(1)]
     yield "GPU links", {node: _gpu_links(each) for node, each in nodes if len(each.gpus) in usual}
     yield "fastest active RDMA ports", {node: _fabric_ports(each) for node, each in inventories.items()}
@@ -97,11 +97,12 @@ def _have(nodes: list[str]) -> str:
 
 
 def kinds_of(values: Iterable[str | None]) -> str | None:
+    """Joins the distinct known values, or returns None if there is none."""
     return " and ".join(sorted(set(filter(None, values)))) or None
 
 
 def _memory_labels(sizes: Iterable[int | None]) -> dict[int | None, str]:
-    """Sizes that lie close together take the label of the largest."""
+    """Returns a label for each size. Sizes within the tolerance of each other share the label of the largest."""
     labels: dict[int | None, str] = {}
     larger = None
     for size in sorted({size for size in sizes if size is not None}, reverse=True):
@@ -118,7 +119,7 @@ def _pcie_link(gpu: Gpu) -> str | None:
 
 
 def _gpu_links(inventory: Inventory) -> str | None:
-    """Without regard to the GPUs' order, which follows bus ids."""
+    """Summarises the node's GPU links. The GPUs' order follows their bus ids, so it is ignored."""
     rows = [row[:gpu] + row[gpu + 1 :] for gpu, row in enumerate(inventory.gpu_links)]
     if any(None in row for row in rows):
         return None

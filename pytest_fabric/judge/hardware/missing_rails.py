@@ -24,8 +24,8 @@ _IF_IN_DOUBT = (
 )
 
 
-def held_to_rails(result: Result, expected: Nics, evidence: Evidence) -> Result:
-    """A pass of a `nics` key stands only if the ports that earned it are the GPUs' rails, and none is missing."""
+def unless_rail_is_missing(result: Result, expected: Nics, evidence: Evidence) -> Result:
+    """Keeps the pass of a `nics` key only if the ports that earned it are the GPUs' rails, and no rail is missing."""
     check, inventory = result.check, evidence.inventories[result.check.node or ""]
     # Format 1 did not record the cards' models, without which a storage port can be taken for a rail.
     rails = rails_of(expected, inventory) if evidence.run.format > 1 else None
@@ -41,7 +41,7 @@ def held_to_rails(result: Result, expected: Nics, evidence: Evidence) -> Result:
 
 
 def lost_rails(check: Check, expected: Nics, first: Inventory, later: Inventory) -> Result | None:
-    """A failure for the rails that worked at the first survey and no longer do."""
+    """Returns a failure if rails that worked at the first survey no longer do."""
     if (before := rails_of(expected, first)) is None:
         return None
     now = rails_of(expected, later)
@@ -54,7 +54,7 @@ def lost_rails(check: Check, expected: Nics, first: Inventory, later: Inventory)
 
 
 def _are_enough(rails: Rails, check: Check, expected: Nics, inventory: Inventory) -> bool:
-    """Whether the file promises no rails, or states their number and the node has as many."""
+    """Whether the thresholds require no rails, or state their number and the node has that many."""
     if expected.count is None:
         return expected.distance is None
     needed = expected.count if check.statistic == "count" else ports_promised(expected, inventory)
@@ -62,14 +62,14 @@ def _are_enough(rails: Rails, check: Check, expected: Nics, inventory: Inventory
 
 
 def _usual_number(expected: Nics, evidence: Evidence) -> dict[int, int]:
-    """By the number of GPUs: how many rails work on at least half of the run's nodes."""
+    """Returns, for each number of GPUs, how many rails work on at least half of the nodes with that many."""
 
     def find() -> dict[int, int]:
         numbers = defaultdict(list)
         for inventory in evidence.inventories.values():
             if rails := rails_of(expected, inventory):
                 served = rails.serving(rails.working + rails.closed)
-                # Rounded down to as many for each GPU, since one further port that is cabled may serve storage.
+                # The count is rounded down to a multiple of the GPUs, because an extra cabled port may serve storage.
                 numbers[rails.gpus].append(served // rails.gpus * rails.gpus or served)
         return {gpus: median_high(each) for gpus, each in numbers.items()}
 
@@ -77,7 +77,10 @@ def _usual_number(expected: Nics, evidence: Evidence) -> dict[int, int]:
 
 
 def _surely_dead(check: Check, rails: Rails) -> Result | None:
-    """No design leaves a GPU without a port while the one on its own PCIe switch is down."""
+    """Returns a failure if a GPU has no working port while one on its own PCIe switch is down.
+
+    No cluster is designed that way.
+    """
     alive = rails.working + rails.closed
     if not (rails.are_on_gpu_switches and rails.dead):
         return None
@@ -89,7 +92,10 @@ def _surely_dead(check: Check, rails: Rails) -> Result | None:
 
 
 def _probably_missing(check: Check, rails: Rails, usual: int) -> Result | None:
-    """A failure where the other nodes, or a bond's own state, show that a port should be up. Otherwise an error."""
+    """Returns a failure if other nodes, or a bond's own state, show that a port should be up.
+
+    If a rail only may be missing, it returns an error.
+    """
     alive = rails.working + rails.closed
     served, possible = rails.serving(alive), rails.serving(alive + rails.dead)
     found = f"the {rails.gpus} GPUs have {counted(served, 'working rail')}"

@@ -1,4 +1,4 @@
-"""Topology checks on RDMA ports. Storage and front-end ports, down or slow by design, are passed over."""
+"""Topology checks on RDMA ports. Storage and front-end ports, which can be down or slow by design, are ignored."""
 
 import numpy as np
 
@@ -19,7 +19,10 @@ GIVE_RDMA_DEVICES = (
 
 
 def _is_usable(port: Port, expected: Nics) -> bool | None:
-    """None where that is not known. A port that the job cannot open neither passes a check nor fails one."""
+    """Whether the port counts, or None if that is unknown.
+
+    A port that the job cannot open is unknown, so it neither passes a check nor fails one.
+    """
     is_fit = qualifies(port, expected)
     return None if is_fit and port.can_open is False else is_fit
 
@@ -35,6 +38,7 @@ def rails_of(expected: Nics, inventory: Inventory) -> Rails | None:
 
 
 def ports_promised(expected: Nics, inventory: Inventory) -> int:
+    """Returns how many ports the thresholds require: `count`, or one for each GPU if `distance` is set."""
     return max(expected.count or 0, len(inventory.gpus) if expected.distance else 0)
 
 
@@ -48,7 +52,10 @@ def _closed(expected: Nics, inventory: Inventory) -> list[Port]:
 
 
 def _with_unseen_bonds(check: Check, expected: Nics, inventory: Inventory) -> Result | None:
-    """ibstat, and a pod that cannot see the bond's interfaces, give the rate of only one member."""
+    """Returns an error if the ports may be bonds whose full rate is hidden.
+
+    ibstat, and a pod that cannot see a bond's interfaces, give the rate of only one member.
+    """
     bonds = [
         port
         for port in inventory.ports
@@ -60,7 +67,10 @@ def _with_unseen_bonds(check: Check, expected: Nics, inventory: Inventory) -> Re
 
 
 def _is_within_reach(port: Port, expected: Nics) -> bool:
-    """A port that is too far from every GPU serves storage or the front end, however fast it is."""
+    """Whether the port may be within `distance` of some GPU.
+
+    One that is not serves storage or the front end, however fast it is.
+    """
     if not (expected.distance and port.distances):
         return True
     return any(each is None or closeness(each) >= closeness(expected.distance) for each in port.distances)
@@ -71,7 +81,7 @@ def ports_that_count(expected: Nics, inventory: Inventory) -> list[Port]:
 
 
 def without_ports(check: Check, expected: Nics, inventory: Inventory) -> Result | None:
-    """The error for a limit on every port that counts, where there is none or it is not known which they are."""
+    """Returns the error for a limit on every counted port, if there is no such port or it is unknown which count."""
     unsure = [port for port in inventory.ports if qualifies(port, expected) is None]
     if reason := why_ports_are_unseen(inventory):
         return not_observable(check, reason)
@@ -152,19 +162,23 @@ def judge_port_distance(check: Check, expected: Nics, inventory: Inventory) -> R
 
 
 def _gpus_left_out(expected: Nics, limit: str, inventory: Inventory, *, trust_unknown: bool = False) -> list[int]:
-    """Two ports can be equally near two GPUs, so this takes a matching, not each GPU's nearest."""
+    """Returns the GPUs that have no port of their own within `limit`.
+
+    Two ports can be equally near two GPUs, so this needs a bipartite matching.
+    """
     # Imported here: it would add a tenth of a second to every run.
     from scipy.optimize import linear_sum_assignment
 
     columns = {physical: column for column, physical in enumerate({port.physical: 0 for port in inventory.ports})}
-    # One more match outweighs any gain in nearness, which only decides who is left out: the GPU whose port is gone.
+    # One more match outweighs any gain in nearness. Nearness only makes sure that the GPU left out is the one whose
+    # port is gone.
     match_worth = len(PCI_DISTANCES) * len(inventory.gpus)
     worth = np.zeros((len(inventory.gpus), len(columns)), dtype=int)
     for port in inventory.ports:
         is_usable = _is_usable(port, expected)
         if is_usable or (is_usable is None and trust_unknown):
             for gpu, distance in enumerate(port.distances):
-                # No port is farther than SYS, even in a tree that is hidden.
+                # Even if the PCIe tree is hidden, no port is farther than SYS.
                 if closeness(distance or (limit if trust_unknown else "SYS")) >= closeness(limit):
                     worth[gpu, columns[port.physical]] = match_worth + closeness(distance or limit)
     matches = zip(*linear_sum_assignment(worth, maximize=True), strict=True)

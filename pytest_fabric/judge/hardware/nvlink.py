@@ -112,7 +112,7 @@ def clique_difference(evidence: Evidence) -> Difference | None:
     cliques = _cliques(evidence)
     labels = {node: " and ".join(sorted(filter(None, cliques[node]))) or None for node in cliques}
     found = difference_in("NVLink clique", labels)
-    # Where most have none, the few that have one are not at fault.
+    # If most nodes have no clique, the few that have one are not at fault.
     if found and any(label == _NO_CLIQUE for node, label in labels.items() if node not in found.odd_nodes):
         return replace(found, odd_nodes=())
     return found

@@ -1,4 +1,4 @@
-"""What the topology checks share: a miss counts whatever else is unknown, and nothing unknown passes."""
+"""Helpers for the topology checks. A miss fails even if other values are unknown, and an unknown value never passes."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -29,7 +29,7 @@ def gpus_listed(indices: Sequence[int]) -> str:
 
 
 def missed_by(check: Check, gpus: Sequence[Gpu], found: Mapping[int, str], required: str, hint: str) -> Result:
-    """`found` is what each GPU that missed has, by its index."""
+    """Returns the failure for some GPUs. `found` maps the index of each to what it has."""
     misses = listing([f"{gpu_label(index, gpus[index])} has {text}" for index, text in found.items()])
     first = next(iter(found))
     gpu = first if len(found) == 1 else None
@@ -46,6 +46,7 @@ def every_gpu(
     required: str,
     hint: str = _COMPARE,
 ) -> Result:
+    """Judges a limit that every GPU must meet. `meets` returns None for a GPU whose value is unknown."""
     if found := {index: show(gpu) for index, gpu in enumerate(gpus) if meets(gpu) is False}:
         return missed_by(check, gpus, found, required, hint)
     if unknown := [index for index, gpu in enumerate(gpus) if meets(gpu) is None]:
@@ -59,4 +60,7 @@ def at_least(found: float | None, limit: float) -> bool | None:
 
 
 def all_of(*tests: bool | None) -> bool | None:
-    return False if False in tests else None if None in tests else True
+    """Returns False if any test is false, or else None if any is unknown, or else True."""
+    if False in tests:
+        return False
+    return None if None in tests else True

@@ -1,4 +1,4 @@
-"""Which of a node's RDMA ports a threshold file is about, and how one is described."""
+"""Selects and describes the RDMA ports that a threshold file is about."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,7 +17,10 @@ class PortKind(NamedTuple):
 
 
 def fastest_ports(ports: Iterable[Port]) -> PortKind | None:
-    """Slower ones serve storage or the front end. So does the rarer of two kinds whose links are equally fast."""
+    """Returns the kind of the fastest active ports.
+
+    Slower ports serve storage or the front end, and so does the rarer of two equally fast kinds.
+    """
     kinds: dict[tuple[float, float, str], set[str]] = defaultdict(set)
     for port in ports:
         if port.state == "ACTIVE" and port.rate is not None:
@@ -31,12 +34,12 @@ def fastest_ports(ports: Iterable[Port]) -> PortKind | None:
 
 
 def is_working(port: Port) -> bool | None:
-    """A bond stays active while one member is up, so its members are asked too."""
+    """Whether the port and all its bond members are up. A bond stays active as long as one member is."""
     return all_of(None if port.state is None else port.state == "ACTIVE", *(member.is_up for member in port.members))
 
 
 def qualifies(port: Port, expected: Nics) -> bool | None:
-    """By its hardware alone, whether or not the job can open it. None where that is not known."""
+    """Whether the port's hardware meets the thresholds, or None if unknown. It ignores whether the job can open it."""
     tests = [is_working(port)]
     if expected.rate:
         tests.append(None if port.rate is None else port.rate >= expected.rate.value)
@@ -46,7 +49,10 @@ def qualifies(port: Port, expected: Nics) -> bool | None:
 
 
 def closed_ports(ports: Iterable[Port]) -> list[Port]:
-    """Those that the job cannot open. A pod that was given a virtual function has no need of the physical one."""
+    """Returns the ports that the job cannot open.
+
+    A physical port counts as open if the job can open one of its virtual functions.
+    """
     ports = list(ports)
     reached = {port.physical for port in ports if port.can_open is not False}
     return [port for port in ports if port.physical not in reached]
@@ -66,6 +72,6 @@ def _describe(port: Port) -> str:
 def why_ports_are_unseen(inventory: Inventory) -> str | None:
     if not inventory.ports_observed:
         return "the evidence does not show all the ports"
-    # A sysfs without the GPUs that work is a sandbox's, and its lack of ports means nothing.
+    # A sysfs that lacks even the working GPUs belongs to a sandbox, so its lack of ports proves nothing.
     is_hidden = inventory.gpus and not inventory.pci_gpus and not inventory.ports
     return "sysfs shows no devices, not even the GPUs" if is_hidden else None

@@ -1,4 +1,4 @@
-"""Which of a node's RDMA ports are its GPUs' rails, whether or not they work.
+"""Finds which of a node's RDMA ports are its GPUs' rails, whether or not they work.
 
 Nothing on a port says what it is for, and a port with no cable reads the same as one whose link has died. But the rails
 of a node are alike: cards of one model and link layer, equally near to their GPUs. So the rails are taken to be the
@@ -23,7 +23,7 @@ _UNKNOWN = closeness("SYS") - 1
 
 class _Kind(NamedTuple):
     nearness: int
-    """To the nearest GPU."""
+    """The `closeness` of the port to its nearest GPU."""
     link_layer: str | None
     model: str | None
 
@@ -46,15 +46,18 @@ class Rails:
     nearness: int
     working: list[Port]
     closed: list[Port]
-    """They work, but the job cannot open them."""
+    """The rails that work, but that the job cannot open."""
     dead: list[Port]
-    """They are down or too slow."""
+    """The rails that are down or too slow."""
     farther: list[Port]
     """Working cards of the rails' model that lie farther from the GPUs."""
 
     @property
     def per_gpu(self) -> int:
-        """Rounded down, because a storage card or two can be of the rails' model and share a switch with a GPU."""
+        """The number of rails for each GPU.
+
+        It is rounded down, because a storage card or two can be of the rails' model and share a switch with a GPU.
+        """
         return max(1, count_physical(self.working + self.closed + self.dead) // self.gpus)
 
     @property
@@ -62,7 +65,7 @@ class Rails:
         return self.nearness == _SAME_SWITCH
 
     def serving(self, ports: Sequence[Port], per_gpu: int | None = None) -> int:
-        """How many of those ports serve a GPU, if each GPU takes at most its share of the ports that are near it."""
+        """Returns how many of those ports serve a GPU, if each GPU takes at most `per_gpu` of the ports near it."""
         # Imported here: it would add a tenth of a second to every run.
         from scipy.optimize import linear_sum_assignment
 
@@ -80,7 +83,10 @@ class Rails:
 def find_rails(
     ports: Sequence[Port], gpus: int, is_fit: Callable[[Port], bool | None], link_layer: str | None = None
 ) -> Rails | None:
-    """None where there is no GPU, or no port that could be a rail. `link_layer` is the rails', if that is known."""
+    """Returns the rails, or None if there is no GPU or no candidate port.
+
+    `link_layer` is that of the rails, if it is known.
+    """
     if not gpus:
         return None
     kinds: dict[_Kind, list[Port]] = defaultdict(list)

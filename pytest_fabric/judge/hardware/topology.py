@@ -1,4 +1,4 @@
-"""Each key of the `topology` section, against what was seen of a node."""
+"""Dispatches each key of the `topology` section to the function that judges it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,16 +18,15 @@ from pytest_fabric.checks.topology import (
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
-from pytest_fabric.judge.hardware import counters, gpu_health, gpus, host, nics, nvlink
-from pytest_fabric.judge.hardware import gpu_stress as under_load
+from pytest_fabric.judge.hardware import counters, gpu_health, gpu_stress, gpus, host, nics, nvlink
 from pytest_fabric.judge.hardware.identical import differences, unknown_subjects
-from pytest_fabric.judge.hardware.missing_rails import held_to_rails, lost_rails
+from pytest_fabric.judge.hardware.missing_rails import unless_rail_is_missing, lost_rails
 from pytest_fabric.judge.hardware.observed import not_observable, without_gpus
 from pytest_fabric.judge.nodes import ASK_FOR_LOGS, not_reached
 from pytest_fabric.judge.results import Result
 from pytest_fabric.text import counted, listing
 
-_OF_ONE_SURVEY: dict[Key, Callable[[Check, Any, Inventory], Result]] = {
+_SURVEY_JUDGES: dict[Key, Callable[[Check, Any, Inventory], Result]] = {
     ("gpus", "count"): gpus.judge_count,
     ("gpus", "model"): gpus.judge_model,
     ("gpus", "memory"): gpus.judge_memory,
@@ -50,17 +49,20 @@ _OF_ONE_SURVEY: dict[Key, Callable[[Check, Any, Inventory], Result]] = {
     ("host", "memory"): host.judge_size,
     ("host", "nvme"): host.judge_size,
 }
-_OF_OTHER_RECORDS: dict[Key, Callable[[Check, Any, Evidence], Result]] = {
-    ("gpus", "pcie"): under_load.judge_pcie,
-    ("gpus", "throttling"): lambda check, _, evidence: under_load.judge_throttling(check, evidence),
+_EVIDENCE_JUDGES: dict[Key, Callable[[Check, Any, Evidence], Result]] = {
+    ("gpus", "pcie"): gpu_stress.judge_pcie,
+    ("gpus", "throttling"): lambda check, _, evidence: gpu_stress.judge_throttling(check, evidence),
     **{("versions", name): host.judge_version for name in Versions.limit_keys()},
 }
 """The keys that the survey cannot decide, because they need the GPU stress or the workers."""
-_WATCHED_BY: dict[Key, list[Key]] = {
+_JUDGED_AGAIN_BY: dict[Key, list[Key]] = {
     ("nvlink", "errors"): [("gpu_links", None), ("nvlink", "links"), ("nvlink", "fabric")],
     ("nics", "errors"): [("nics", "count"), ("nics", "distance")],
 }
-"""Those on the right have their own tests before the measurements, too early to see a link die."""
+"""The keys that each `errors` check judges again at the end of the run.
+
+Their own tests run before the measurements, which is too early to see a link die.
+"""
 _RELATIONS = {"model": "", "remapped_rows": "", "sram": "", "distance": "<= ", "virtualization": "<= ", "errors": "<= "}
 
 
@@ -90,7 +92,10 @@ def _limit(key: Key, topology: Topology) -> Any:
 
 
 def _expected(key: Key, topology: Topology) -> Any:
-    """The ports' `rate` and `link_layer` bear on each of their limits."""
+    """Returns what a key's judge takes.
+
+    Every `nics` key gets the whole section, because `rate` and `link_layer` select its ports.
+    """
     return topology.nics if key[0] == "nics" else _limit(key, topology)
 
 
@@ -99,14 +104,17 @@ def _has_same_gpus(first: Inventory, later: Inventory) -> bool:
 
 
 def _no_longer_met(check: Check, topology: Topology, evidence: Evidence) -> Result | None:
-    """A required limit that the node has ceased to meet. That counts even where the counters are advisory."""
+    """Returns a failure if the node met a required limit at the start and not at the end.
+
+    It counts even if the `errors` key that reports it is advisory.
+    """
     node = check.node or ""
     first, closing = evidence.inventories.get(node), evidence.closing_surveys.get(node)
     if not (first and closing and closing.inventory and _has_same_gpus(first, closing.inventory)):
         return None
-    for key in _WATCHED_BY.get((check.name, check.statistic), []):
+    for key in _JUDGED_AGAIN_BY.get((check.name, check.statistic), []):
         if key in topology.expectations() and topology.requires(*key) and (first.gpus or key == ("nics", "count")):
-            judge, expected = _OF_ONE_SURVEY[key], _expected(key, topology)
+            judge, expected = _SURVEY_JUDGES[key], _expected(key, topology)
             before, after = (judge(check, expected, each) for each in (first, closing.inventory))
             if key[0] == "nics" and after.outcome != "fail":
                 after = lost_rails(check, expected, first, closing.inventory) or after
@@ -131,18 +139,18 @@ def _judge_node(check: Check, expected: Any, evidence: Evidence) -> Result:
         return without_gpus(check, inventory)
     if key in OVER_THE_RUN:
         result = _judge_over_the_run(check, expected, inventory, evidence)
-    elif key in _OF_OTHER_RECORDS:
-        result = _OF_OTHER_RECORDS[key](check, expected, evidence)
+    elif key in _EVIDENCE_JUDGES:
+        result = _EVIDENCE_JUDGES[key](check, expected, evidence)
     else:
-        result = _OF_ONE_SURVEY[key](check, expected, inventory)
-    # The GPUs that answer say nothing of one that is lost, misnamed or cut into slices.
+        result = _SURVEY_JUDGES[key](check, expected, inventory)
+    # The GPUs that answer prove nothing about one that is lost, has a duplicate UUID or is split by MIG.
     if result.outcome != "fail" and is_about_each_gpu(check) and inventory.gpu_problem(1):
         return without_gpus(check, inventory)
-    return held_to_rails(result, expected, evidence) if is_about_ports(check) else result
+    return unless_rail_is_missing(result, expected, evidence) if is_about_ports(check) else result
 
 
 def _judge_over_the_run(check: Check, expected: Any, inventory: Inventory, evidence: Evidence) -> Result:
-    node, judge = check.node or "", _OF_ONE_SURVEY.get((check.name, check.statistic))
+    node, judge = check.node or "", _SURVEY_JUDGES.get((check.name, check.statistic))
     is_import = evidence.run.source == "import"
     at_the_start = judge(check, expected, inventory) if judge else None
     if at_the_start and (is_import or at_the_start.outcome == "fail"):
@@ -152,10 +160,8 @@ def _judge_over_the_run(check: Check, expected: Any, inventory: Inventory, evide
     closing = evidence.closing_surveys.get(node)
     if closing is None or (closing.inventory is None and node in evidence.node_faults):
         return not_reached(check, evidence, (node,))
-    later, hint = (
-        closing.inventory,
-        "see whether `nvidia-smi` answers there, and look for Xid errors in the kernel log.",
-    )
+    later = closing.inventory
+    hint = "see whether `nvidia-smi` answers there, and look for Xid errors in the kernel log."
     if later is None:
         return Result(check, "error", f"not measured: the closing survey failed: {closing.problem}", advice=hint)
     if is_about_ports(check):
@@ -176,7 +182,7 @@ def judge_identical(check: Check, thresholds: Thresholds, evidence: Evidence) ->
     nodes, is_live = evidence.run.nodes, evidence.run.source == "live"
     if found := differences(evidence.inventories, evidence.ranks):
         statement = f"{listing([difference.message for difference in found], '; ')}; required no difference"
-        hint = "ask for the odd nodes to be brought in line, or replaced."
+        hint = "ask for the nodes that differ to be made like the others, or replaced."
         return Result(
             check,
             "fail",

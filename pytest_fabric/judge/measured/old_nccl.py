@@ -1,4 +1,4 @@
-"""The hint for a rail that misses its floor with an NCCL that may be too old to fill it.
+"""Adds a hint when a rail misses its floor with an NCCL that may be too old to saturate it.
 
 Before 2.29, send and receive give a peer behind one NIC two channels. From 2.29 they give it one for each 14 GB/s of
 the NIC, so four at 400 Gb/s (`ncclTopoGetNchannels` in NCCL's graph/paths.cc).
@@ -16,7 +16,7 @@ from pytest_fabric.judge.results import Result
 _VARIABLE = "NCCL_NCHANNELS_PER_NET_PEER"
 _FILLS_FAST_RAILS_FROM = (2, 29)
 _TWO_CHANNELS = 2 * 14e9
-"""In bytes a second, as NCCL reckons it."""
+"""The bandwidth that NCCL assumes for two channels, in bytes per second."""
 
 
 def with_old_nccl_advice(result: Result, evidence: Evidence) -> Result:
@@ -48,7 +48,7 @@ def _hint(result: Result, evidence: Evidence) -> str | None:
 
 
 def _old_version(evidence: Evidence) -> str | None:
-    """That of a node which has an old NCCL, and leaves the number of channels to it."""
+    """Returns the NCCL version of a node that has an old one and does not set the number of channels, if any."""
     for node, ranks in evidence.ranks.items():
         inventory, version = evidence.inventories.get(node), ranks[0].nccl or ""
         settings = (inventory.nccl_settings if inventory else {}) | evidence.run.env

@@ -1,4 +1,4 @@
-"""What NCCL's logs show that a node's traffic really took. A fast figure alone does not prove the path."""
+"""Judges the network path that NCCL's logs show for a node's traffic. A fast figure alone does not prove the path."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from pytest_fabric.judge.measured.timed import gap_on
 from pytest_fabric.judge.results import Result
 from pytest_fabric.text import listing
 
-# NCCL reports a plugin's own name, and these are the same wire.
+# NCCL logs a network plugin under the plugin's own name. These are the names that mean each transport.
 _OTHER_NAMES = {"ib": ("ibext", "gib", "sharp"), "efa": ("aws libfabric", "libfabric")}
 _ADVICE = (
     "check NCCL_IB_HCA, NCCL_IB_DISABLE and NCCL_NET_GDR_LEVEL, "
@@ -33,8 +33,12 @@ def _is_among(used: str, transports: Sequence[str]) -> bool:
 
 
 def requirement(check: PathCheck) -> str:
-    parts = [" or ".join(check.transports), "GPUDirect" * check.gpudirect, "a NIC per rail" * check.nic_per_rail]
-    return ", ".join(filter(None, parts))
+    parts = [" or ".join(check.transports)] if check.transports else []
+    if check.gpudirect:
+        parts.append("GPUDirect")
+    if check.nic_per_rail:
+        parts.append("a NIC per rail")
+    return ", ".join(parts)
 
 
 def judge_path(check: PathCheck, evidence: Evidence) -> Result:
@@ -53,7 +57,7 @@ def judge_path(check: PathCheck, evidence: Evidence) -> Result:
     result = replace(result, is_complete=gap is None, wrong_paths=problems)
     on_nics = {rank: {each for each in channels if each.transport != MNNVL} for rank, channels in by_rank.items()}
     if problems and not shared and not _wrong_paths(check, on_nics):
-        # NVLink is NCCL's default inside a rack, and says nothing against the node.
+        # The only wrong path is NVLink. That is NCCL's default inside a rack, so the node is not at fault.
         return replace(result, advice=_TURN_MNNVL_OFF, is_own_setup=True)
     return with_gaps(result, [gap]) if gap and not problems else result
 
@@ -71,11 +75,14 @@ def _wrong_paths(check: PathCheck, by_rank: Mapping[int, set[NcclChannel]]) -> l
 
 
 def unless_over_nvlink(result: Result, evidence: Evidence) -> Result:
-    """A floor on the NICs is not met by figures that were, or may have been, taken over NVLink. A miss stands."""
+    """Turns the result of a floor on the NICs into an error if the traffic went, or may have gone, over NVLink.
+
+    A failure stays a failure.
+    """
     check = result.check
     if not (isinstance(check, TimedCheck) and check.needs_nics) or result.outcome in ("fail", "error"):
         return result
-    # A perftest log needs no such proof, since perftest cannot take NVLink.
+    # An imported perftest log needs no such proof, because perftest cannot use NVLink.
     if evidence.run.source == "import":
         return result
     gaps = []
@@ -89,12 +96,15 @@ def unless_over_nvlink(result: Result, evidence: Evidence) -> Result:
             gaps.append(Gap(node, reason, _TURN_MNNVL_OFF))
     if not gaps:
         return result
-    # Without the figure, which is not the NICs' and must not be reported as theirs.
+    # The figure is dropped, so that it is not reported as the NICs' bandwidth.
     return with_gaps(Result(check, "error", ""), gaps)
 
 
 def _ranks_on_nvlink(by_rank: Mapping[int, set[NcclChannel]]) -> list[int]:
-    """One such channel is enough: in a cluster of two racks, a rank takes its NIC only to the other rack."""
+    """Returns the ranks with any MNNVL channel.
+
+    One is enough, because in a cluster of two racks a rank uses its NIC only to reach the other rack.
+    """
     return [rank for rank, channels in sorted(by_rank.items()) if any(each.transport == MNNVL for each in channels)]
 
 
@@ -106,6 +116,7 @@ def _can_take_nvlink(node: str, evidence: Evidence) -> bool:
 
 
 def _gap(check: PathCheck, by_rank: Mapping[int, set[NcclChannel]], evidence: Evidence) -> Gap | None:
+    """Returns what NCCL's logs fail to show about the node's path, if anything."""
     node, measurement = check.node or "", check.measurement
     trials = [trial for trial in evidence.trials_of(measurement) if node in trial.start.nodes and not trial.aborted]
     if not trials:
@@ -122,7 +133,10 @@ def _gap(check: PathCheck, by_rank: Mapping[int, set[NcclChannel]], evidence: Ev
 
 
 def _shared_nics(by_rank: Mapping[int, set[NcclChannel]]) -> list[str]:
-    """A GPU may spread its traffic over two NICs that it shares with a neighbour, so this takes a matching."""
+    """Describes each rail that has no NIC to itself.
+
+    A GPU may spread its traffic over two NICs that it shares with a neighbour, so this needs a bipartite matching.
+    """
     nics = {rank: sorted({each.nic for each in channels if each.nic}) for rank, channels in sorted(by_rank.items())}
     names = sorted({nic for used in nics.values() for nic in used})
     ranks = [rank for rank in nics if nics[rank]]
@@ -130,7 +144,7 @@ def _shared_nics(by_rank: Mapping[int, set[NcclChannel]]) -> list[str]:
         return []
     from scipy.optimize import linear_sum_assignment  # Here, because it is slow to import and seldom needed.
 
-    # Any match is worth more than none. Lower ranks are worth a little more, so the higher one is left out.
+    # Any match scores more than none. Lower ranks score a little more, so a higher one is left out.
     worth = [[len(ranks) - row if nic in nics[rank] else 0 for nic in names] for row, rank in enumerate(ranks)]
     matches = zip(*linear_sum_assignment(worth, maximize=True), strict=True)
     owners = {names[column]: ranks[row] for row, column in matches if worth[row][column]}
@@ -139,7 +153,7 @@ def _shared_nics(by_rank: Mapping[int, set[NcclChannel]]) -> list[str]:
 
 
 def rails_used(evidence: Evidence) -> dict[str, dict[int, list[str]]]:
-    """The NICs that each node's rails went through, in the measurements that have one flow on each rail."""
+    """Returns the NICs that each rail of each node used, from the measurements that have one flow on each rail."""
     used: dict[str, dict[int, list[str]]] = {}
     for (measurement, node), by_rank in evidence.channels.items():
         if measurement.probe_type.has_rail_flows:

@@ -76,7 +76,7 @@ def test_pci_distances_are_ranked(survey):
 
 def test_one_gpu_has_no_links_to_pass(survey):
     result = survey(scenarios.hgx_h100(gpus=1)).judge("gpu_links: NV18")
-    assert (result.outcome, result.statement) == ("error", "not observable: one GPU has no pair")
+    assert (result.outcome, result.statement) == ("error", "not observable: the node has only one GPU")
 
 
 @pytest.mark.parametrize(
