@@ -18,7 +18,7 @@ _SEVERITY = {"passed": 0, "failed": 2, WRONG_DATA: 3, CONTRADICTED: 3}
 _UNDECIDED = 1
 
 
-def is_graver(outcome: PytestOutcome, earlier: PytestOutcome | None) -> bool:
+def is_more_severe(outcome: PytestOutcome, earlier: PytestOutcome | None) -> bool:
     """Whether an outcome is worse than the earlier one. Only then does it replace it, so no retry erases a failure."""
     return earlier is None or _SEVERITY.get(outcome.outcome, _UNDECIDED) > _SEVERITY.get(earlier.outcome, _UNDECIDED)
 

@@ -60,7 +60,7 @@ from pytest_fabric.judge.rehearsal import (
     rehearsal_findings,
 )
 from pytest_fabric.judge.results import Result
-from pytest_fabric.judge.shortage_effects import excused
+from pytest_fabric.judge.shortage_effects import unless_caused_by_shortage
 from pytest_fabric.judge.wrong_data import unreported_wrong_data
 
 M = TypeVar("M", bound=MeasuredCheck)
@@ -95,7 +95,7 @@ def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Res
     if evidence.run.rehearsal:
         result = judge_rehearsed(check, thresholds, evidence, _judge)
     else:
-        result = excused(_judge(check, thresholds, evidence), evidence)
+        result = unless_caused_by_shortage(_judge(check, thresholds, evidence), evidence)
     # A skipped or broken test never counts as met, even if another test caused its measurement to be taken.
     test, is_miss = evidence.tests.get(check.id), result.outcome == "fail"
     if test and (not is_miss or (test.outcome == CONTRADICTED and not result.check.required)):

@@ -15,7 +15,7 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import records, storage
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.judged_run import JudgedRun
-from pytest_fabric.judge.own_tests import is_graver
+from pytest_fabric.judge.own_tests import is_more_severe
 from pytest_fabric.judge.results import Result
 from pytest_fabric.judge.verdict import judge_check, judge_run
 from pytest_fabric.report.files import write_reports
@@ -81,7 +81,7 @@ class Run(ABC):
         """Gathers evidence for checks that share one measurement and were not selected, as a user's test asks."""
 
     def note(self, outcome: records.PytestOutcome) -> None:
-        if is_graver(outcome, self.evidence.tests.get(outcome.id)):
+        if is_more_severe(outcome, self.evidence.tests.get(outcome.id)):
             self._record(outcome)
 
     def count(self, test: records.OwnTest) -> None:

@@ -21,6 +21,7 @@ _REPAIRS = {
     "unrepairable_memory": "unrepairable memory",
 }
 _SRAM_REQUIRED = "its SRAM error threshold not exceeded"
+_AFTER_ECC = "see `nvidia-smi -q -d ECC`, and ask the provider to reset or replace the GPU."
 _AFTER_SRAM = "see `nvidia-smi -q -d ECC`. A reset does not clear the SRAM threshold flag, so ask for another GPU."
 
 
@@ -62,7 +63,7 @@ def judge_ecc(check: Check, expected: bool, inventory: Inventory) -> Result:
         lambda gpu: all_of(gpu.ecc, _is_clear(gpu.ecc_errors), not _flags_set(gpu, _SRAM)),
         show,
         _SRAM_REQUIRED if exceeds_sram else "ECC on, and no uncorrected error since the driver was loaded",
-        _AFTER_SRAM if exceeds_sram else "see `nvidia-smi -q -d ECC`, and ask the provider to reset or replace the GPU.",
+        _AFTER_SRAM if exceeds_sram else _AFTER_ECC,
     )
     return _noting_unseen(result, inventory.gpus, _SRAM)
 

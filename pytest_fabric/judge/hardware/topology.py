@@ -20,7 +20,7 @@ from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.judge.hardware import counters, gpu_health, gpu_stress, gpus, host, nics, nvlink
 from pytest_fabric.judge.hardware.identical import differences, unknown_subjects
-from pytest_fabric.judge.hardware.missing_rails import unless_rail_is_missing, lost_rails
+from pytest_fabric.judge.hardware.missing_rails import lost_rails, unless_rail_is_missing
 from pytest_fabric.judge.hardware.observed import not_observable, without_gpus
 from pytest_fabric.judge.nodes import ASK_FOR_LOGS, not_reached
 from pytest_fabric.judge.results import Result

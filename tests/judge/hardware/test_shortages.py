@@ -12,7 +12,7 @@ from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Gpu, Inventory, Port
 from pytest_fabric.judge.findings.environment import environment_findings
 from pytest_fabric.judge.results import Result
-from pytest_fabric.judge.shortage_effects import affected_nodes, excused
+from pytest_fabric.judge.shortage_effects import affected_nodes, unless_caused_by_shortage
 from tests.support.hardware import scenarios
 
 ONE_CPU = {"cpus_allowed": [0]}
@@ -134,14 +134,14 @@ def test_only_a_measurement_that_the_shortage_can_slow_is_excused(fields, slowed
     evidence = cluster(**fields)
     places = {"node": ("n2",), "pairs": ("n1", "n2"), "cluster": ("n1", "n2", "n3")}
     for name, measurement in MEASUREMENTS.items():
-        result = excused(miss(evidence, measurement, places[measurement.scope]), evidence)
+        result = unless_caused_by_shortage(miss(evidence, measurement, places[measurement.scope]), evidence)
         expected = ("error", ["n2"]) if name in slowed else ("fail", [])
         assert (result.outcome, list(affected_nodes(measurement, evidence))) == expected, name
 
 
 def test_the_error_names_the_cause_keeps_the_figure_and_is_listed_by_the_finding():
     evidence = cluster(**ONE_CPU)
-    result = excused(miss(evidence, RAILS, ("n1", "n2"), ("n2", "n3"), node="n2"), evidence)
+    result = unless_caused_by_shortage(miss(evidence, RAILS, ("n1", "n2"), ("n2", "n3"), node="n2"), evidence)
     assert result.statement.startswith("not judged, because on n2 the job's CPU affinity gives it 1 of 8 CPUs")
     assert result.statement.endswith("it is 1 GB/s")
     [finding] = environment_findings(evidence, [result, miss(evidence, RAILS, ("n1", "n3"), node="n1")])
@@ -158,13 +158,13 @@ def test_a_pass_wrong_data_and_a_miss_on_other_nodes_stand():
         miss(evidence, MEASUREMENTS["host copies"], ("n1",), node="n1"),
         miss(evidence, MEASUREMENTS["latency"], node="n3"),
     ):
-        assert excused(result, evidence) == result
+        assert unless_caused_by_shortage(result, evidence) == result
 
 
 def test_a_wrong_path_is_excused_only_by_the_node_s_own_closed_ports():
     closed = cluster(ports=ports(0, 1))
-    assert [excused(path_miss(node), closed).outcome for node in ("n1", "n2")] == ["fail", "error"]
-    assert excused(path_miss("n2"), cluster(**ONE_CPU)).outcome == "fail"
+    assert [unless_caused_by_shortage(path_miss(node), closed).outcome for node in ("n1", "n2")] == ["fail", "error"]
+    assert unless_caused_by_shortage(path_miss("n2"), cluster(**ONE_CPU)).outcome == "fail"
 
 
 def test_gpus_that_the_job_was_not_given_fail_the_count_and_blame_no_node(survey):
