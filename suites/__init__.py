@@ -4,8 +4,8 @@ The judge decides every result, so that a live run, a replay and `gate` agree. E
 on the facts in the result:
 
 - `has_wrong_data`: a transfer or an operation gave other data than it should have.
-- `is_complete`: everything that the check planned to measure gave a sound figure.
-- `proven_value`: the confidence bound of the worst flow, or its figure where that is compared plainly.
+- `is_complete`: everything that the check planned to measure gave a valid figure.
+- `proven_value`: the confidence bound of the worst flow, or its figure if no confidence level applies.
 - `numeric_limit`: the limit, in the same base unit.
 - `windows`: in a soak, the worst figure of each stretch of time.
 

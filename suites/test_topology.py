@@ -26,7 +26,7 @@ def test_connectivity(fabric_result: Result) -> None:
 
 
 def test_network_has_limits(fabric_result: Result) -> None:
-    """A profile that was chosen for one node's hardware cannot vouch for a cluster."""
+    """A profile selected for one node's hardware must also set a limit between nodes to accept a cluster."""
     assert fabric_result.check.obstacle is None
     assert fabric_result.met, fabric_result.message
 

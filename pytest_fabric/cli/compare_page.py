@@ -59,7 +59,7 @@ def cost_against_time(comparison: Comparison) -> Picture:
     up = from_zero(f"mean cost, {job.currency}", (run.forecast.cost.high for run in runs), Unit(COUNT.show), room=1.2)
     plot = Plot(across, up, width=500, height=360)
     if job.deadline:
-        plot.posts({f"deadline {job.deadline.text}": job.deadline.value})
+        plot.vertical_limits({f"deadline {job.deadline.text}": job.deadline.value})
     for run in sorted(runs, key=lambda run: -run.forecast.cost.value):
         time, cost = run.forecast.p95, run.forecast.cost
         x, y = plot.x(time.value), plot.y(cost.value)

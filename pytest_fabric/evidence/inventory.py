@@ -1,4 +1,4 @@
-"""What a node has. `None` always means unknown, never zero."""
+"""The hardware and software that a survey found on a node. `None` always means unknown, never zero."""
 
 import re
 from typing import Annotated, Literal
@@ -16,10 +16,10 @@ class NvlinkFabric(BaseModel):
 
     state: Literal["unsupported", "not started", "in progress", "completed"]
     problem: str | None = None
-    """The status, or where that is success, a fault in the fabric's health."""
+    """The fabric's error status or, if the status is success, a fault in its health."""
     degraded: bool | None = None
     cluster: str | None = None
-    """A UUID. All zeros outside a multi-node NVLink domain."""
+    """The UUID of the multi-node NVLink domain. It is all zeros outside one."""
     clique: int | None = None
 
 
@@ -29,17 +29,17 @@ class Gpu(BaseModel):
     bus_id: str | None = None
     serial: str | None = None
     compute_capability: str | None = None
-    """Such as `9.0`."""
+    """The CUDA compute capability, such as `9.0`."""
     memory: int | None = None
     mig: bool | None = None
     virtualization: Literal["none", "passthrough", "vgpu"] | None = None
     ecc: bool | None = None
     ecc_errors: int | None = None
-    """Uncorrected, since the driver was loaded."""
+    """The number of uncorrected ECC errors since the driver was loaded."""
     remap_pending: bool | None = None
     remap_failed: bool | None = None
     sram_threshold_exceeded: bool | None = None
-    """Whether the uncorrected SRAM errors of the GPU's whole life meet NVIDIA's criterion for its return."""
+    """Whether the GPU's lifetime count of uncorrected SRAM errors meets NVIDIA's criterion for an RMA."""
     channel_repair_pending: bool | None = None
     tpc_repair_pending: bool | None = None
     unrepairable_memory: bool | None = None
@@ -49,12 +49,12 @@ class Gpu(BaseModel):
     pcie_generation: int | None = None
     pcie_width: int | None = None
     nvlinks: int | None = None
-    """How many are active."""
+    """The number of active NVLinks."""
     nvlinks_down: list[int] = []
     nvlink_speed: float | None = None
-    """Of the slowest active link, in one direction."""
+    """The speed of the slowest active link in one direction, in bytes per second."""
     nvlink_errors: dict[str, dict[int, int | None]] = {}
-    """By counter, then by active link."""
+    """Error counts, by counter and then by active link."""
     nvlink_traffic: int | None = None
     """Bytes sent and received."""
     c2c_links: int | None = None
@@ -66,94 +66,94 @@ class BondMember(BaseModel):
     name: str
     is_up: bool | None = None
     is_standby: bool = False
-    """In an active-backup bond, it carries nothing until the other fails."""
+    """Whether it is the standby of an active-backup bond, which carries nothing until the other member fails."""
     rate: float | None = None
 
 
 class Port(BaseModel):
     name: str
     physical: str
-    """The same for virtual functions that share one port."""
+    """Identifies the physical port. Virtual functions that share one have the same value."""
     bus_id: str | None = None
     model: str | None = None
-    """The card's board id, or where that is not given, its chip."""
+    """The card's board id, or its chip if that is not given."""
     guid: str | None = None
-    """As ibstat prints it: `0x` and 16 digits."""
+    """The GUID as ibstat prints it: `0x` and 16 digits."""
     state: str | None = None
     rate: float | None = None
-    """For a bond whose members are known, the sum of those that carry traffic."""
+    """Bytes per second. For a bond whose members are known, it is the sum of those that carry traffic."""
     link_layer: str | None = None
     members: list[BondMember] = []
-    """Empty for a port that is no bond, and where the bond's interfaces cannot be seen."""
+    """The bond's members. It is empty if the port is not a bond, or if the bond's interfaces cannot be seen."""
     mtu: int | None = None
     can_open: bool | None = None
     """Whether the job can open the device's uverbs file. A pod's sysfs also shows devices that it was not given."""
     errors: dict[str, int | None] = {}
-    """By counter."""
+    """Error counts, by counter."""
     traffic: int | None = None
     """Bytes sent and received."""
     distances: list[_Distance | None] = []
-    """To each GPU."""
+    """The PCIe distance to each GPU."""
 
 
 class GpuState(BaseModel):
-    """A state that a GPU was seen in while it was put under load."""
+    """A state in which a GPU was seen under load. `times` counts the readings that showed it."""
 
     times: PositiveInt
     utilization: int | None = None
-    """In percent."""
+    """The GPU's utilization, in percent."""
     pcie_generation: int | None = None
     pcie_width: int | None = None
     clock_reasons: int | None = None
-    """NVML's bit mask."""
+    """NVML's bit mask of clock event reasons."""
 
 
 class Inventory(BaseModel):
     hostname: str | None = None
     gpus_observed: bool = True
-    """False where the source may not show them all: those listed are real, but a shortfall means nothing."""
+    """Whether the source shows all GPUs. If not, those listed are real, but a low count proves nothing."""
     ports_observed: bool = True
     boot_id: str | None = None
     network_namespace: str | None = None
     addresses: dict[str, str] = {}
-    """By interface, for those that are up, loopback aside."""
+    """The address of each interface that is up, except loopback."""
     main_interface: str | None = None
     kernel: str | None = None
     python: str | None = None
     python_path: str | None = None
     variables: dict[str, str] = {}
     nccl_conf: dict[str, str] = {}
-    """By the path of each nccl.conf, its settings as `NAME=value NAME=value`."""
+    """The settings in each nccl.conf, by its path, as `NAME=value NAME=value`."""
     sockets: int | None = None
     cpu_count: int | None = None
     """The machine's online CPUs."""
     cpus_allowed: list[int] = []
-    """The job's CPU affinity. Empty where that is not known."""
+    """The job's CPU affinity. It is empty if that is not known."""
     cpu_quota: float | None = None
-    """In CPUs, if a cgroup sets one."""
+    """The cgroup's CPU quota as a number of CPUs, if one is set."""
     memory: int | None = None
     nvme: int | None = None
     memlock: int | None = None
-    """The limit on locked memory, if there is one that binds."""
+    """The limit on locked memory in bytes, if one applies to the job."""
     shm: int | None = None
     """The size of /dev/shm."""
     driver: str | None = None
     cuda: str | None = None
-    """The newest that the driver supports, as nvidia-smi shows it."""
+    """The newest CUDA version that the driver supports, as nvidia-smi shows it."""
     nccl: str | None = None
-    """From an imported log. In a live run the ranks tell theirs."""
+    """The NCCL version in an imported log. In a live run, each rank reports its own."""
     nvml_problem: str | None = None
     driver_installed: bool = False
-    """A kernel driver is there, even if the PCI bus is hidden, as it is in some sandboxes."""
+    """Whether a kernel driver is present, even if the PCI bus is hidden, as it is in some sandboxes."""
     pci_gpus: list[str] = []
     other_accelerators: list[str] = []
-    """A name for each one on the PCI bus that is not NVIDIA's."""
+    """The name of each accelerator on the PCI bus that is not NVIDIA's."""
     gpus: list[Gpu] = []
-    """Those that the run may use, in PCI order. Rank i runs on the i-th."""
+    """The GPUs that the run may use, in PCI order. Rank i runs on the i-th."""
     hidden_gpus: list[str] = []
     lost_gpus: list[str] = []
     denied_gpus: int = 0
-    """How many this job has no permission to open."""
+    """The number of GPUs that this job has no permission to open."""
     visibility_problem: str | None = None
     gpu_links: list[list[_Link | None]] = []
     p2p: list[list[bool | None]] = []
@@ -171,7 +171,7 @@ class Inventory(BaseModel):
 
     @model_validator(mode="after")
     def _fit_tables_to_gpus(self) -> "Inventory":
-        """A table that is left out is unknown. One of another size would be judged against the wrong GPUs."""
+        """Fills an absent table with unknowns. Refuses one of another size, which would be read for the wrong GPUs."""
         self.gpu_links = self.gpu_links or [[None for _ in self.gpus] for _ in self.gpus]
         self.p2p = self.p2p or [[None for _ in self.gpus] for _ in self.gpus]
         for port in self.ports:
@@ -185,7 +185,7 @@ class Inventory(BaseModel):
         return len({gpu.uuid or index for index, gpu in enumerate(self.gpus)})
 
     def gpu_problem(self, ranks: int) -> str | None:
-        """Why that many CUDA ranks cannot run here."""
+        """Returns why that many CUDA ranks cannot run on this node, or None if they can."""
         if not self.gpus_observed:
             return "the evidence does not show all the GPUs"
         on_bus = f"{len(self.pci_gpus)} NVIDIA {'GPU is' if len(self.pci_gpus) == 1 else 'GPUs are'} on the PCI bus"

@@ -25,7 +25,7 @@ _SIGNATURE = re.compile(rf"{SIGNATURES}/[^/]+\.sig")
 
 
 def hash_files(folder: Path) -> dict[str, str | None]:
-    """Each file's SHA-256, by its path in the folder. None for a link or anything else that is not a plain file."""
+    """Returns each file's SHA-256 by its path in the folder. A link or other special file gets None."""
     hashes: dict[str, str | None] = {}
     folders = [folder]
     while folders:
@@ -51,13 +51,14 @@ def is_signature(name: str) -> bool:
 
 
 def signed_part(hashes: dict[str, str | None]) -> dict[str, str | None]:
+    """Returns the hashes that the manifest covers, which are all but its own and the signatures'."""
     return {
         name: digest for name, digest in hashes.items() if not (digest and (name == MANIFEST or is_signature(name)))
     }
 
 
 def manifest_of(hashes: dict[str, str | None]) -> bytes:
-    """As `sha256sum` writes it, so that it can be checked without this tool."""
+    """Returns the manifest in the format of `sha256sum`, so that it can be checked without this tool."""
     files = signed_part(hashes)
     for name, digest in files.items():
         if digest is None:
@@ -68,7 +69,7 @@ def manifest_of(hashes: dict[str, str | None]) -> bytes:
 
 
 def read_manifest(manifest: bytes) -> dict[str, str]:
-    """Raises ValueError with the line."""
+    """Returns the hashes in a manifest, by file. Raises ValueError with the number of a bad line."""
     hashes = {}
     for number, line in enumerate(manifest.removesuffix(b"\n").split(b"\n"), 1):
         match = _LINE.fullmatch(line)
@@ -79,14 +80,17 @@ def read_manifest(manifest: bytes) -> dict[str, str]:
 
 
 def signature_name(fingerprint: str) -> str:
-    """In hexadecimal, because a fingerprint has slashes, and some file systems ignore case."""
+    """Returns the path of a key's signature.
+
+    The fingerprint is written in hexadecimal, because its base64 has slashes and some file systems ignore case.
+    """
     return f"{SIGNATURES}/{base64.b64decode(fingerprint.removeprefix('SHA256:') + '=').hex()[:32]}.sig"
 
 
 def sign(manifest: bytes, key: Path) -> tuple[bytes, str]:
-    """The signature, and its key's fingerprint. With a public key, ssh-agent signs."""
+    """Returns the signature and its key's fingerprint. If `key` is a public key, ssh-agent signs."""
     with tempfile.TemporaryDirectory() as scratch:
-        # From a file, which leaves the terminal free for a passphrase.
+        # The manifest is passed as a file, which leaves the terminal free for a passphrase.
         message, signature = Path(scratch, MANIFEST), Path(scratch, f"{MANIFEST}.sig")
         message.write_bytes(manifest)
         done = _ssh_keygen(["sign", "-n", NAMESPACE, "-f", str(key), str(message)], None, SIGN_SECONDS)
@@ -99,7 +103,7 @@ def sign(manifest: bytes, key: Path) -> tuple[bytes, str]:
 
 
 def signer_of(manifest: bytes, signature: Path) -> str | None:
-    """The fingerprint of the key, if this is a signature of that manifest."""
+    """Returns the signing key's fingerprint, or None if this is not a signature of that manifest."""
     done = _ssh_keygen(["check-novalidate", "-n", NAMESPACE, "-s", str(signature)], manifest, CHECK_SECONDS)
     if b"usage:" in done.stderr:
         raise InputError("this ssh-keygen cannot check signatures. Install OpenSSH 8.2 or later.")
@@ -108,7 +112,10 @@ def signer_of(manifest: bytes, signature: Path) -> str | None:
 
 
 def principals_of(signature: Path, signers: Path) -> list[str]:
-    """Whose key it claims to be, by an allowed-signers file. Only `is_signed_by` proves it."""
+    """Returns the principals that an allowed-signers file lists for the signature's key.
+
+    Only `is_signed_by` checks the signature itself.
+    """
     done = _ssh_keygen(["find-principals", "-f", str(signers), "-s", str(signature)], b"", CHECK_SECONDS)
     return [] if done.returncode else done.stdout.decode(errors="replace").splitlines()
 
@@ -122,7 +129,7 @@ def _ssh_keygen(arguments: list[str], message: bytes | None, seconds: float) -> 
     may_ask = message is None and sys.stdin is not None and sys.stdin.isatty()
     command = ["ssh-keygen", "-Y", *arguments]
     try:
-        # Not pipes, which an askpass program that outlives the deadline would hold open.
+        # Output goes to files, because an askpass program that outlives the deadline would hold a pipe open.
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             given = None if may_ask else message or b""
             status = subprocess.run(command, input=given, stdout=out, stderr=err, timeout=seconds).returncode

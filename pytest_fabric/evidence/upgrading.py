@@ -18,7 +18,7 @@ _IN_THE_DRIVER = "the hardware survey (was killed|exited)|no answer from the har
 
 
 def from_format_1(record: R) -> R:
-    """Format 1 had no field for these facts, so they are taken from the wording that its one release used."""
+    """Fills in the fields that format 1 lacked. They are derived from the wording that its one release used."""
     if isinstance(record, RunStart):
         record.profile_revision = 1
     elif isinstance(record, FlowEnd) and set(record.faults) == {"no peer access"}:

@@ -1,4 +1,4 @@
-"""Results as JUnit's test cases: their names, which are unique, and how many fold into one."""
+"""Turns results into JUnit test cases with unique names, and folds many cases into one where space is short."""
 
 import re
 from collections import defaultdict
@@ -32,7 +32,7 @@ class Case:
     seconds: float = 0
     properties: dict[str, str] = field(default_factory=dict)
     limit: str | None = None
-    """Its name without the node, if it is about one."""
+    """The case's name without the node, if it is about one node."""
     node: str | None = None
     members: Sequence[Key] = ()
     """The cases that were folded into it."""
@@ -59,17 +59,17 @@ def advisory_message(result: Result) -> str:
 
 
 def cases_of(report: JudgedRun) -> list[Case]:
-    """One for each result, in order."""
+    """Returns one case for each result, in order, and one more if the run did not finish."""
     cases = [_case(result) for result in report.judgement.results]
     if not report.evidence.ended:
-        # Without it, a run cut off after its last measurement would look green.
+        # Without this case, a run that was cut off after its last measurement would look green.
         reason = report.evidence.interrupted or "its evidence has no end marker"
         cases.append(Case("suites", "run_finished", "error", "error", f"the run did not finish: {reason}"))
     return _named_once(cases)
 
 
 def pytests_key(test_id: str) -> Key:
-    """What pytest calls a test in its own JUnit file."""
+    """Returns the class name and name that pytest gives a test in its own JUnit file."""
     address, bracket, parameters = test_id.partition("[")
     path, *names = address.split("::")
     *classes, name = re.sub(r"\.py$", "", path.replace("/", ".")), *names
@@ -100,7 +100,10 @@ def _case(result: Result) -> Case:
 
 
 def unique(names: Iterable[Key]) -> list[Key]:
-    """Escaping and shortening can make two names one, and GitLab shows only the first test of a name."""
+    """Returns the names escaped, shortened and numbered where they repeat.
+
+    Escaping and shortening can make two names equal, and GitLab shows only the first test of a name.
+    """
     taken: dict[Key, None] = {}
     repeats: dict[Key, int] = defaultdict(lambda: 1)
     for classname, name in names:
@@ -121,7 +124,7 @@ def _named_once(cases: Sequence[Case]) -> list[Case]:
 
 
 def folded_by_limit(cases: Sequence[Case], *, misses_too: bool) -> list[Case]:
-    """The nodes that have one outcome on one limit share a case."""
+    """Folds the nodes that have the same outcome on one limit into one case."""
 
     def place(case: Case) -> Key | None:
         return (case.classname, case.limit) if case.limit and (misses_too or case.kind == "passed") else None
@@ -145,7 +148,7 @@ def _fold(group: Sequence[Case], place: Key | None, noun: str) -> Case:
     first = group[0]
     if place is None or len(group) == 1:
         return first
-    outcome = f"{first.outcome}{', not required' * (first.kind == 'skipped')}"
+    outcome = f"{first.outcome}, not required" if first.kind == "skipped" else first.outcome
     count = counted(len(group), noun)
     names = ", ".join(str(case.node) if noun == "node" else case.name for case in group)
     message = f"{count}: {outcome}. summary.json has each. The first: {first.message}\nThey are: {names}"

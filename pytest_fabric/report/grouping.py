@@ -1,4 +1,4 @@
-"""For tables in which the worst node stands for all that have its outcome on a limit."""
+"""Groups results for tables in which the worst node stands for all that have the same outcome on a limit."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from pytest_fabric.judge.results import Result
 
 
 def group_by_limit(results: Iterable[Result]) -> list[list[Result]]:
-    """The results of each limit on all its nodes, in the order given."""
+    """Returns the results of each limit on all its nodes, in the order given."""
     groups = defaultdict(list)
     for result in results:
         groups[result.check.limit_id].append(result)
@@ -23,7 +23,7 @@ def split_by_outcome(group: Iterable[Result]) -> list[list[Result]]:
 
 
 def alike(results: Iterable[Result]) -> list[list[Result]]:
-    """The results that have one outcome on one limit."""
+    """Returns the groups of results that have the same outcome on the same limit."""
     return [part for group in group_by_limit(results) for part in split_by_outcome(group)]
 
 

@@ -9,7 +9,7 @@ from pytest_fabric.judge.judged_run import JudgedRun
 
 
 def fold(nodes: Sequence[str]) -> str:
-    """`n1,n2,n3` as `n[1-3]`."""
+    """Returns the nodes as a Slurm host list, such as `n[1-3]` for `n1,n2,n3`."""
     if not all(re.fullmatch(r"[A-Za-z][\w.-]*", node) and not re.search(r"\d{10}", node) for node in nodes):
         return ",".join(nodes)
     # Only the last number is folded, which every version of Slurm can read.

@@ -1,4 +1,4 @@
-"""junit.xml. It is written from the judgement, so a check that pytest never reached is there as an error."""
+"""Writes junit.xml. It comes from the judgement, so a check that pytest never reached appears as an error."""
 
 import io
 import re
@@ -43,23 +43,23 @@ class Suite:
     cases: Sequence[Case]
     properties: dict[str, str]
     prefix: str = ""
-    """For the class names."""
+    """The prefix of the class names."""
     leading: Sequence[Case] = ()
     """Cases that are never folded."""
     base: TestSuite | None = None
-    """The suite that pytest wrote, to add to."""
+    """The suite that pytest wrote, if the cases are to be added to it."""
 
 
 class _Detail(NamedTuple):
     fold: Callable[[Sequence[Case]], Sequence[Case]]
     longest: int
-    """Of a message, or of one of the suite's properties."""
+    """The most characters in a message, or in one of the suite's properties."""
     with_output: bool = True
 
 
 _PASSES = partial(folded_by_limit, misses_too=False)
 _ALL = partial(folded_by_limit, misses_too=True)
-# What passed gives way first, and no miss is ever left uncounted.
+# The levels of detail, tried in order until the file fits. Passes lose detail first, and every failure stays counted.
 _DETAILS = (
     _Detail(list, 100_000),
     _Detail(list, 100_000, with_output=False),
@@ -79,9 +79,9 @@ def junit_xml(report: JudgedRun) -> bytes:
 
 
 def amended_junit_xml(written_by_pytest: Path, report: JudgedRun, prefix: str | None) -> bytes:
-    """pytest's own file, with the project's tests as they are, and those that count as they were finally judged."""
+    """Returns pytest's own JUnit file with the checks as they were finally judged. Other tests stay as they are."""
     if written_by_pytest.resolve() == (report.folder / JUNIT).resolve():
-        # That one is held against the evidence, which has no prefix and none of the project's other tests.
+        # The run's own junit.xml is verified against the evidence, which has no prefix and none of the other tests.
         return junit_xml(report)
     base = TestSuite.fromelem(next(JUnitXml.fromfile(str(written_by_pytest))._elem.iter("testsuite")))
     prefix = prefix or ""
@@ -109,7 +109,7 @@ def _as_pytest_escapes(name: str) -> str:
 
 
 def _with_details(case: Case, entries: Sequence[TestCase]) -> Case:
-    """pytest has the traceback, the output and the test's own properties, which the evidence does not."""
+    """Adds the traceback, the output and the test's properties from pytest's entries. The evidence lacks them."""
     texts = [part.text for entry in entries for part in entry if part.text]
     recorded = {each.name: each.value or "" for entry in entries for each in entry.child(Properties) or () if each.name}
     seconds = sum(entry.time or 0 for entry in entries)
@@ -118,7 +118,7 @@ def _with_details(case: Case, entries: Sequence[TestCase]) -> Case:
 
 
 def suites_xml(suites: Sequence[Suite]) -> bytes:
-    """In as much detail as fits."""
+    """Returns the suites as XML, in as much detail as fits in `MOST_BYTES`."""
     for detail in _DETAILS:
         folded = [replace(suite, cases=[*suite.leading, *detail.fold(suite.cases)]) for suite in suites]
         least = sum(_least_bytes(case, detail) for suite in folded for case in suite.cases)
@@ -130,7 +130,7 @@ def suites_xml(suites: Sequence[Suite]) -> bytes:
 
 
 def _least_bytes(case: Case, detail: _Detail) -> int:
-    """Saves writing out what cannot fit."""
+    """Returns a lower bound on a case's size, so that a level of detail that cannot fit is not written out."""
     properties = sum(len(f'<property name="{name}" value="{value}"/>') for name, value in case.properties.items())
     message = min(len(case.message), detail.longest) if detail.with_output or case.kind != "passed" else 0
     return len(f'<testcase name="{case.name}" classname="{case.classname}" time="0"/>') + properties + message
@@ -155,9 +155,8 @@ def _suite(suite: Suite, detail: _Detail) -> TestSuite:
         element = TestSuite.fromelem(deepcopy(suite.base._elem))
     for name, value in suite.properties.items():
         element.add_property(printable(name), shortened(printable(value), detail.longest))
-    element._elem[:] = sorted(
-        element._elem, key=lambda child: child.tag != "properties"
-    )  # The schemas want them first.
+    # The JUnit schemas require the properties to come first.
+    element._elem[:] = sorted(element._elem, key=lambda child: child.tag != "properties")
     for case in suite.cases:
         element.append(_case(case, suite.prefix, detail))
     return element
@@ -176,6 +175,6 @@ def _case(case: Case, prefix: str, detail: _Detail) -> TestCase:
         outcome.text = message
         element.append(outcome)
     elif detail.with_output:
-        # For readers that ignore properties.
+        # The message is repeated as output, for readers that ignore properties.
         element.system_out = message
     return element

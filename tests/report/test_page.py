@@ -122,3 +122,10 @@ def test_a_miss_that_is_in_no_cell_does_not_put_a_healthy_map_beside_the_verdict
     page = Page.of(replace(healthy, judgement=replace(healthy.judgement, verdict="reject", results=results)))
     assert page.figure("bandwidth.rails").caption in Page.of(healthy).first_screen
     assert page.figure("bandwidth.rails").caption not in page.first_screen
+
+
+def test_the_thresholds_name_is_in_the_title_and_on_the_first_screen_as_text(tmp_path):
+    limits = "name: Order <b>41</b> & spares\nbandwidth: {a: {between: nodes, floor: 1 GB/s}}"
+    page = Page.of(simulated(Model([2]), limits, tmp_path))
+    assert '2 nodes against "Order <b>41</b> & spares" (' in page.first_screen
+    assert "Order &lt;b&gt;41&lt;/b&gt; &amp; spares" in page.part("<title>", "</title>")

@@ -1,1 +1,1 @@
-"""Pages that stand alone: inline CSS and SVG, no script, and no request."""
+"""Self-contained HTML pages, with inline CSS and SVG, no script, and no network request."""

@@ -1,4 +1,4 @@
-"""Inline SVG. How each kind of shape looks is left to page.css."""
+"""Builds inline SVG. Shapes get a CSS class, and page.css says how each class looks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pytest_fabric.judge.results import Result
 from pytest_fabric.report.html.pages import visible
 
 LETTER = 6.6
-"""About how wide one is in a label."""
+"""The approximate width of one letter of a label, in pixels."""
 OUTCOME_WORDS = {
     "pass": "met",
     "fail": "missed",
@@ -49,7 +49,7 @@ class Drawing:
             element.set("transform", f"rotate(-90 {x:.1f} {y:.1f})")
 
     def mark(self, outcome: Outcome, x: float, y: float, reach: float, tip: str = "") -> None:
-        """Each outcome has a shape of its own, so that none depends on colour."""
+        """Draws the marker for an outcome. Each has its own shape, so that none depends on colour."""
         r, across = f"{reach:.1f}", f"{2 * reach:.1f}"
         shape = {
             "pass": f"m-{r} 0a{r} {r} 0 1 0 {across} 0a{r} {r} 0 1 0-{across} 0",
@@ -67,7 +67,7 @@ class Picture:
     drawing: Drawing
     legend: Sequence[tuple[Drawing, str]] = ()
     results: Sequence[Result] = ()
-    """Those that it illustrates."""
+    """The results that the picture illustrates."""
 
     def __post_init__(self) -> None:
         self.drawing.root.attrib |= {"role": "img", "aria-label": visible(self.title)}
@@ -86,7 +86,7 @@ def mark_key(outcome: Outcome, meaning: str = "") -> tuple[Drawing, str]:
 
 
 def abridged(name: str, letters: int) -> str:
-    """Host names differ at either end."""
+    """Shortens a name by cutting out its middle, because host names differ at either end."""
     name = visible(name)
     head = (letters - 1) // 2
     return name if len(name) <= letters else f"{name[:head]}\N{HORIZONTAL ELLIPSIS}{name[head + 1 - letters :]}"

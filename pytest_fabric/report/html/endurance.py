@@ -1,4 +1,4 @@
-"""How figures hold up: through a soak, and under load."""
+"""Plots of a soak's windows, and of figures under load beside their quiet ones."""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,16 +21,16 @@ def soak_plots(limits: Sequence[Timed]) -> Iterator[Picture]:
         limit, windows, unit = timed.check.limit, result.windows, unit_of(timed.check.limit)
         up = from_zero(_quantity(timed), [limit.quantity.value, *(window.value for window in windows)], unit)
         plot = Plot(from_zero("time into the soak", [timed.check.measurement.soak or 0], SECONDS, room=1.02), up)
-        # Misses last, so that nothing is drawn over them.
+        # Misses are drawn last, so that nothing covers them.
         for window in sorted(windows, key=lambda window: -WORST_FIRST.index(window.outcome)):
             start, end, y = plot.x(window.start), plot.x(window.end), plot.y(window.value)
             tip = f"{window.start:g} to {window.end:g} s: {unit.show(window.value)}"
             plot.line("curve", start, y, end, y)
             plot.mark(window.outcome, (start + end) / 2, y, 3 if window.outcome == "pass" else 4.5, tip)
-        plot.levels({timed.requirement: limit.quantity.value})
+        plot.horizontal_limits({timed.requirement: limit.quantity.value})
         where = f" on {result.check.node}, the worst node" if result.check.node and len(timed.results) > 1 else ""
         legend = [mark_key(outcome) for outcome in WORST_FIRST if any(each.outcome == outcome for each in windows)]
-        caption = f"{counted(len(windows), 'window')} of the soak{where}, each by its worst flow."
+        caption = f"{counted(len(windows), 'window')} of the soak{where}, each shown by its worst flow."
         yield Picture(timed.title, caption, plot, legend, [result])
 
 
@@ -40,7 +40,7 @@ def contention_plots(limits: Sequence[Timed], results: Sequence[Result], evidenc
     }
     for timed in limits:
         measurement, limit = timed.check.measurement, timed.check.limit
-        # A result has no slowdown if the load was down, when its figure would be a quiet one.
+        # A result has no slowdown if the load was not running, because its figure would then be a quiet one.
         slowed = [result for result in timed.results if result.slowdown is not None]
         if not slowed:
             continue
@@ -52,13 +52,13 @@ def contention_plots(limits: Sequence[Timed], results: Sequence[Result], evidenc
         plot = Plot(from_zero(_quantity(timed), lengths, unit_of(limit), room=1.25), rows, height=160)
         for height, kind, reading in zip(rows.ticks, ("bar quiet", "bar"), (found.quiet, found.loaded), strict=True):
             plot.box(kind, plot.left, plot.y(height) - 12, plot.x(reading.value) - plot.left, 24, reading.figure)
-        plot.posts({timed.requirement: limit.quantity.value})
+        plot.vertical_limits({timed.requirement: limit.quantity.value})
         for height, reading in zip(rows.ticks, (found.quiet, found.loaded), strict=True):
             plot.label(plot.x(reading.value), plot.y(height), reading.figure)
         flow = " ".join(
             filter(None, (node if measurement.scope_type.is_local else None, found.loaded.name(evidence.run.device)))
         )
-        where = f" for {flow}, which suffers most" if flow else ""
+        where = f" for {flow}, which is slowed most" if flow else ""
         bounded = slowdowns.get((measurement, limit))
         allowed = f"; {OUTCOME_WORDS[bounded.outcome]}, against {bounded.required}" if bounded else ""
         caption = f"Slowdown {found.share:.1%}{where}{allowed}. {describe_load(measurement, evidence)}."

@@ -1,4 +1,4 @@
-"""A grid of figures held against one limit."""
+"""A heat map of figures, coloured by how each compares with one limit."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ from pytest_fabric.report.html.drawing import LETTER, OUTCOME_WORDS, Drawing, ab
 from pytest_fabric.report.html.plots import unit_of
 
 MAX_SIDE = 36
-"""With more rows than this, neighbours share a cell."""
+"""The most rows or columns that are drawn. Beyond it, neighbours share a cell."""
 _GRID, _MAX_CELL, _ROOM_FOR_FIGURE, _LINE = 380, 46, 36, 12
 _SHADES = 4
 
@@ -19,12 +19,14 @@ class Cell(NamedTuple):
     outcome: Outcome
     value: float | None
     about: str
-    """Where it was measured."""
+    """Where the figure was measured."""
 
 
 def severity(outcome: Outcome, value: float | None, limit: Limit) -> tuple[int, float]:
-    """The least is the worst."""
-    return WORST_FIRST.index(outcome), -math.inf if value is None else value if limit.is_floor else -value
+    """Returns a sort key that puts the worst figure first."""
+    if value is None:
+        return WORST_FIRST.index(outcome), -math.inf
+    return WORST_FIRST.index(outcome), value if limit.is_floor else -value
 
 
 def worst_of(cells: Iterable[Cell], limit: Limit) -> Cell:
@@ -32,8 +34,8 @@ def worst_of(cells: Iterable[Cell], limit: Limit) -> Cell:
 
 
 def block_of(count: int) -> int:
-    """How many rows share a cell. A power of two, as racks and leaves tend to be."""
-    return 1 << (-(-count // MAX_SIDE) - 1).bit_length()
+    """Returns how many rows share a cell. It is a power of two, as the sizes of racks and leaves tend to be."""
+    return 1 << (math.ceil(count / MAX_SIDE) - 1).bit_length()
 
 
 class HeatMap(Drawing):
@@ -59,7 +61,7 @@ class HeatMap(Drawing):
         self._per_unit = float(number) / max(figures, default=1)
 
         self.box("blank", self._left, self._top, side * len(columns), side * len(rows))
-        self._name(rows, columns, upright=longest > side)
+        self._label_axes(rows, columns, upright=longest > side)
         for (row, column), cell in sorted(self._cells.items()):
             self._paint(self._left + column * side, self._top + row * side, cell)
 
@@ -81,9 +83,9 @@ class HeatMap(Drawing):
     @property
     def unit_note(self) -> str:
         has_figures = self._side >= _ROOM_FOR_FIGURE and any(cell.value for cell in self._cells.values())
-        return f" Figures in {self._suffix}." * has_figures
+        return f" Figures in {self._suffix}." if has_figures else ""
 
-    def _name(self, rows: Sequence[str], columns: Sequence[str], *, upright: bool) -> None:
+    def _label_axes(self, rows: Sequence[str], columns: Sequence[str], *, upright: bool) -> None:
         every = math.ceil(_LINE / self._side)
         for row in range(0, len(rows), every):
             self.text("tick row end", self._left - 5, self._top + (row + 0.5) * self._side, rows[row])
@@ -105,7 +107,11 @@ class HeatMap(Drawing):
             self.mark(cell.outcome, x + side / 2, y + side / 2, min(7, side * 0.27))
 
     def _shade(self, cell: Cell) -> int:
-        """From the limit to the best figure, so that noise among equals does not look like a pattern."""
+        """Returns a passing cell's shade.
+
+        The scale runs from the limit to the best figure, so that noise among equal figures does not look like a
+        pattern.
+        """
         limit = self._limit.quantity.value
         share = ((cell.value or limit) - limit) / (self._best - limit) if self._best != limit else 1
         return max(0, min(_SHADES - 1, int(share * _SHADES)))

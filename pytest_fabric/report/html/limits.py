@@ -1,4 +1,4 @@
-"""Results, gathered by the limit that they share."""
+"""Groups results by the limit that they share."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,23 +12,23 @@ from pytest_fabric.report.grouping import group_by_limit
 
 
 def margin(result: Result) -> float | None:
-    """How far the value is on the right side of its limit, as a share of the limit."""
+    """Returns how far the value is on the right side of its limit, as a share of the limit."""
     check, value, limit = result.check, result.value, result.limit
     if not (isinstance(check, MeasuredCheck) and isinstance(value, int | float) and isinstance(limit, int | float)):
         return None
     if not limit or isinstance(result, NotJudged):
         return None
     share = (limit - value if result.is_ceiling else value - limit) / limit
-    # Beside wrong data or a flow without a figure, the other flows' margin would be false comfort.
+    # If the check has wrong data or a flow without a figure, a good margin on the other flows would mislead.
     return None if share >= 0 and result.outcome in ("fail", "error") else share
 
 
 def by_limit(results: Iterable[Result]) -> list[list[Result]]:
-    """In each group the worst comes first."""
-    return [sorted(group, key=_standing) for group in group_by_limit(results)]
+    """Groups results by limit, with the worst first in each group."""
+    return [sorted(group, key=_worst_first) for group in group_by_limit(results)]
 
 
-def _standing(result: Result) -> tuple[int, float]:
+def _worst_first(result: Result) -> tuple[int, float]:
     return WORST_FIRST.index(result.outcome), margin(result) or 0
 
 
@@ -55,7 +55,10 @@ class Timed:
 
 
 def timed_limits(groups: Iterable[Sequence[Result]]) -> Iterator[Timed]:
-    """Only those with a figure. Samples that the judge refused, as when the load was down, must not be drawn as met."""
+    """Yields the timed limits that have a figure.
+
+    Samples that the judge refused, as when the load was not running, must not be drawn as met.
+    """
     for group in groups:
         if isinstance(group[0].check, TimedCheck) and any(map(has_figure, group)):
             yield Timed(group[0].check, group)
@@ -66,6 +69,7 @@ def has_figure(result: Result) -> bool:
 
 
 def particulars(check: Check) -> str:
+    """Describes what sets a check apart from the others of its entry, such as its operation and size."""
     measurement = check.measurement if isinstance(check, MeasuredCheck) else None
     parts = [
         check.op,

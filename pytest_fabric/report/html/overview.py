@@ -15,10 +15,10 @@ from pytest_fabric.text import counted, listing
 
 MEANINGS = {
     "accept": "Every required check was measured, and met.",
-    "reject": "At least one required check was missed.",
-    "inconclusive": "No required check was missed, but the evidence does not show that all were met.",
+    "reject": "At least one required check failed.",
+    "inconclusive": "No required check failed, but the evidence does not show that all were met.",
     "partial": "The required checks that ran were met, but not all were selected.",
-    "smoke": "The tool works here. That accepts no hardware.",
+    "smoke": "The tool works here. This verdict does not accept the hardware.",
 }
 
 
@@ -26,14 +26,14 @@ MEANINGS = {
 class Problem:
     kind: str
     outcome: str
-    """Of the results behind it, for its colour."""
+    """The worst outcome of the results that it explains, which sets its colour."""
     message: str
     hint: str | None
     command: str | None = None
 
 
 def tally(report: JudgedRun) -> list[tuple[str, str]]:
-    """Each outcome of the required checks, and how many had it."""
+    """Returns each outcome that a required check had, with a label that counts those checks."""
     counts = Counter(shown_outcome(result) for result in report.judgement.results if result.check.required)
     return [
         (outcome, f"{counts[outcome]:,} {OUTCOME_WORDS[outcome]}")
@@ -64,7 +64,7 @@ def caveats(report: JudgedRun) -> Iterator[str]:
         names = list(dict.fromkeys(f"{check.family}.{check.name}" for check in left_out))
         yield f"Not selected: {counted(len(left_out), 'check')} of {listing(names)}."
     if sampled := [scan.pairs for each, scan in evidence.scans.items() if each.scope_type.is_pair_scan and scan.pairs]:
-        yield f"Node pairs were sampled: a scan set out to measure {counted(min(map(len, sampled)), 'pair')}, not all."
+        yield f"Node pairs were sampled: a scan planned to measure {counted(min(map(len, sampled)), 'pair')}, not all."
     if waived := [result for result in _judged(report) if not (result.met or result.check.required)]:
         names = list(dict.fromkeys(f"{result.check.family}.{result.check.name}" for result in waived))
         yield f"Not met, and not required: {counted(len(waived), 'check')} of {listing(names)}."
@@ -75,7 +75,7 @@ def _judged(report: JudgedRun) -> list[Result]:
 
 
 def problems(report: JudgedRun) -> list[Problem]:
-    """The findings, and the unmet limits that none of them explains. What decided the verdict comes first."""
+    """Returns the findings, and the unmet limits that no finding explains. The worst outcomes come first."""
     judgement = report.judgement
     unmet = {result.check.id: result for result in _judged(report) if result.check.required and not result.met}
     explained = {check for finding in judgement.findings for check in finding.checks}
@@ -97,8 +97,12 @@ def _of_results(results: Sequence[Result]) -> Problem:
     worst = results[0]
     check = worst.check
     details = ", ".join(filter(None, (particulars(check), check.clause and f"clause {check.clause}")))
-    where = f" ({details})" * bool(details) + f" on {check.node}" * bool(check.node)
-    message = f"{check.family}.{check.name}{where}: {worst.statement}."
+    subject = f"{check.family}.{check.name}"
+    if details:
+        subject += f" ({details})"
+    if check.node:
+        subject += f" on {check.node}"
+    message = f"{subject}: {worst.statement}."
     if len(results) > 1:
-        message += f" {counted(len(results) - 1, 'more check')} of this limit went unmet."
+        message += f" This limit is also unmet in {counted(len(results) - 1, 'more check')}."
     return Problem(OUTCOME_WORDS[worst.outcome], worst.outcome, message, worst.advice)

@@ -17,7 +17,7 @@ _REORDERS_TEXT = re.compile("[\u202a-\u202e\u2066-\u2069]")
 
 
 def visible(text: str) -> str:
-    """A name must not hide a character, or turn the words after it round."""
+    """Escapes control and bidirectional characters, so that a name can neither hide text nor reverse what follows."""
     return _REORDERS_TEXT.sub(lambda found: ascii(found[0])[1:-1], printable(text))
 
 

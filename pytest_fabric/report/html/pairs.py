@@ -18,17 +18,20 @@ from pytest_fabric.report.html.limits import Timed, has_figure
 from pytest_fabric.text import counted
 
 _MAX_NODES = 4
-"""How many get a map of their own for one limit."""
+"""The most nodes that get a GPU map of their own for one limit."""
 
 
 def _cell(readings: Sequence[Reading], limit: Limit, device: str) -> Cell:
     worst = min(readings, key=lambda each: severity(each.outcome, each.value if each.assessment else None, limit))
-    about = worst.name(device) + ", wrong data" * bool(worst.faults)
+    about = f"{worst.name(device)}, wrong data" if worst.faults else worst.name(device)
     return Cell(worst.outcome, worst.value if worst.assessment else None, about)
 
 
 def _illustrated(results: Sequence[Result], cells: Mapping[tuple[int, int], Cell]) -> Sequence[Result]:
-    """A miss in one window of a soak, or of a cut as a whole, is in no cell."""
+    """Returns the results that the map illustrates.
+
+    It shows no miss in one window of a soak, or of a cut as a whole, so it does not illustrate such a result.
+    """
     is_unseen = not results[0].met and all(cell.outcome == "pass" for cell in cells.values())
     return () if is_unseen else results
 
@@ -60,11 +63,15 @@ def _node_pair_map(timed: Timed, evidence: Evidence) -> Picture:
     drawing, block = HeatMap(nodes, nodes, cells, limit), block_of(len(nodes))
     counts = [f"{outcomes[outcome]:,} {OUTCOME_WORDS[outcome]}" for outcome in WORST_FIRST if outcomes[outcome]]
     possible = len(nodes) * (len(nodes) - 1) // 2
-    counts += [f"{possible - outcomes.total():,} not in the scan (blank)"] * (outcomes.total() < possible)
+    if outcomes.total() < possible:
+        counts.append(f"{possible - outcomes.total():,} not in the scan (blank)")
     caption = f"{counted(possible, 'pair')}: {', '.join(counts)}; {timed.requirement}.{drawing.unit_note}"
-    caption += " Rows send to columns, and the worst rail is shown." * is_directed
-    caption += " Each pair ran with the rest of its cut." * (measurement.scope_type.is_cut)
-    caption += f" A cell is the worst pair between two blocks of {block} nodes, each named by its first." * (block > 1)
+    if is_directed:
+        caption += " Rows send to columns, and the worst rail is shown."
+    if measurement.scope_type.is_cut:
+        caption += " Each pair ran at the same time as the other pairs across its cut."
+    if block > 1:
+        caption += f" A cell is the worst pair between two blocks of {block} nodes, each named by its first."
     return Picture(timed.title, caption, drawing, drawing.legend(), _illustrated(timed.results, cells))
 
 
@@ -98,12 +105,18 @@ def _gpu_pair_map(timed: Timed, result: Result, evidence: Evidence) -> Picture:
     names = [f"{noun} {rank}" for rank in range(max(trial.start.ranks for trial in trials))]
     flow = Flow.parse(flows_of(measurement, trials[0].start.ranks)[0]) if cells else Flow()
     is_between_ranks = len(flow.ranks) == 2
-    rows = names if is_between_ranks else ["by itself"] if flow.is_on_one_rank else ["from host", "to host"]
+    if is_between_ranks:
+        rows = names
+    elif flow.is_on_one_rank:
+        rows = ["by itself"]
+    else:
+        rows = ["from host", "to host"]
     drawing = HeatMap(rows, names, cells, limit)
 
     caption = f"{result.check.node}: {OUTCOME_WORDS[result.outcome]}; {timed.requirement}.{drawing.unit_note}"
     caption += " Rows send to columns." if is_between_ranks else ""
     if (count := len(timed.results)) > 1:
         met = sum(each.met for each in timed.results)
-        caption += f" {met:,} of {count:,} nodes met it{'; this one by the least' * result.met}."
+        narrowest = "; this one by the smallest margin" if result.met else ""
+        caption += f" {met:,} of {count:,} nodes met it{narrowest}."
     return Picture(timed.title, caption, drawing, drawing.legend(), _illustrated([result], cells))

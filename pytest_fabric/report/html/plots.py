@@ -9,7 +9,7 @@ from pytest_fabric.checks.units import DURATION, Dimension, format_duration, for
 from pytest_fabric.report.html.drawing import LETTER, Drawing
 
 _WIDE_RANGE = 12
-"""A ratio above which an axis that need not start at zero is logarithmic."""
+"""An axis that need not start at zero is logarithmic if its highest value exceeds its lowest by this factor."""
 _LABEL_HEIGHT = 13
 
 
@@ -17,7 +17,7 @@ _LABEL_HEIGHT = 13
 class Unit:
     show: Callable[[float], str]
     step: float = 1
-    """One of the unit shown, in base units, up to a power of ten. Ticks are round in it."""
+    """The size of the displayed unit in base units, up to a power of ten. Ticks are round multiples of it."""
 
 
 SECONDS = Unit(format_duration)
@@ -41,7 +41,7 @@ class Axis:
     is_log: bool = False
 
     def share(self, value: float) -> float:
-        """How far along it the value lies."""
+        """Returns the value's position along the axis, from 0 to 1."""
         if self.is_log:
             return math.log(value / self.low) / math.log(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
@@ -52,16 +52,16 @@ def _linear(title: str, low: float, high: float, unit: Unit, least_step: float =
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough) * unit.step
     ticks = [number * step for number in range(math.ceil(low / step), math.floor(high / step) + 1)]
-    # The nudge keeps 999.9999 us from standing for 1 ms.
+    # The nudge keeps a rounding error from labelling 1 ms as 1000 us.
     return Axis(title, low, high, {tick: unit.show(tick * (1 + 1e-12)) if tick else "0" for tick in ticks})
 
 
 def from_zero(title: str, values: Iterable[float], unit: Unit, room: float = 1.12) -> Axis:
-    return _linear(title, 0, max(values) * room or 1, unit, least_step=unit is COUNT)
+    return _linear(title, 0, max(values) * room or 1, unit, least_step=1 if unit is COUNT else 0)
 
 
 def around(title: str, values: Iterable[float], unit: Unit) -> Axis:
-    """For positive values."""
+    """Returns an axis that just spans the values, which must be positive."""
     ordered = sorted(values)
     low, high = ordered[0], ordered[-1]
     if high / low <= _WIDE_RANGE:
@@ -108,22 +108,22 @@ class Plot(Drawing):
     def y(self, value: float) -> float:
         return self.bottom - self._up.share(value) * (self.bottom - self.top)
 
-    def levels(self, limits: Mapping[str, float]) -> None:
-        """Limits on what goes up, by their labels."""
+    def horizontal_limits(self, limits: Mapping[str, float]) -> None:
+        """Draws a labelled horizontal line for each limit on the vertical axis."""
         for label, value in limits.items():
             self.line("limit", self.left, self.y(value), self.right, self.y(value), label)
         for label, value in sorted(limits.items(), key=lambda limit: -limit[1]):
             self.label(self.right, self.y(value) - 8, label)
 
-    def posts(self, limits: Mapping[str, float]) -> None:
-        """Limits on what goes across."""
+    def vertical_limits(self, limits: Mapping[str, float]) -> None:
+        """Draws a labelled vertical line for each limit on the horizontal axis."""
         for label, value in limits.items():
             self.line("limit", self.x(value), self.top, self.x(value), self.bottom, label)
         for label, value in limits.items():
             self.label(self.x(value), self.top + 6, label)
 
     def label(self, x: float, y: float, text: str, gap: float = 5) -> None:
-        """To the right of the point where it fits, and below any label that is in its way."""
+        """Writes a label to the right of the point if it fits there, and below any label that is in its way."""
         width = LETTER * len(text)
         fits = x + gap + width <= self.width
         start = x + gap if fits else x - gap - width

@@ -1,4 +1,4 @@
-"""report.html."""
+"""Builds report.html."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -41,7 +41,7 @@ def _gallery(title: str, figures: Iterable[Picture]) -> Gallery:
                 gallery.figures.append(figure)
             else:
                 gallery.left_out += 1
-    except Exception as error:  # noqa: BLE001 - a fault in one picture must not cost the page
+    except Exception as error:  # noqa: BLE001 - a fault in one picture must not prevent the page
         gallery.failure = f"{type(error).__name__}: {error}"
     return gallery
 
@@ -51,9 +51,9 @@ def _urgency(results: Sequence[Result]) -> int:
 
 
 def run_page(report: JudgedRun, warn: Callable[[str], None]) -> bytes:
-    """`warn` is told of each picture that could not be drawn. The page says so too."""
+    """Returns the page. `warn` is called for each picture that could not be drawn, and the page reports it too."""
     evidence, groups = report.evidence, by_limit(report.judgement.results)
-    # These pictures hold samples against limits, which a rehearsal does not.
+    # These pictures compare samples with limits, which a rehearsal does not judge.
     drawn = [] if evidence.run.rehearsal else groups
     limits = sorted(timed_limits(drawn), key=lambda timed: _urgency([timed.worst]))
     galleries = [
@@ -61,7 +61,7 @@ def run_page(report: JudgedRun, warn: Callable[[str], None]) -> bytes:
         _gallery("Inside a node", gpu_pair_maps(limits, evidence)),
         _gallery("Against message size", sweep_plots(limits, evidence)),
         _gallery("Step time", step_plots(drawn, evidence)),
-        _gallery("Quiet beside contended", contention_plots(limits, [group[0] for group in drawn], evidence)),
+        _gallery("With and without load", contention_plots(limits, [group[0] for group in drawn], evidence)),
         _gallery("Soak", soak_plots(limits)),
         _gallery("Topology", topology_pictures(evidence)),
     ]
@@ -95,7 +95,10 @@ def run_page(report: JudgedRun, warn: Callable[[str], None]) -> bytes:
 
 
 def _take_lead(galleries: Sequence[Gallery], *, is_green: bool) -> Picture | None:
-    """The picture for the first screen: of the worst outcome. Beside a bad verdict, never one in which all is well."""
+    """Removes the picture with the worst outcome from its gallery, and returns it for the first screen.
+
+    A run that is not green never leads with a picture in which everything passes.
+    """
     shown = [(gallery, figure) for gallery in galleries for figure in gallery.figures if figure.results]
     if not shown:
         return None

@@ -27,14 +27,16 @@ def step_plots(groups: Sequence[Sequence[Result]], evidence: Evidence) -> Iterat
         check, budgets = members[0][0].check, list(timed_limits(members))
         assert isinstance(check, MeasuredCheck)
         readings = [each for trial in planned_trials(check, evidence)[0] for each in read_flows(trial)]
-        sound = [reading for reading in readings if reading.is_sound]
-        title = f"step_time.{name}{f', under {measurement.under}' * bool(measurement.load)}"
-        # Logs can hold several runs of one job. The one that was judged worst is the one to look at.
-        judged = [each for each in sound if budgets and each.series.seconds == budgets[0].worst.seconds]
-        for reading in (judged or sound)[:1]:
+        valid = [reading for reading in readings if reading.is_sound]
+        title = f"step_time.{name}, under {measurement.under}" if measurement.load else f"step_time.{name}"
+        # Logs can hold several runs of one job. The plot shows the one that was judged worst.
+        judged = [each for each in valid if budgets and each.series.seconds == budgets[0].worst.seconds]
+        for reading in (judged or valid)[:1]:
             series = reading.series
             axis = around("step time", [*series.seconds, *_lines(budgets).values()], SECONDS)
-            caption = _caption(series, budgets) + f" One of {len(sound)} runs." * (len(sound) > 1)
+            caption = _caption(series, budgets)
+            if len(valid) > 1:
+                caption += f" One of {len(valid)} runs."
             histogram = _histogram(series.seconds, axis, budgets)
             yield Picture(f"{title}: distribution", caption, histogram, results=[each.worst for each in budgets])
             yield _in_order(f"{title}: over time", series, axis, budgets, is_soak=bool(measurement.soak))
@@ -57,7 +59,7 @@ def _histogram(seconds: Sequence[float], axis: Axis, budgets: Sequence[Timed]) -
     for place, count in sorted(counts.items()):
         height = max(2, plot.bottom - plot.y(count))  # One stall among thousands of steps must still show.
         plot.box("bar", plot.left + place * width, plot.bottom - height, width - 1, height, counted(count, "sample"))
-    plot.posts(_lines(budgets))
+    plot.vertical_limits(_lines(budgets))
     return plot
 
 
@@ -69,13 +71,13 @@ def _in_order(title: str, series: Series, axis: Axis, budgets: Sequence[Timed], 
         caption = "A dot for each sample."
         strokes = [f"M{plot.x(when):.1f} {plot.y(seconds):.1f}v0" for when, seconds in points]
     else:
-        caption = "Each stroke spans the fastest and the slowest sample in its stretch."
+        caption = "Each stroke spans the fastest and the slowest sample in its interval."
         columns = defaultdict(list)
         for when, seconds in points:
             columns[round(plot.x(when) / 2) * 2].append(seconds)
         strokes = [f"M{x} {plot.y(min(each)):.1f}V{plot.y(max(each)):.1f}" for x, each in columns.items()]
     plot.add("path", "samples dots" if len(points) <= _MAX_DOTS else "samples", d="".join(strokes))
-    plot.levels(_lines(budgets))
+    plot.horizontal_limits(_lines(budgets))
     return Picture(title, caption, plot)
 
 

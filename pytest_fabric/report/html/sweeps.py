@@ -19,7 +19,7 @@ from pytest_fabric.report.html.plots import SECONDS, Plot, around, from_zero, si
 from pytest_fabric.text import counted, listing
 
 _NEIGHBOURS = 4.1
-"""Sizes that are further apart are not joined: a line would claim to know what lies between them."""
+"""Sizes further apart than this factor are not joined by a line, because nothing is known between them."""
 
 
 class Sweep(NamedTuple):
@@ -61,7 +61,7 @@ def sweep_plots(limits: Sequence[Timed], evidence: Evidence) -> Iterator[Picture
     for trial in evidence.trials.values():
         measurement = trial.start.measurement
         if measurement.load and measurement not in judged:
-            continue  # Only the judge knows whether the load was up.
+            continue  # Only the judge knows whether the load was running.
         if measurement.probe_type.has_size_curve and measurement.size and trial.start.purpose == "first":
             trials[Sweep.of(trial.start)][measurement.size].append(trial)
     limited: dict[Sweep, list[Timed]] = defaultdict(list)
@@ -85,7 +85,7 @@ def _sweeps_under(timed: Timed, evidence: Evidence) -> list[Sweep]:
 
 
 def _times(trials: Sequence[Trial]) -> list[float]:
-    """One for each flow with a sound figure. Timing one by one adds its own cost, so batches are preferred."""
+    """Returns one time for each valid flow. Batched trials are preferred, because timing one by one adds overhead."""
     batched = [trial for trial in trials if trial.start.measurement.timing == "batch"]
     readings = (each for trial in batched or trials for each in read_flows(trial) if each.is_sound)
     return [(max if each.trial.start.measurement.tool else median)(each.series.seconds) for each in readings]
@@ -98,14 +98,15 @@ def _plots(
     latency = {size: Point(median(seconds), max(seconds)) for size, seconds in times.items()}
     basis = "The tool's own figures" if all(each.tool for each in measurements.values()) else "Medians"
     groups = max(map(len, times.values()))
-    caption = f"{basis} at {len(times)} sizes{f', from up to {groups:,} measurements at each' * (groups > 1)}."
+    repeats = f", from up to {groups:,} measurements at each" if groups > 1 else ""
+    caption = f"{basis} at {len(times)} sizes{repeats}."
     floors = [each for each in limits if each.check.limit.is_rate]
     for statistic in dict.fromkeys(each.check.limit.statistic for each in floors) or ["busbw"]:
         work = {size: each.probe_type.work(each, statistic, ranks) for size, each in measurements.items()}
         rates = {size: Point(*(work[size] / seconds for seconds in point)) for size, point in latency.items()}
         its_own = [each for each in floors if each.check.limit.statistic == statistic]
         yield _plot(f"Bandwidth of {sweep}", caption, statistic if sweep.op else "bandwidth", rates, its_own)
-    if sweep.op:  # Messages are queued, so the time for each is no latency.
+    if sweep.op:  # Messages between nodes are queued, so their time is not a latency.
         ceilings = [each for each in limits if not each.check.limit.is_rate]
         yield _plot(f"Latency of {sweep}", caption, None, latency, ceilings)
 
@@ -130,9 +131,11 @@ def _plot(title: str, caption: str, rate: str | None, points: Mapping[int, Point
         tip = f"{each.title}: {each.worst.measured}"
         plot.mark(each.worst.outcome, plot.x(each.check.size or 1), plot.y(value), 4.5, tip)
     stated = list(dict.fromkeys(each.requirement for each in limits))
-    legend += [line_key("limit solid", listing(stated, "; "))] * bool(limits)
+    if limits:
+        legend.append(line_key("limit solid", listing(stated, "; ")))
     legend += [mark_key(outcome) for outcome in WORST_FIRST if any(each.worst.outcome == outcome for each, _ in judged)]
-    caption += " Large marks are the figures that were judged." * bool(judged)
+    if judged:
+        caption += " Large marks are the figures that were judged."
     return Picture(title, caption, plot, legend, [each.worst for each, _ in judged])
 
 

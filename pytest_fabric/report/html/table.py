@@ -16,7 +16,7 @@ from pytest_fabric.report.html.limits import margin, particulars
 
 _MAX_TIGHTEST = 6
 _MAX_UNMET_ROWS = 5
-"""For one limit and outcome. The last stands for the rest."""
+"""The most rows for one limit and outcome. The last row stands for all the remaining nodes."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Row:
     result: Result
     where: str
     others: str = ""
-    """The nodes that it stands for, if they did not meet the limit."""
+    """The nodes that the row stands for, if they did not meet the limit."""
 
     @property
     def outcome(self) -> str:
@@ -58,14 +58,14 @@ class TableSection:
 
 
 def sections(groups: Sequence[Sequence[Result]]) -> list[TableSection]:
-    """The clauses in their own order, then by family whatever names none."""
+    """Returns a section for each clause, in order, and then one for each family's checks that name no clause."""
     clauses: dict[str, list[Sequence[Result]]] = defaultdict(list)
     families: dict[str, list[Sequence[Result]]] = defaultdict(list)
     for group in groups:
         check = group[0].check
         (clauses[check.clause] if check.clause else families[check.family]).append(group)
     titled = [(f"Clause {clause}", clauses[clause]) for clause in sorted(clauses, key=_naturally)]
-    titled += [(f"{family}{', no clause' * bool(clauses)}", members) for family, members in families.items()]
+    titled += [(f"{family}, no clause" if clauses else family, members) for family, members in families.items()]
     return [
         TableSection(title, _tally(members), [row for group in members for row in _rows(group)])
         for title, members in titled
@@ -73,7 +73,7 @@ def sections(groups: Sequence[Sequence[Result]]) -> list[TableSection]:
 
 
 def tightest(groups: Sequence[Sequence[Result]]) -> list[Row]:
-    """The required limits that were met with the least to spare."""
+    """Returns the required limits that were met with the smallest margins."""
     met = [group[0] for group in groups if group[0].met and group[0].check.required and margin(group[0]) is not None]
     return [Row(result, _where(result)) for result in sorted(met, key=lambda each: margin(each) or 0)[:_MAX_TIGHTEST]]
 
@@ -87,19 +87,21 @@ def _tally(groups: Sequence[Sequence[Result]]) -> str:
     parts = [
         f"{counts[outcome]:,} {OUTCOME_WORDS[outcome]}" for outcome in (*WORST_FIRST, NOT_JUDGED) if counts[outcome]
     ]
-    return ", ".join(parts + [f"{counts[None]:,} not required"] * bool(counts[None]))
+    if counts[None]:
+        parts.append(f"{counts[None]:,} not required")
+    return ", ".join(parts)
 
 
 def _rows(group: Sequence[Result]) -> Iterator[Row]:
     for results in split_by_outcome(group):
-        apart = 0 if results[0].met else _MAX_UNMET_ROWS - 1
-        # Nodes that all say the same are one row, however few they are.
-        apart *= len({result.statement for result in results}) > 1
+        # Nodes share one row if they passed, or if they all have the same statement.
+        have_own_rows = not results[0].met and len({result.statement for result in results}) > 1
+        apart = _MAX_UNMET_ROWS - 1 if have_own_rows else 0
         yield from (Row(result, _where(result)) for result in results[:apart])
         if len(rest := results[apart:]) == 1:
             yield Row(rest[0], _where(rest[0]))
         elif rest:
-            where = f"{len(rest):,} {'more ' * bool(apart)}nodes"
+            where = f"{len(rest):,} more nodes" if apart else f"{len(rest):,} nodes"
             if len({result.measured for result in rest}) > 1 or not rest[0].met:
                 where += f", {'such as' if margin(rest[0]) is None else 'worst'} {rest[0].check.node}"
             yield Row(rest[0], where, "" if rest[0].met else fold([result.check.node or "" for result in rest]))

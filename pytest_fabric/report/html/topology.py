@@ -1,4 +1,4 @@
-"""The GPUs and NICs of each kind of node, where the evidence shows how they are joined."""
+"""Draws the GPUs and NICs of each kind of node, if the evidence shows how they are connected."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from pytest_fabric.text import counted, listing
 _ROW, _WIDTH = 28, 540
 _GPU_LEFT, _GPU_RIGHT, _NIC_LEFT = 130, 200, 270
 _NEAR = {"PIX": "wire", "PXB": "wire dashed", "PHB": "wire dotted"}
-"""Further than these, a NIC is as near to many GPUs as to one."""
+"""The line style for each distance that gets a wire. A NIC that is further away is equally near to many GPUs."""
 _MAX_PORTS = 40
 
 
@@ -44,7 +44,7 @@ def _nearest(port: Port) -> tuple[str | None, list[int]]:
 def _picture(nodes: Sequence[str], inventory: Inventory) -> Picture:
     gpus = inventory.gpus
     ports = sorted(inventory.ports, key=lambda port: fmean(_nearest(port)[1] or [len(gpus)]))[:_MAX_PORTS]
-    # The GPUs stand opposite the ports that are near them. The other ports go below, where no wire crosses them.
+    # The GPUs are drawn opposite the ports that are near them. The other ports go below, where no wire crosses them.
     wired = sum(bool(_nearest(port)[1]) for port in ports)
     span = _ROW * max(len(gpus), wired)
     heights = _spread(len(gpus), span)
@@ -59,11 +59,13 @@ def _picture(nodes: Sequence[str], inventory: Inventory) -> Picture:
         drawing.text("gpu middle", (_GPU_LEFT + _GPU_RIGHT) / 2, y, f"GPU {number}")
 
     models = listing(list(dict.fromkeys(gpu.name for gpu in gpus if gpu.name)))
-    sentences = [f"{counted(len(gpus), 'GPU')}{f' ({models})' * bool(models)}" if gpus else "No GPU is shown", links]
+    count = f"{counted(len(gpus), 'GPU')} ({models})" if models else counted(len(gpus), "GPU")
+    sentences = [count if gpus else "No GPU is shown", links]
     sentences.append(counted(len(inventory.ports), "RDMA port") if ports else "No RDMA port is shown")
     if any(distance and not near for distance, near in map(_nearest, ports)):
         sentences.append("A port without a wire has its distance to the nearest GPU beside it")
-    sentences += [f"Only the first {_MAX_PORTS} are drawn"] * (len(inventory.ports) > _MAX_PORTS)
+    if len(inventory.ports) > _MAX_PORTS:
+        sentences.append(f"Only the first {_MAX_PORTS} are drawn")
     used = {_nearest(port)[0] for port in ports} | {link for row in inventory.gpu_links for link in row}
     legend = [line_key(kind, distance) for distance, kind in _NEAR.items() if distance in used]
     title = nodes[0] if len(nodes) == 1 else f"{len(nodes):,} nodes alike: {abridged(fold(nodes), 90)}"
@@ -86,12 +88,12 @@ def _draw_port(drawing: Drawing, port: Port, y: float, gpu_heights: Sequence[flo
 
 
 def _draw_links(drawing: Drawing, inventory: Inventory, heights: Sequence[float]) -> str:
-    """Gives them in words too."""
+    """Draws the links between the GPUs, and returns a sentence that describes them."""
     pairs = defaultdict(list)
     for a, b in combinations(range(len(heights)), 2):
         pairs[inventory.gpu_links[a][b]].append((a, b))
     if set(pairs) <= {None}:
-        return "The links between them are unknown" * bool(pairs)
+        return "The links between them are unknown" if pairs else ""
     if len(pairs) == 1 and (link := next(iter(pairs))):
         kind, bus = "nvlink" if link.startswith("NV") else _NEAR.get(link, "wire"), _GPU_LEFT - 40
         for y in heights:
@@ -108,5 +110,6 @@ def _draw_links(drawing: Drawing, inventory: Inventory, heights: Sequence[float]
                 curve = f"M{_GPU_LEFT} {heights[a]:.1f}C{bulge:.1f} {heights[a]:.1f} {bulge:.1f} {heights[b]:.1f} "
                 drawing.add("path", kind, f"GPU {a} and {b}: {link}", d=f"{curve}{_GPU_LEFT} {heights[b]:.1f}")
     counts = ", ".join(f"{len(ends)} {link or 'unknown'}" for link, ends in pairs.items())
-    arcs = ". Blue arcs are NVLinks, thin where a pair has fewer" * any(str(link).startswith("NV") for link in pairs)
-    return f"Pairs: {counts}{arcs}"
+    if any(str(link).startswith("NV") for link in pairs):
+        return f"Pairs: {counts}. Blue arcs are NVLinks, thin where a pair has fewer"
+    return f"Pairs: {counts}"
