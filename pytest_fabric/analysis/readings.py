@@ -32,7 +32,7 @@ class FlowSamples:
         return self.series.faults
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         """Whether the flow finished with correct data, and all of its samples are present, positive and finite."""
         return _is_valid(self.series)
 

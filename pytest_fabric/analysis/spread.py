@@ -34,7 +34,7 @@ def representative_trials(measurement: Measurement, evidence: Evidence) -> list[
 def median_rates(measurement: Measurement, evidence: Evidence) -> list[tuple[float, FlowSamples]]:
     """Each sound flow with its median rate, slowest first."""
     flows = (
-        each for trial in representative_trials(measurement, evidence) for each in read_flows(trial) if each.is_sound
+        each for trial in representative_trials(measurement, evidence) for each in read_flows(trial) if each.is_valid
     )
     return sorted(((each.median_rate("algbw"), each) for each in flows), key=lambda pair: pair[0])
 

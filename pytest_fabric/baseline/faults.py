@@ -71,7 +71,7 @@ def _gpu_faults(inventory: Inventory) -> Iterator[str]:
 def slow_outliers(trials: Sequence[Trial], evidence: Evidence, *, is_rate: bool) -> Iterator[str]:
     """Yields a sentence for each flow that is clearly slower than others over the same kind of path."""
     alike: dict[object, list[tuple[float, FlowSamples]]] = defaultdict(list)
-    for flow in (each for trial in trials for each in read_flows(trial) if each.is_sound):
+    for flow in (each for trial in trials for each in read_flows(trial) if each.is_valid):
         alike[_kind_of_path(flow, evidence)].append((flow.median_rate("algbw"), flow))
     for flows in alike.values():
         flows.sort(key=lambda each: each[0])

@@ -45,7 +45,7 @@ def figures_of(evidence: Evidence, results: Sequence[Result]) -> Figures:
         subject = _subject_of(trial, scope)
         for reading in read_flows(trial):
             found = values[subject, "" if scope == "cluster" else place_of(reading, evidence), trial.start.nodes]
-            if reading.is_sound:
+            if reading.is_valid:
                 found.append(reading.median_rate("busbw") if subject.dimension.is_rate else reading.median_seconds)
     figures: Figures = defaultdict(dict)
     for (subject, place, nodes), found in values.items():

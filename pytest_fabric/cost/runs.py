@@ -92,7 +92,7 @@ def _steps_of(folder: Path, judgement: Judgement, evidence: Evidence, file: JobF
         return UnrankedRun(folder, "accept", f"it has no usable measurement of the job: {why}")
     # Read the steps from the trials, because an entry with no `budget` has no result that holds them.
     readings = [each for trial in planned_trials(wanted[0], evidence)[0] for each in read_flows(trial)]
-    if not all(reading.is_sound for reading in readings):
+    if not all(reading.is_valid for reading in readings):
         return UnrankedRun(folder, "accept", f"part of `{job.check}` gave no usable samples")
     seconds = tuple(step for reading in readings for step in reading.series.seconds)
     if len(seconds) < FEWEST_STEPS:

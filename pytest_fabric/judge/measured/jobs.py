@@ -20,7 +20,7 @@ _UNEQUAL_RANKS = ("pipeline", "moe")
 
 def _steps(trial: Trial) -> list[float]:
     [steps] = read_flows(trial)
-    return steps.series.seconds if steps.is_sound else []
+    return steps.series.seconds if steps.is_valid else []
 
 
 def _tokens_per_second(trial: Trial) -> float | None:
@@ -108,7 +108,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
     readings = [reading for trial in trials for reading in read_flows(trial)]
     if faults := [fault for reading in readings for fault in reading.faults]:
         return as_wrong_data(Result(check, "fail", faults[0]))
-    gaps += [gap_of(reading, evidence) for reading in readings if not reading.is_sound]
+    gaps += [gap_of(reading, evidence) for reading in readings if not reading.is_valid]
     if gaps:
         return with_gaps(Result(check, "error", ""), gaps)
     job = job_figures(check, evidence)

@@ -27,7 +27,7 @@ def step_plots(groups: Sequence[Sequence[Result]], evidence: Evidence) -> Iterat
         check, budgets = members[0][0].check, list(timed_limits(members))
         assert isinstance(check, MeasuredCheck)
         readings = [each for trial in planned_trials(check, evidence)[0] for each in read_flows(trial)]
-        valid = [reading for reading in readings if reading.is_sound]
+        valid = [reading for reading in readings if reading.is_valid]
         title = f"step_time.{name}, under {measurement.under}" if measurement.load else f"step_time.{name}"
         # Logs can hold several runs of one job. The plot shows the one that was judged worst.
         judged = [each for each in valid if budgets and each.series.seconds == budgets[0].worst.seconds]

@@ -87,7 +87,7 @@ def _sweeps_under(timed: Timed, evidence: Evidence) -> list[Sweep]:
 def _times(trials: Sequence[Trial]) -> list[float]:
     """Returns one time for each valid flow. Batched trials are preferred, because timing one by one adds overhead."""
     batched = [trial for trial in trials if trial.start.measurement.timing == "batch"]
-    readings = (each for trial in batched or trials for each in read_flows(trial) if each.is_sound)
+    readings = (each for trial in batched or trials for each in read_flows(trial) if each.is_valid)
     return [(max if each.trial.start.measurement.tool else median)(each.series.seconds) for each in readings]
 
 
