@@ -1,7 +1,7 @@
-"""Who is at fault in a scan of node pairs: a node, the pair, or a link that the pairs share.
+"""Decides what a miss between two nodes is due to: a node, the route between the two, or a link that pairs share.
 
-The controller keeps a `Blame` up to date to decide what to measure again, and the judge builds the same from the
-evidence.
+The controller keeps a `Blame` up to date to choose its retests, and the judge builds an equal one from the evidence.
+docs/internals/scan.md has a worked example.
 """
 
 from collections import Counter, defaultdict
@@ -20,12 +20,16 @@ from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence.index import Evidence, Trial
 
 
-class Islands:
-    """Two nodes are on the same one if a chain of pairs that passed joins them."""
+class Components:
+    """The connected components of the graph whose edges are the pairs that passed.
+
+    An uplink that is too slow even for one pair leaves the nodes behind it in a component of their own.
+    """
 
     def __init__(self) -> None:
         self._members: dict[str, list[str]] = {}
         self.largest = 0
+        """The number of nodes in the largest component, or 0 until some pair has passed."""
 
     def join(self, pair: Pair) -> None:
         smaller, larger = sorted((self._members.setdefault(node, [node]) for node in pair), key=len)
@@ -38,54 +42,59 @@ class Islands:
         return len(self._members.get(node, (node,)))
 
     def names(self, pair: Pair) -> frozenset[str]:
-        """Of the one or two that its nodes are on. They hold until the next `join`."""
+        """Returns a name for each of the one or two components that the pair is in. A `join` can change the names."""
         return frozenset(self._members.get(node, (node,))[0] for node in pair)
 
     def separate(self, pair: Pair) -> bool:
         return len(self.names(pair)) == 2
 
 
-class Lane(NamedTuple):
-    """One thing that a node does in a trial, and can be good or bad at."""
+class Role(NamedTuple):
+    """What a node does in a flow, such as sending on rail 3. Passes and misses are counted for each role apart."""
 
     rail: int | None = None
     direction: str | None = None
+    """Either "out" or "in". None in a collective, which has no direction."""
     together: bool = False
-    is_finishing: bool = False
+    """Whether all rails are busy at once."""
+    is_completion: bool = False
 
     @property
-    def partners(self) -> "Lane":
-        """What the other node does meanwhile."""
+    def opposite(self) -> "Role":
+        """The role of the other node in the same flow."""
         return _opposite(self)
 
 
-FINISHING = Lane(is_finishing=True)
-"""Giving a figure at all."""
+COMPLETION = Role(is_completion=True)
+"""The role of finishing a trial with a figure, however slow. A hang or a crash is a miss in this role."""
 
 
 @cache
-def _opposite(lane: Lane) -> Lane:
-    return lane._replace(direction={"out": "in", "in": "out"}.get(lane.direction or ""))
+def _opposite(role: Role) -> Role:
+    return role._replace(direction={"out": "in", "in": "out"}.get(role.direction or ""))
 
 
 @cache
-def _lanes_of(flow: str) -> tuple[Lane, Lane]:
-    """For the first node of the trial, and for the second."""
+def _roles_of(flow: str) -> tuple[Role, Role]:
+    """Returns the roles of the trial's first and second node in this flow."""
     if flow == WHOLE_GROUP:
-        return Lane(), Lane()
+        return Role(), Role()
     source, _, rail, together = Flow.parse(flow)
-    sending = Lane(rail, "out", together)
-    return (sending.partners, sending) if source else (sending, sending.partners)
+    sending = Role(rail, "out", together)
+    return (sending.opposite, sending) if source else (sending, sending.opposite)
 
 
 @dataclass(eq=False)
 class Attempt:
+    """One trial of one pair, with each of its flows compared with the limit."""
+
     trial: Trial
     pair: Pair
     readings: list[Reading]
     is_alone: bool = False
+    """Whether it was the only trial in its wave."""
     planned_wave: int = 0
-    """Of the pair's planned go that this is, or follows up. A soak has many for each pair."""
+    """The wave of the scheduled trial that this attempt is, or retests. A soak schedules each pair many times."""
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -97,11 +106,12 @@ class Attempt:
 
     @cached_property
     def seconds(self) -> float:
-        """The median time of its slowest flow."""
+        """The median time of its slowest flow, or 0 if no flow has a figure."""
         return max((median(reading.series.seconds) for reading in self.readings if reading.assessment), default=0)
 
     @cached_property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
+        """Whether every flow gave either a figure or wrong data."""
         return self.outcome == "pass" or all(reading.outcome != "error" for reading in self.readings)
 
     @property
@@ -109,154 +119,182 @@ class Attempt:
         return self.trial.aborted is not None and self.trial.aborted.kind == "time"
 
     @property
-    def is_as_good_as_alone(self) -> bool:
-        """Company only slows a pair, so one that passes among fewer others needs no trial by itself."""
-        return self.is_alone or (is_among_fewer(self.trial) and self.outcome == "pass")
+    def counts_as_alone(self) -> bool:
+        """Whether it ran alone, or was a retest beside fewer pairs and passed, since alone it would be no slower."""
+        return self.is_alone or (is_at_lower_concurrency(self.trial) and self.outcome == "pass")
 
     def partner_of(self, node: str) -> str:
-        return self.pair[self.pair[0] == node]
+        return self.pair[1] if self.pair[0] == node else self.pair[0]
 
-    def readings_on(self, node: str, lane: Lane, outcome: Outcome) -> list[Reading]:
+    def readings_on(self, node: str, role: Role, outcome: Outcome) -> list[Reading]:
+        """Returns the flows with this outcome in which the node had this role."""
         side = self.trial.start.nodes.index(node)
-        return [each for each in self.readings if each.outcome == outcome and _lanes_of(each.flow)[side] == lane]
+        return [each for each in self.readings if each.outcome == outcome and _roles_of(each.flow)[side] == role]
 
-    def lanes(self) -> Iterator[tuple[tuple[Lane, Lane], bool]]:
-        """What the trial's two nodes did, wherever that was decided, and whether it passed."""
-        # Running out of time in company may be the company's doing, and a tool's wrong output says nothing of nodes.
-        is_companys_doing = self.ran_out_of_time and not self.is_alone
-        is_tools_doing = self.trial.aborted is not None and self.trial.aborted.kind == "output"
-        if not (is_companys_doing or is_tools_doing):
-            yield (FINISHING, FINISHING), self.is_whole
+    def roles(self) -> Iterator[tuple[tuple[Role, Role], bool]]:
+        """Yields the two nodes' roles and whether they passed, for completion and for each flow that was decided."""
+        # Other pairs can make a trial run out of time, and a tool's unusable output says nothing about the nodes.
+        may_be_congestion = self.ran_out_of_time and not self.is_alone
+        is_tool_problem = self.trial.aborted is not None and self.trial.aborted.kind == "output"
+        if not (may_be_congestion or is_tool_problem):
+            yield (COMPLETION, COMPLETION), self.is_complete
         for reading in self.readings:
             if (outcome := reading.outcome) in ("pass", "fail"):
-                yield _lanes_of(reading.flow), outcome == "pass"
+                yield _roles_of(reading.flow), outcome == "pass"
 
 
-def is_among_fewer(trial: Trial) -> bool:
-    """Whether it was measured again with fewer pairs at once, because a shared link had slowed it."""
+def is_at_lower_concurrency(trial: Trial) -> bool:
+    """Whether the trial retests a pair beside fewer other pairs, after a shared link had slowed its wave."""
     return trial.start.purpose == "again" and trial.start.repeats_wave is None
 
 
 MANY_PAIRS = 10
-"""More pairs than this with the same trouble make one finding."""
-
-
+"""More pairs than this with the same trouble are taken to have one cause, and make one finding."""
 PARTNERS_NEEDED = 2
-"""With one slow partner, the fault could as well be the pair's."""
-PAIRS_THAT_SHOW_A_DIVIDE = 3
+"""A node must miss with this many known-good partners to be blamed. With one, the route could be at fault."""
+PARTITION_PAIRS_NEEDED = 3
+"""This many pairs must miss alone between two components before the rest are expected to."""
 NOTICEABLY_SLOWER = 1.1
+"""Times that differ by a smaller ratio than this are put down to noise."""
 _SAME_SLOWDOWN = 2
-_SPEAKS_FIRST = ("fail", "error", "pass", "inconclusive")
+"""Congestion explains a miss that took at most this many times as long as the slowest in the repeated wave."""
+_DECIDING_ORDER = ("fail", "error", "pass", "inconclusive")
 
 
-class Streak(NamedTuple):
-    """The misses of one node on one lane since it last passed there."""
+class Suspicion(NamedTuple):
+    """The misses of one node in one role since it last passed in that role."""
 
-    lane: Lane
+    role: Role
     attempts: list[Attempt]
-    convincing: set[str]
-    """The partners in those that count against it: proven with others, and measured with nothing else running."""
+    good_partners: set[str]
+    """The known-good partners in those attempts. For a miss on speed, only an attempt that ran alone counts."""
 
 
 class Blame:
+    """What the trials of one measurement show about each node and pair, against one limit.
+
+    A slow node misses with every partner, even when nothing else runs. The nodes behind a weak uplink miss only while
+    other pairs run, or only with nodes outside their leaf. `update` looks for these patterns whenever a wave has ended:
+
+    1. Each new trial becomes an `Attempt`. A flow that passes shows both nodes to be good in their roles, and clears
+       their earlier misses in those roles. A flow that misses is noted against both.
+    2. If a pair missed in a wave, passed alone, and was slow again when that wave was repeated, the wave's pairs share
+       a link. The misses of the pairs that pass alone go into `congested`, and count against nobody.
+    3. A node's other misses make a `Suspicion` for each role. Once it has missed alone with two known-good partners,
+       the node goes into `slow_nodes`, or into `unresponsive_nodes` if it gave no figure. A node behind a weak uplink
+       is spared, because it still passes with its neighbours.
+    4. Pairs that pass join their nodes in `components`. If many pairs miss alone between two components, an uplink is
+       too slow even for one pair, and `partitions` counts them.
+    5. A miss that none of this explains belongs to the pair. `deciding_attempt` gives the attempt to judge it by.
+
+    A `Blame` only reads the evidence. `cluster.scan.scan.Scan` runs the retests that these steps need.
+    """
+
     def __init__(self, measurement: Measurement, limit: Limit, evidence: Evidence) -> None:
         self._measurement, self._limit, self._evidence = measurement, limit, evidence
         self.attempts: dict[Pair, list[Attempt]] = defaultdict(list)
         self.waves: dict[int, list[Attempt]] = defaultdict(list)
         self.unmet: list[Attempt] = []
+        """The attempts that did not pass: those that missed, were undecided, or lack a figure."""
         self.congested: set[Attempt] = set()
-        """Misses that the scan's own concurrency caused: fine alone, and slow together again."""
-        self.streaks: dict[str, list[Streak]] = {}
-        self.slow_nodes: dict[str, list[Streak]] = {}
-        self.silent_nodes: dict[str, Streak] = {}
-        self.islands = Islands()
-        self.of_pairs: Blame | None = None
-        """For cuts that missed, a scan of pairs with the same traffic, which has already tried each node alone."""
-        self._open_misses: dict[str, dict[Lane, list[Attempt]]] = defaultdict(dict)
-        self._passed_with: dict[tuple[str, Lane], set[str]] = defaultdict(set)
+        """The unmet attempts that a shared link explains. They count against no node and no pair."""
+        self.suspicions: dict[str, list[Suspicion]] = {}
+        """By node, one for each role in which it has missed since it last passed."""
+        self.slow_nodes: dict[str, list[Suspicion]] = {}
+        """The nodes that are blamed for misses or wrong data, with the suspicions that were confirmed."""
+        self.unresponsive_nodes: dict[str, Suspicion] = {}
+        """The nodes that are blamed for trials that gave no figure."""
+        self.components = Components()
+        self.pair_scan: Blame | None = None
+        """Once a cut has missed, the `Blame` of the matching pair scan, which has already tested each node."""
+        self._open_misses: dict[str, dict[Role, list[Attempt]]] = defaultdict(dict)
+        self._passed_with: dict[tuple[str, Role], set[str]] = defaultdict(set)
         self._missed_with: dict[str, dict[str, None]] = defaultdict(dict)
         self._undecided: dict[str, list[Attempt]] = defaultdict(list)
         self._missed_alone: dict[Pair, None] = {}
-        self._divides: Counter[frozenset[str]] | None = None
-        self._excused_by: dict[int, set[Attempt]] = {}
-        self._seen = 0
+        self._partitions: Counter[frozenset[str]] | None = None
+        self._congested_by_wave: dict[int, set[Attempt]] = {}
+        self._trials_seen = 0
         self.update()
 
     def update(self) -> None:
-        """Takes in the waves that have ended since the last call, and reconsiders only what they can change."""
+        """Takes in the waves that have ended since the last call, and reassesses only the nodes that they affect."""
         trials = self._evidence.trials_of(self._measurement)
-        fresh, self._seen = trials[self._seen :], len(trials)
-        company = Counter(trial.start.wave for trial in fresh)
+        fresh, self._trials_seen = trials[self._trials_seen :], len(trials)
+        wave_sizes = Counter(trial.start.wave for trial in fresh)
         pairs = [ordered(trial.start.nodes[0], trial.start.nodes[1], self._evidence) for trial in fresh]
         for trial, pair in zip(fresh, pairs, strict=True):
-            self._add(Attempt(trial, pair, read_trial(trial, self._limit), company[trial.start.wave] == 1))
-        pairs += [attempt.pair for attempt in self._excuse(pairs)]
+            self._add(Attempt(trial, pair, read_trial(trial, self._limit), wave_sizes[trial.start.wave] == 1))
+        pairs += [attempt.pair for attempt in self._update_congested(pairs)]
         changed = dict.fromkeys([*(node for pair in pairs for node in pair), *self._evidence.node_faults])
         for node in list(changed):
             changed |= self._missed_with[node]
         for node in changed:
-            self._find_streaks(node)
-        self._divides = None
-        scan = None if self.of_pairs else scan_beside(self._measurement, self._evidence)
+            self._assess_node(node)
+        self._partitions = None
+        scan = None if self.pair_scan else matching_pair_scan(self._measurement, self._evidence)
         if scan and any(attempt.outcome == "fail" for attempt in self.unmet):
-            self.of_pairs = blame_for(scan, self._limit, self._evidence)
+            self.pair_scan = blame_for(scan, self._limit, self._evidence)
 
     @property
     def shows_a_shared_link(self) -> bool:
         return any(attempt.outcome == "fail" for attempt in self.congested)
 
-    def met_alone(self, pair: Pair, since: int = 0) -> bool:
-        """In that wave or a later one; and it never missed alone."""
+    def passed_alone(self, pair: Pair, since: int = 0) -> bool:
+        """Whether the pair has passed alone in wave `since` or later, and has never missed alone."""
         passes = (each for each in self._since(pair, since) if each.outcome == "pass")
-        return pair not in self._missed_alone and any(each.is_as_good_as_alone for each in passes)
+        return pair not in self._missed_alone and any(each.counts_as_alone for each in passes)
 
     def tried_alone(self, pair: Pair, since: int = 0) -> bool:
+        """Whether the pair has run alone in wave `since` or later, or has ever missed alone."""
         return pair in self._missed_alone or any(attempt.is_alone for attempt in self._since(pair, since))
 
-    def is_fine_alone(self, miss: Attempt) -> bool:
-        """An older pass says nothing of it: the pair may have turned slow since."""
-        return self.met_alone(miss.pair, miss.planned_wave)
+    def passed_retest(self, miss: Attempt) -> bool:
+        """Whether the pair passed alone after this miss. An older pass does not count: it may have slowed since."""
+        return self.passed_alone(miss.pair, miss.planned_wave)
 
-    def passed_with(self, node: str, lane: Lane) -> set[str]:
-        return self._passed_with[node, lane]
+    def passed_with(self, node: str, role: Role) -> set[str]:
+        """Returns the partners with which the node has ever passed in this role."""
+        return self._passed_with[node, role]
 
-    def is_proven(self, node: str, lane: Lane, *, without: str) -> bool:
-        partners = self._passed_with[node, lane]
-        return len(partners) > (without in partners)
+    def is_known_good(self, node: str, role: Role, *, without: str) -> bool:
+        """Whether the node has passed in this role with some partner other than `without`."""
+        partners = self._passed_with[node, role]
+        return any(partner != without for partner in partners)
 
     def has_faulty_node(self, pair: Pair) -> bool:
-        """Whether one of its nodes is slow, gives no figures, or cannot be used."""
         return self.is_at_fault(pair[0]) or self.is_at_fault(pair[1])
 
     def is_at_fault(self, node: str) -> bool:
-        if self.of_pairs and node in self.of_pairs.slow_nodes:
+        """Whether the node is slow, is unresponsive, or cannot be used."""
+        if self.pair_scan and node in self.pair_scan.slow_nodes:
             return True
-        return node in self.slow_nodes or node in self.silent_nodes or node in self._evidence.node_faults
+        return node in self.slow_nodes or node in self.unresponsive_nodes or node in self._evidence.node_faults
 
-    def is_across_a_divide(self, pair: Pair) -> bool:
-        """Whether nothing passes between its nodes' islands, and enough has missed there alone to expect no better."""
-        if self.of_pairs and self.of_pairs.divides():
-            return self.of_pairs.islands.separate(pair)
-        divides = self.divides()
-        return bool(divides) and (
-            not self.islands.largest or divides[self.islands.names(pair)] >= PAIRS_THAT_SHOW_A_DIVIDE
+    def crosses_partition(self, pair: Pair) -> bool:
+        """Whether the pair can be expected to miss, because it crosses a partition or no pair passes at all."""
+        if self.pair_scan and self.pair_scan.partitions():
+            return self.pair_scan.components.separate(pair)
+        partitions = self.partitions()
+        return bool(partitions) and (
+            not self.components.largest or partitions[self.components.names(pair)] >= PARTITION_PAIRS_NEEDED
         )
 
-    def divides(self) -> Counter[frozenset[str]]:
-        """How many pairs missed alone between each two islands, if there are many in all."""
-        if self._divides is None:
-            routes = (self.islands.names(each) for each in self._missed_alone if not self.has_faulty_node(each))
-            divides = Counter(route for route in routes if len(route) == 2)
-            self._divides = divides if divides.total() > MANY_PAIRS else Counter()
-        return self._divides
+    def partitions(self) -> Counter[frozenset[str]]:
+        """Counts the pairs that missed alone between each two components. It is empty unless there are many in all."""
+        if self._partitions is None:
+            routes = (self.components.names(each) for each in self._missed_alone if not self.has_faulty_node(each))
+            partitions = Counter(route for route in routes if len(route) == 2)
+            self._partitions = partitions if partitions.total() > MANY_PAIRS else Counter()
+        return self._partitions
 
-    def standing(self, pair: Pair) -> Attempt | None:
-        """The attempt that speaks for the pair. A later pass settles doubt, but never erases a miss or a hang."""
+    def deciding_attempt(self, pair: Pair) -> Attempt | None:
+        """Returns the attempt to judge the pair by. A pass replaces an undecided attempt, but no miss or hang."""
         counting = [attempt for attempt in self.attempts[pair] if attempt not in self.congested]
         if any(each.outcome == "fail" for each in counting) and not self._evidence.is_scanned(self._measurement):
-            # The scan was cut short, perhaps before it could find that a miss was its own doing.
+            # The scan was cut short, perhaps before it could show that its own concurrency caused a miss.
             counting = [each for each in counting if each.outcome != "fail" or each.is_alone or each.has_wrong_data]
-        return min(counting, key=lambda each: (_SPEAKS_FIRST.index(each.outcome), not each.is_alone), default=None)
+        return min(counting, key=lambda each: (_DECIDING_ORDER.index(each.outcome), not each.is_alone), default=None)
 
     def _since(self, pair: Pair, wave: int) -> Iterable[Attempt]:
         return (attempt for attempt in self.attempts[pair] if attempt.trial.start.wave >= wave)
@@ -270,7 +308,7 @@ class Blame:
         self.waves[attempt.trial.start.wave].append(attempt)
         a, b = attempt.trial.start.nodes
         if attempt.outcome == "pass":
-            self.islands.join(attempt.pair)
+            self.components.join(attempt.pair)
         else:
             self.unmet.append(attempt)
             self._missed_with[a][b] = self._missed_with[b][a] = None
@@ -279,93 +317,107 @@ class Blame:
                 self._undecided[b].append(attempt)
         if attempt.outcome == "fail" and attempt.is_alone:
             self._missed_alone[attempt.pair] = None
-        for (first, second), passed in attempt.lanes():
-            for node, lane, partner in ((a, first, b), (b, second, a)):
+        for (first, second), passed in attempt.roles():
+            for node, role, partner in ((a, first, b), (b, second, a)):
                 if passed:
-                    self._passed_with[node, lane].add(partner)
-                    self._open_misses[node].pop(lane, None)
+                    self._passed_with[node, role].add(partner)
+                    self._open_misses[node].pop(role, None)
                 else:
-                    self._open_misses[node].setdefault(lane, []).append(attempt)
+                    self._open_misses[node].setdefault(role, []).append(attempt)
 
-    def _excuse(self, pairs: Iterable[Pair]) -> list[Attempt]:
-        """Looks again at each repeated wave that those pairs were in. Gives the misses whose standing changed."""
-        trial_start = (attempt.trial.start for pair in pairs for attempt in self.attempts[pair])
-        repeats = {each.wave: each.repeats_wave for each in trial_start if each.repeats_wave}
+    def _update_congested(self, pairs: Iterable[Pair]) -> list[Attempt]:
+        """Reassesses each repeated wave with one of these pairs. Returns the attempts that joined or left the set."""
+        starts = (attempt.trial.start for pair in pairs for attempt in self.attempts[pair])
+        repeats = {each.wave: each.repeats_wave for each in starts if each.repeats_wave}
         if not repeats:
             return []
         for wave, original in repeats.items():
-            self._excused_by[wave] = self._shown_to_be_shared(self.waves.get(original, []), self.waves[wave])
-        before, self.congested = self.congested, set().union(*self._excused_by.values())
+            self._congested_by_wave[wave] = self._congested_in(self.waves.get(original, []), self.waves[wave])
+        before, self.congested = self.congested, set().union(*self._congested_by_wave.values())
         return sorted(before ^ self.congested, key=lambda attempt: attempt.trial.start.id)
 
-    def _shown_to_be_shared(self, original: Sequence[Attempt], again: Sequence[Attempt]) -> set[Attempt]:
-        misses, misses_again = self._slowed(original), self._slowed(again)
+    def _congested_in(self, original: Sequence[Attempt], again: Sequence[Attempt]) -> set[Attempt]:
+        """Returns the misses in a wave and its repeat that a shared link explains: none, unless the slowdown recurs."""
+        misses, misses_again = self._slow_only_together(original), self._slow_only_together(again)
         before = {attempt.pair: attempt for attempt in misses}
         if not any(self._is_slow_again(each, before[each.pair], misses_again) for each in again if each.pair in before):
             return set()
-        # A shared link does not explain a miss far worse than any that came back.
+        # A shared link does not explain a miss that is far worse than any in the repeated wave.
         worst = max(each.seconds for each in again if each.pair in before or each in misses_again)
         return {each for each in misses | misses_again if each.seconds <= _SAME_SLOWDOWN * worst}
 
-    def _slowed(self, wave: Sequence[Attempt]) -> set[Attempt]:
+    def _slow_only_together(self, wave: Sequence[Attempt]) -> set[Attempt]:
+        """Returns the wave's unmet attempts whose pairs then passed alone. Wrong data and crashes are left out."""
         unmet = (each for each in wave if each.outcome != "pass" and not each.has_wrong_data)
-        return {each for each in unmet if (each.is_whole or each.ran_out_of_time) and self.is_fine_alone(each)}
+        return {each for each in unmet if (each.is_complete or each.ran_out_of_time) and self.passed_retest(each)}
 
     def _is_slow_again(self, again: Attempt, before: Attempt, misses_again: set[Attempt]) -> bool:
-        """It need not miss again: its share may be right at the limit, or another pair may lose this time."""
-        alone = max(attempt.seconds for attempt in self.attempts[again.pair] if attempt.is_as_good_as_alone)
+        """Whether a pair that missed in a wave was slowed in its repeat too.
+
+        It need not miss again: its share of the link may be right at the limit, or another pair may lose this time.
+        """
+        alone = max(attempt.seconds for attempt in self.attempts[again.pair] if attempt.counts_as_alone)
         if again in misses_again or again.seconds > (alone + before.seconds) / 2 > alone:
             return True
         return bool(misses_again) and again.seconds > NOTICEABLY_SLOWER * alone
 
-    def _find_streaks(self, node: str) -> None:
-        for found in (self.streaks, self.slow_nodes, self.silent_nodes):
+    def _assess_node(self, node: str) -> None:
+        """Rebuilds the node's suspicions, and blames it for those that are confirmed."""
+        for found in (self.suspicions, self.slow_nodes, self.unresponsive_nodes):
             found.pop(node, None)
-        for lane, misses in self._open_misses[node].items():
-            streak = self._streak(node, lane, misses)
-            if not streak.attempts:
+        for role, misses in self._open_misses[node].items():
+            suspicion = self._suspicion(node, role, misses)
+            if not suspicion.attempts:
                 continue
-            self.streaks.setdefault(node, []).append(streak)
-            former = self._passed_with[node, lane]
-            # A node that has passed before must also miss where it passed, or these could all be bad pairs.
-            if len(streak.convincing) >= PARTNERS_NEEDED and (not former or former & streak.convincing):
-                if lane.is_finishing:
-                    self.silent_nodes[node] = streak
-                elif former or not self._did_better_undecided(node, streak):
-                    self.slow_nodes.setdefault(node, []).append(streak)
+            self.suspicions.setdefault(node, []).append(suspicion)
+            passed_with = self._passed_with[node, role]
+            # A node that once passed must now miss with one of the same partners. Otherwise the routes may be slow.
+            rules_out_routes = not passed_with or passed_with & suspicion.good_partners
+            if len(suspicion.good_partners) >= PARTNERS_NEEDED and rules_out_routes:
+                if role.is_completion:
+                    self.unresponsive_nodes[node] = suspicion
+                elif passed_with or not self._did_better_undecided(node, suspicion):
+                    self.slow_nodes.setdefault(node, []).append(suspicion)
 
-    def _did_better_undecided(self, node: str, streak: Streak) -> bool:
-        """Sampling may have stopped at a laxer limit. A far better figure still shows that it is not the cause."""
+    def _did_better_undecided(self, node: str, suspicion: Suspicion) -> bool:
+        """Whether the node had a clearly better figure in an undecided flow, and so cannot be the bottleneck.
+
+        Such a flow may be undecided only because sampling stopped at another, laxer limit.
+        """
         undecided = [
             reading.value
             for each in self._undecided[node]
-            for reading in each.readings_on(node, streak.lane, "inconclusive")
+            for reading in each.readings_on(node, suspicion.role, "inconclusive")
         ]
-        if not undecided or any(attempt.has_wrong_data for attempt in streak.attempts):
+        if not undecided or any(attempt.has_wrong_data for attempt in suspicion.attempts):
             return False
-        missed = [reading.value for each in streak.attempts for reading in each.readings_on(node, streak.lane, "fail")]
+        missed = [
+            reading.value for each in suspicion.attempts for reading in each.readings_on(node, suspicion.role, "fail")
+        ]
         if self._limit.is_floor:
             return max(undecided) > NOTICEABLY_SLOWER * max(missed)
         return min(missed) > NOTICEABLY_SLOWER * min(undecided)
 
-    def _streak(self, node: str, lane: Lane, misses: Sequence[Attempt]) -> Streak:
-        streak = Streak(lane, [], set())
+    def _suspicion(self, node: str, role: Role, misses: Sequence[Attempt]) -> Suspicion:
+        """Gathers the misses that neither congestion nor an unusable partner explains."""
+        suspicion = Suspicion(role, [], set())
         for attempt in misses:
             partner = attempt.partner_of(node)
             if attempt in self.congested or partner in self._evidence.node_faults:
                 continue
-            streak.attempts.append(attempt)
-            is_telling = attempt.is_alone or lane.is_finishing or attempt.has_wrong_data
-            if is_telling and self.is_proven(partner, lane.partners, without=node):
-                streak.convincing.add(partner)
-        return streak
+            suspicion.attempts.append(attempt)
+            rules_out_congestion = attempt.is_alone or role.is_completion or attempt.has_wrong_data
+            if rules_out_congestion and self.is_known_good(partner, role.opposite, without=node):
+                suspicion.good_partners.add(partner)
+        return suspicion
 
 
-def scan_beside(cuts: Measurement, evidence: Evidence) -> Measurement | None:
-    """The finished scan of pairs that differs from those cuts in nothing else."""
+def matching_pair_scan(cuts: Measurement, evidence: Evidence) -> Measurement | None:
+    """Returns the finished pair scan that sent the same traffic as these cuts, if the run has one."""
     scan = cuts.model_copy(update={"scope": "pairs", "between": "nodes"}) if cuts.scope_type.is_cut else None
     return scan if scan in evidence.scans else None
 
 
 def blame_for(measurement: Measurement, limit: Limit, evidence: Evidence) -> Blame:
+    """Returns the judge's `Blame`, which is built once for each measurement and limit."""
     return evidence.derive((measurement, limit, limit.quantity.text), lambda: Blame(measurement, limit, evidence))

@@ -1,4 +1,4 @@
-"""What the survey alone shows: which nodes cannot take part, and through which interfaces the others meet."""
+"""Decides from the survey which nodes cannot take part, and through which interfaces the others meet."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,10 @@ def _is_one_machine(run: RunStart) -> bool:
 
 
 def interfaces_of(inventory: Inventory, run: RunStart) -> list[str]:
-    """One for each rail on `cpu`; on `cuda`, the one for the ranks' first contact. None on a single machine."""
+    """Returns the interfaces through which the node's ranks meet those of other nodes.
+
+    gloo has one for each rail. NCCL has just one, for its bootstrap. A run on a single machine needs none.
+    """
     if _is_one_machine(run):
         return []
     present, device = inventory.addresses, run.device_type
@@ -29,6 +32,7 @@ def interfaces_of(inventory: Inventory, run: RunStart) -> list[str]:
         return [words[0]]
 
     def is_allowed(name: str) -> bool:
+        """Follows NCCL_SOCKET_IFNAME: a list of prefixes, where `=` means exact names and `^` excludes them."""
         is_listed = name in words if "=" in setting[:2] else name.startswith(words)
         return not words or is_listed != setting.startswith("^")
 
@@ -55,6 +59,7 @@ def refuse_unsupported(inventories: Mapping[str, Inventory]) -> None:
 
 
 def unfit_nodes(thresholds: Thresholds, evidence: Evidence) -> Iterator[NodeFault]:
+    """Yields a fault for each node that duplicates another, has the wrong GPUs, or lacks a usable interface."""
     run = evidence.run
     inventories = {node: found for node, found in evidence.inventories.items() if node not in evidence.node_faults}
     counts = Counter(len(inventory.gpus) for inventory in inventories.values() if inventory.gpus)

@@ -1,4 +1,4 @@
-"""Gathers the evidence that a check needs, when the check comes up, and only once."""
+"""Gathers the evidence that each check needs when its test comes up, and takes each measurement only once."""
 
 import time
 from collections import defaultdict
@@ -37,23 +37,39 @@ from pytest_fabric.evidence.storage import Recorder
 
 
 class Controller:
+    """Decides what a live run measures, and in which order. It records evidence, and leaves verdicts to the judge.
+
+    1. `__init__` and `expect` group the selected checks by the measurement that they need. Nothing runs yet.
+    2. Each test calls `gather` with its check. The first call has the `Fleet` survey every node.
+    3. The first check that needs workers starts them on all nodes, and tests which nodes can connect to each other.
+    4. A measured check takes the measurements that it needs, under their load if they have one. Each is sampled against
+       the limits of every check that shares it, so those checks later find their evidence in place. Pairs and cuts go
+       to a `Scan`, and anything else straight to `Waves`.
+    5. The first check of the GPUs under load stresses them for a few seconds.
+    6. The first check that covers the whole run, such as one on error counters, finishes all pending work and surveys
+       the nodes again.
+    7. `close` has the workers leave their process groups. The caller, which started the agents, stops them.
+    """
+
     def __init__(self, agents: Agents, thresholds: Thresholds, selected: Sequence[Check], recorder: Recorder) -> None:
         self._agents, self._recorder, self._evidence = agents, recorder, recorder.evidence
         self._fleet = Fleet(agents, thresholds, recorder)
         self._waves = Waves(self._fleet, recorder)
         self._surveyed_at: float | None = None
         self._is_started = self._is_surveyed_again = False
-        self._owes_strain = self._evidence.run.device_type.is_gpu and not UNDER_LOAD.isdisjoint(map(key_of, selected))
+        self._needs_gpu_stress = self._evidence.run.device_type.is_gpu and not UNDER_LOAD.isdisjoint(
+            map(key_of, selected)
+        )
         self._pending: dict[Measurement, list[tuple[MeasuredCheck, Limit]]] = defaultdict(list)
         self.expect(selected)
 
     def expect(self, checks: Sequence[Check]) -> None:
-        """Checks that `gather` will be asked for."""
-        for measurement, wanting in needed_measurements(checks).items():
-            self._pending[measurement] += wanting
+        """Registers checks that `gather` will be called with, so that they share their measurements."""
+        for measurement, needs in needed_measurements(checks).items():
+            self._pending[measurement] += needs
 
     def gather(self, check: Check) -> None:
-        """Raises Stopped if the run is asked to stop meanwhile."""
+        """Records whatever evidence the check still lacks. Raises Stopped if the run is asked to stop meanwhile."""
         if check.obstacle:
             return
         if self._surveyed_at is None:
@@ -66,11 +82,11 @@ class Controller:
             self._start()
             self._measure_pending([measurement for measurement, _ in check.needs()])
         elif key in UNDER_LOAD:
-            self._strain()
+            self._stress_gpus()
         elif key in OVER_THE_RUN and not self._is_surveyed_again:
-            # These tests come last, unless another plugin has shuffled them.
+            # These tests normally come last. If a plugin has shuffled them, finish all other work first.
             self._measure_pending(list(self._pending))
-            self._strain()
+            self._stress_gpus()
             self._is_surveyed_again = True
             survey_again(self._agents, self._recorder, self._surveyed_at)
 
@@ -78,29 +94,30 @@ class Controller:
         if not self._is_started:
             self._fleet.start_workers(self._evidence.run.nodes)
             try_connections(self._fleet, self._recorder)
-            # Only now: another plugin's exception, such as pytest-timeout's, can end a test at any point.
+            # Set this last, because another plugin, such as pytest-timeout, can end a test at any point.
             self._is_started = True
 
-    def _strain(self) -> None:
-        if self._owes_strain:
+    def _stress_gpus(self) -> None:
+        if self._needs_gpu_stress:
             self._start()
-            self._owes_strain = False
+            self._needs_gpu_stress = False
             self._fleet.tidy_up()
             self._waves.close()
             stress_gpus(self._fleet, self._recorder)
 
     def _measure_pending(self, measurements: Sequence[Measurement]) -> None:
         for measurement in measurements:
-            if wanting := self._pending.pop(measurement, None):
+            if needs := self._pending.pop(measurement, None):
                 self._start()
                 self._fleet.tidy_up()
-                under_load(self._fleet, self._recorder, measurement, partial(self._measure, measurement, wanting))
+                under_load(self._fleet, self._recorder, measurement, partial(self._measure, measurement, needs))
 
     def _measure(
-        self, measurement: Measurement, wanting: Sequence[tuple[MeasuredCheck, Limit]], least_seconds: float
+        self, measurement: Measurement, needs: Sequence[tuple[MeasuredCheck, Limit]], least_seconds: float
     ) -> None:
-        evidence, checks = self._evidence, [check for check, _ in wanting]
-        limits = list(dict.fromkeys(limit for _, limit in wanting if limit != NO_LIMIT)) or [NO_LIMIT]
+        """Takes one measurement, sampling until it decides the limits of all the checks that need it."""
+        evidence, checks = self._evidence, [check for check, _ in needs]
+        limits = list(dict.fromkeys(limit for _, limit in needs if limit != NO_LIMIT)) or [NO_LIMIT]
         windows = [check.window for check in checks if isinstance(check, TimedCheck)]
         soak = Soak(measurement.soak, min(windows, default=measurement.soak)) if measurement.soak else Soak()
         task = Task(measurement, limits, max(check.timeout for check in checks), soak, least_seconds)
@@ -119,11 +136,12 @@ class Controller:
                 self._measure_once(task, nodes)
 
     def _measure_once(self, task: Task, nodes: list[str]) -> None:
+        """Runs a measurement inside each node, or across all of them. The latter is skipped if any cannot take part."""
         evidence, measurement = self._evidence, task.measurement
-        is_cut = any(set(nodes).issuperset(pair) for pair in unreachable_pairs(evidence))
+        has_unreachable_pair = any(set(nodes).issuperset(pair) for pair in unreachable_pairs(evidence))
         if measurement.scope_type.is_local:
             self._waves.run(task, [[node] for node in nodes])
-        elif self._fleet.usable(nodes) == nodes and not is_cut:
+        elif self._fleet.usable(nodes) == nodes and not has_unreachable_pair:
             rails = range(len(evidence.ranks[nodes[0]]) - measurement.spare_gpus)
             for rail in rails if measurement.scope_type.is_per_rail else [None]:
                 self._waves.run(task, [nodes], rail=rail)

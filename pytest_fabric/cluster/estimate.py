@@ -1,4 +1,4 @@
-"""How long a healthy run should take, from its plan alone. It is only ever shown, and never judged."""
+"""Estimates from its checks how long a healthy run takes. The estimate is only displayed, and never judged."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,18 +15,18 @@ from pytest_fabric.cluster.scan.schedules import cuts, scan_rounds
 
 _USUAL_GPUS = 8
 _UNTIMED_OPERATIONS = 5
-"""In each round, to warm up and to verify the data."""
+"""The operations in each round that warm up and verify the data."""
 _PROGRAM_SECONDS = 20
-"""For a user's job or a stock tool to get going."""
+"""The time that a user's job or a stock tool takes to start."""
 
 
 @dataclass(frozen=True)
 class Phase:
-    """The taking of one measurement."""
+    """The estimate for one measurement."""
 
     name: str
     waves: int
-    """One after another: the rounds of a scan, the cuts, the rails."""
+    """How many run one after another: the rounds of a scan, the cuts, or the rails."""
     trials: int
     seconds: float
 
@@ -53,29 +53,29 @@ def plan_for(checks: Sequence[Check], thresholds: Thresholds, nodes: Sequence[st
         for measurement, each in needed_measurements(checks).items()
         if ranks > measurement.spare_gpus
     }
-    is_strained = thresholds.device_type.is_gpu and not UNDER_LOAD.isdisjoint(map(key_of, checks))
-    return Plan(pace.start * bool(checks), phases, STRESS_SECONDS * is_strained)
+    has_gpu_stress = thresholds.device_type.is_gpu and not UNDER_LOAD.isdisjoint(map(key_of, checks))
+    return Plan(pace.start if checks else 0, phases, STRESS_SECONDS if has_gpu_stress else 0)
 
 
 def _phase(
-    measurement: Measurement, wanting: Sequence[tuple[MeasuredCheck, Limit]], nodes: list[str], ranks: int, pace: Pace
+    measurement: Measurement, needs: Sequence[tuple[MeasuredCheck, Limit]], nodes: list[str], ranks: int, pace: Pace
 ) -> Phase:
     waves, trials, group = 1, 1, len(nodes)
     if measurement.scope_type.is_local:
-        trials, group = len({check.node for check, _ in wanting}) if wanting[0][0].node else len(nodes), 1
+        trials, group = len({check.node for check, _ in needs}) if needs[0][0].node else len(nodes), 1
     elif measurement.scope_type.is_per_rail:
         waves = trials = ranks
     elif measurement.scope_type.is_scan:
         schedule = scan_rounds(nodes) if measurement.scope_type.is_pair_scan else cuts(nodes, {})
         waves, trials, group = len(schedule), sum(map(len, schedule)), 2
     size = measurement.group_size(group, ranks)
-    criteria = [Criterion.of(limit, measurement, size) for limit in {limit for _, limit in wanting}]
+    criteria = [Criterion.of(limit, measurement, size) for limit in {limit for _, limit in needs}]
     rounds = 1 if measurement.tool else len(measurement.rounds(ranks))
-    sampling = min(rounds * _round_seconds(measurement, criteria, pace), max(check.timeout for check, _ in wanting))
+    sampling = min(rounds * _round_seconds(measurement, criteria, pace), max(check.timeout for check, _ in needs))
     seconds = max(waves * (pace.join + sampling), measurement.soak or 0)
     if (load := measurement.load) and not load.external:
         seconds += load.warmup if load.warmup is not None else pace.start
-    check = wanting[0][0]
+    check = needs[0][0]
     return Phase(f"{check.family} {replace(check, node=None, under=measurement.under).label}", waves, trials, seconds)
 
 
@@ -92,7 +92,7 @@ def _round_seconds(measurement: Measurement, criteria: Sequence[Criterion], pace
 
 
 def _operation_seconds(measurement: Measurement, criteria: Sequence[Criterion], pace: Pace) -> float:
-    """A healthy cluster is taken to run at its tightest limit."""
+    """Returns the time of one operation: the device's usual time, or less if the tightest limit demands it."""
     allowed = [
         criterion.work / value if criterion.limit.is_rate else value
         for criterion in criteria

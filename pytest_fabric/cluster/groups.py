@@ -1,4 +1,4 @@
-"""Process groups. There is no standing one for the whole cluster, which one dead node would take down."""
+"""Creates and ends process groups. No group over the whole cluster is kept, since one dead node would break it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -20,12 +20,12 @@ def address_of(member: Member, evidence: Evidence) -> str:
 
 
 def meeting_address(members: Sequence[Member], evidence: Evidence) -> str:
-    """Where the first of them listens for the rest: on loopback, unless they span several nodes."""
+    """Returns the address on which the first member listens for the rest: loopback, unless they span nodes."""
     return address_of(members[0], evidence) if members[0][0] != members[-1][0] else _LOOPBACK
 
 
 def hosting_call(members: Sequence[Member], evidence: Evidence) -> dict[Member, Message]:
-    """Has the first of them open the store through which they meet. It answers with the port."""
+    """Returns the call that has the first member open the rendezvous store. The answer is the store's port."""
     return {members[0]: call_of("host_store", address=meeting_address(members, evidence))}
 
 
@@ -35,32 +35,35 @@ def joining_calls(members: Sequence[Member], port: int, evidence: Evidence) -> d
 
 
 class Groups:
-    """A group stands for as long as the next measurement wants the same one."""
+    """The process groups that are open. A group is kept for as long as consecutive waves use it."""
 
     def __init__(self, fleet: Fleet, evidence: Evidence) -> None:
         self._fleet, self._evidence = fleet, evidence
-        self._standing: set[Group] = set()
+        self._open: set[Group] = set()
 
     def forget_broken(self) -> None:
-        """A worker whose group has lost a member could hang in leaving it, so it is replaced too."""
+        """Drops each group that has lost a member, and retires its other workers, which could hang on leaving it."""
         running = self._fleet.running
-        while broken := {group for group in self._standing if any(node not in running for node, _ in group)}:
-            self._standing -= broken
+        while broken := {group for group in self._open if any(node not in running for node, _ in group)}:
+            self._open -= broken
             self._fleet.retire(node for group in broken for node, _ in group)
 
     def leave_all_but(self, kept: Iterable[Group]) -> None:
         self.forget_broken()
-        leaving = self._standing - set(kept)
+        leaving = self._open - set(kept)
         calls: dict[str, dict[Member, Message]] = {}
         for member in sorted(member for group in leaving for member in group):
             calls.setdefault(member[0], {})[member] = call_of("leave")
-        self._standing -= leaving
+        self._open -= leaving
         self._fleet.call({node: WorkerCalls(leaves, _LEAVE_SECONDS) for node, leaves in calls.items()})
         self.forget_broken()
 
     def join(self, wanted: Mapping[Key, Sequence[Group]], timeout: float) -> dict[Key, Failure]:
-        """Each key's groups share their nodes, and no other key's. Gives those that failed."""
-        new = {key: [group for group in groups if group not in self._standing] for key, groups in wanted.items()}
+        """Creates the groups that are not open yet, and returns a failure for each key whose groups did not form.
+
+        The groups of one key are on the same nodes, and share no node with those of another key.
+        """
+        new = {key: [group for group in groups if group not in self._open] for key, groups in wanted.items()}
         hosting = {
             key: WorkerCalls(
                 {first: call for group in groups for first, call in hosting_call(group, self._evidence).items()},
@@ -81,5 +84,5 @@ class Groups:
             if isinstance(value, Failure):
                 failures[key] = Failure(value.kind, f"the ranks did not meet: {value.message}", value.detail)
             else:
-                self._standing.update(new[key])
+                self._open.update(new[key])
         return failures

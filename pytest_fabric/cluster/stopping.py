@@ -6,7 +6,7 @@ class Stopped(Exception):
 
 
 class StopRequest:
-    """Set from a signal handler, so it takes no lock; each wait looks at it."""
+    """A flag that every wait polls. It takes no lock, because a signal handler sets it."""
 
     reason: str | None = None
 

@@ -78,7 +78,7 @@ def test_users_text_stays_text(browser, tmp_path):
     show(browser, replace(report, thresholds=MARKUP), tmp_path)
 
     assert (is_only_text(browser), browser.title) == (True, f"REJECT: {MARKUP}")
-    assert "<script> misses the limit" in on_first_screen(browser, "#findings article").text
+    assert "<script> is slow" in on_first_screen(browser, "#findings article").text
     assert on_first_screen(browser, ".first text.row").text == "<script>"
     text = browser.execute_script("return document.body.textContent")
     assert [each in text for each in (f"Clause {MARKUP}", r"bell\x07\u202e", r"\udc80", "\u202e")] == [1, 1, 1, 0]

@@ -1,4 +1,4 @@
-"""Has every node connect to every other, so that one that is cut off costs seconds and not a deadline per pair."""
+"""Tests TCP between all nodes, so that one that is cut off costs seconds instead of a timeout for each pair."""
 
 from typing import Any
 
@@ -10,11 +10,12 @@ from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.node.protocol import Failure, Message
 
 _CONNECT_SECONDS = 4
-"""Long enough for TCP's first two retries."""
+"""This is long enough for TCP's first two retries."""
 _CALL_SECONDS = 30
 
 
 def try_connections(fleet: Fleet, recorder: Recorder) -> None:
+    """Records which nodes each node reaches on each interface, and marks as unusable any that reach none."""
     evidence = recorder.evidence
 
     def call_each(rail: int, calls: dict[str, Message]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Load that runs, in processes of its own, for as long as a measurement does."""
+"""Runs a contention load, in processes of its own, for as long as a measurement takes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,16 +13,19 @@ from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.node.protocol import Failure
 
 Measure = Callable[[float], None]
-"""Takes the seconds that each flow must be sampled for, at least."""
+"""Takes the measurement. Its argument is the least number of seconds to sample each flow for."""
 
 _CYCLES_PER_FLOW = 4
-"""A load that rests could otherwise sit out a whole measurement."""
+"""Each flow is sampled over this many duty cycles, so that it cannot fall wholly within an idle period."""
 _POOL = "load"
 _CALL_SECONDS = 60
 
 
 def under_load(fleet: Fleet, recorder: Recorder, measurement: Measurement, measure: Measure) -> None:
-    """Nothing is measured if the load does not start."""
+    """Calls `measure` while the measurement's load runs, if it has one, and records what the load achieved.
+
+    Nothing is measured if the load does not start.
+    """
     load, evidence = measurement.load, recorder.evidence
     if load is None or load.external:
         measure(0)
@@ -40,11 +43,12 @@ def under_load(fleet: Fleet, recorder: Recorder, measurement: Measurement, measu
 
 
 def _members(nodes: list[str], measurement: Measurement, fleet: Fleet, recorder: Recorder) -> list[Member]:
+    """Returns the ranks that generate the load: those of the spare GPUs if there are any, and otherwise all."""
     if lost := sorted(set(nodes) - set(fleet.usable(nodes))):
         raise Failure("lost", f"{lost[0]}, where it was to run, cannot be used")
     ranks = len(recorder.evidence.ranks[nodes[0]]) if nodes else 0
     if measurement.spare_gpus >= ranks:
-        raise Failure("exception", f"`spare_gpus` leaves none of the {ranks} to measure")
+        raise Failure("exception", f"`spare_gpus` leaves none of the {ranks} ranks to measure")
     first = ranks - measurement.spare_gpus if measurement.spare_gpus else 0
     return [(node, rank) for node in nodes for rank in range(first, ranks)]
 
@@ -52,6 +56,7 @@ def _members(nodes: list[str], measurement: Measurement, fleet: Fleet, recorder:
 def _with_pattern(
     fleet: Fleet, recorder: Recorder, load: Load, members: list[Member], measure: Measure
 ) -> dict[str, Any]:
+    """Measures under a built-in traffic pattern. Returns fields for the `LoadSummary`."""
     if len(members) < 2:
         raise Failure("exception", "it needs at least two ranks, and has one")
 
@@ -70,7 +75,7 @@ def _with_pattern(
     pause = max(report["pause"] or 0 for report in reports)
     problem = f"it paused for {pause:.1f} s" if pause else None
     if load.duty < 1 and min(report["cycles"] for report in reports) < 2:
-        problem = "the measurement was over within one of its rests; raise `timeout` or `duty`"
+        problem = "the measurement was over within one of its idle periods; raise `timeout` or `duty`"
     return {
         "seconds": min(report["seconds"] for report in reports),
         "rate": sum(report["bytes"] / report["seconds"] for report in reports),
@@ -82,6 +87,7 @@ def _with_pattern(
 def _with_program(
     fleet: Fleet, recorder: Recorder, load: Load, members: list[Member], measure: Measure
 ) -> dict[str, Any]:
+    """Measures under the user's command, which must outlast the measurement. Returns fields for the `LoadSummary`."""
     program = Program(fleet, recorder.evidence, _POOL, members)
 
     def require_running(seconds: float) -> None:

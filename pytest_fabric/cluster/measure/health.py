@@ -1,4 +1,4 @@
-"""The two steps of node health that come after the measurements: a short load, and a second survey."""
+"""The two health checks that follow the measurements: a short GPU stress, and a second survey."""
 
 import time
 
@@ -10,10 +10,11 @@ from pytest_fabric.node.protocol import Failure
 
 STRESS_SECONDS = 3
 """NVML averages utilization over up to a second, so the first third may not count as busy."""
-_STRAIN_TIMEOUT = 60
+_STRESS_TIMEOUT = 60
 
 
 def stress_gpus(fleet: Fleet, recorder: Recorder) -> None:
+    """Loads every GPU for a few seconds, and records what NVML reports meanwhile."""
     evidence = recorder.evidence
     fleet.start_workers(evidence.run.nodes)
     uuids = {
@@ -26,7 +27,7 @@ def stress_gpus(fleet: Fleet, recorder: Recorder) -> None:
                 (node, rank): call_of("strain", rank=rank, uuid=uuid, seconds=STRESS_SECONDS)
                 for rank, uuid in enumerate(uuids[node])
             },
-            _STRAIN_TIMEOUT,
+            _STRESS_TIMEOUT,
         )
         for node in uuids
     }
@@ -39,7 +40,7 @@ def stress_gpus(fleet: Fleet, recorder: Recorder) -> None:
 
 
 def survey_again(agents: Agents, recorder: Recorder, first_survey: float) -> None:
-    """`first_survey` is when that ended, by the monotonic clock."""
+    """Records a closing survey of each node. `first_survey` is when the first ended, by the monotonic clock."""
     seconds = time.monotonic() - first_survey
     for node, answer in survey(agents, list(recorder.evidence.inventories)).items():
         if isinstance(answer, Failure):

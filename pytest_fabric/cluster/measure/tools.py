@@ -95,7 +95,7 @@ class ToolWave:
         self._recorder.add(records.TrialAbort(id=trial_start.id, kind=kind, message=message))
 
     def _logged_trial(self, trial_start: records.TrialStart, contents: Sequence[Content]) -> LoggedTrial:
-        """The figures for this trial. Raises Unreadable if the output lacks them, or is from other nodes or ranks."""
+        """Returns the trial's figures. Raises Unreadable if the output lacks them or is from other nodes or ranks."""
         wanted, first = trial_start.measurement, trial_start.nodes[0]
         found: list[LoggedTrial] = []
         for content in contents:

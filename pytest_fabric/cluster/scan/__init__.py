@@ -1,1 +1,1 @@
-"""Which pairs and cuts of nodes to measure next."""
+"""Chooses which pairs and cuts of nodes to measure next. Start reading at `scan.Scan`."""

@@ -1,7 +1,7 @@
-"""Harder cuts for a cluster with no switch map, found by following flows that slowed down together.
+"""Searches for worse cuts in a cluster that has no switch map, by following flows that slowed down together.
 
-A link that is just full slows its flows without making them miss. They are kept as they are, and the other nodes are
-paired anew until those behind the same link have joined them.
+A link that is only just full slows its flows without making them miss. The search keeps those flows, and pairs the
+other nodes anew until the ones behind the same link have joined them.
 """
 
 import random
@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from pytest_fabric.analysis.blame import NOTICEABLY_SLOWER, scan_beside
+from pytest_fabric.analysis.blame import NOTICEABLY_SLOWER, matching_pair_scan
 from pytest_fabric.analysis.connectivity import Pair
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.cluster.scan.schedules import scan_rounds
 from pytest_fabric.evidence.index import Evidence, Trial
 
-_MOST_CUTS = 7
+_MAX_CUTS = 7
 
 
 class _End(NamedTuple):
@@ -28,10 +28,10 @@ class _End(NamedTuple):
 
 
 class _Flow(NamedTuple):
-    company: tuple[int, str]
-    """The same for flows that ran at once, on one rail."""
+    batch: tuple[int, str]
+    """The wave and the flow's name, which are equal for flows that ran at once on one rail."""
     ends: tuple[_End, _End]
-    """The sender's, and the receiver's."""
+    """The sending end, then the receiving end."""
     seconds: float
     is_forward: bool
     """Whether it went from the first node of its trial to the second."""
@@ -42,51 +42,49 @@ class _Flow(NamedTuple):
 
 
 def harder_cuts(measurement: Measurement, nodes: Sequence[str], evidence: Evidence) -> Iterator[list[Pair]]:
-    """Each is chosen once the one before it has been measured. It gives none where nothing was slowed."""
-    scan = scan_beside(measurement, evidence)
+    """Yields cuts, each chosen from the figures of the one before. It yields none if no flows slowed together."""
+    scan = matching_pair_scan(measurement, evidence)
     flows = _flows_of([*(evidence.trials_of(scan) if scan else ()), *evidence.trials_of(measurement)], nodes)
     usual, shuffled = _usual_seconds(flows), random.Random(0).sample(nodes, len(nodes))
-    if len(crowd := _largest_crowd(flows, usual)) < 2:
+    if len(slowed := _slowed_together(flows, usual)) < 2:
         return
-    # First that whole round again, in step. In a scan, some of those on the link were done before it filled.
-    cut = [flow.pair for flow in flows if flow.company == crowd[0].company]
-    for number in range(_MOST_CUTS):
+    # Start with that whole round, now sampled in step. In a pair scan, some flows finish before the link fills.
+    cut = [flow.pair for flow in flows if flow.batch == slowed[0].batch]
+    for number in range(_MAX_CUTS):
         before = len(evidence.trials_of(measurement))
         yield cut
         flows = _flows_of(evidence.trials_of(measurement)[before:], nodes)
-        # Only the way that the crowd was found to go. Turning it round would undo turning the others.
-        crowd = _largest_crowd((flow for flow in flows if flow.is_forward), usual)
-        # Where all were slowed, the one that suffered least gives up its nodes.
-        cut = [flow.pair for flow in crowd[: len(nodes) // 2 - 1]]
+        # Keep to the direction that was slow. Following the reverse flows would cancel the swap of senders below.
+        slowed = _slowed_together((flow for flow in flows if flow.is_forward), usual)
+        # If every flow was slowed, drop the fastest, so that some nodes are left to pair anew.
+        cut = [flow.pair for flow in slowed[: len(nodes) // 2 - 1]]
         if len(cut) < 2:
             return
         taken = {node for pair in cut for node in pair}
         free = [node for node in shuffled if node not in taken]
-        # Each pairing both ways round, so that every node has sent beside the crowd.
+        # Try each pairing in both directions, so that every node gets to send while the slowed flows run.
         pairings = scan_rounds(free)
         cut += [(b, a) if number % 2 else (a, b) for a, b in pairings[number // 2 % len(pairings)]]
 
 
 def _flows_of(trials: Iterable[Trial], nodes: Sequence[str]) -> list[_Flow]:
+    """Returns the flows of the scheduled trials between these nodes. Retests are left out."""
     flows, among = [], set(nodes)
     for trial in trials:
-        trial_start = trial.start
-        for name, series in (
-            trial.flows.items() if trial_start.purpose == "first" and among >= set(trial_start.nodes) else ()
-        ):
+        start = trial.start
+        if start.purpose != "first" or not among.issuperset(start.nodes):
+            continue
+        for name, series in trial.flows.items():
             flow = Flow.parse(name)
-            source, rail, together = flow.sender, flow.rail or 0, flow.together
-            ends = (
-                _End(trial_start.nodes[source], True, rail, together),
-                _End(trial_start.nodes[1 - source], False, rail, together),
-            )
+            sender, rail, together = flow.sender, flow.rail or 0, flow.together
+            ends = _End(start.nodes[sender], True, rail, together), _End(start.nodes[1 - sender], False, rail, together)
             if series.seconds:
-                flows.append(_Flow((trial_start.wave, name), ends, median(series.seconds), is_forward=not source))
+                flows.append(_Flow((start.wave, name), ends, median(series.seconds), is_forward=sender == 0))
     return flows
 
 
 def _usual_seconds(flows: Iterable[_Flow]) -> dict[_End, float]:
-    """Each node is held against itself, since sound links differ. The lower quartile passes over crowded rounds."""
+    """Returns each end's own usual time, since healthy links differ. The lower quartile ignores congested rounds."""
     times = defaultdict(list)
     for flow in flows:
         for end in flow.ends:
@@ -94,14 +92,14 @@ def _usual_seconds(flows: Iterable[_Flow]) -> dict[_End, float]:
     return {end: sorted(seconds)[len(seconds) // 4] for end, seconds in times.items()}
 
 
-def _largest_crowd(flows: Iterable[_Flow], usual: Mapping[_End, float]) -> list[_Flow]:
-    """The most flows that were slowed at once, slowest first."""
-    crowds = defaultdict(list)
+def _slowed_together(flows: Iterable[_Flow], usual: Mapping[_End, float]) -> list[_Flow]:
+    """Returns the largest set of flows that ran at once and took longer than usual, slowest first."""
+    by_batch = defaultdict(list)
     for flow in flows:
         if flow.seconds > NOTICEABLY_SLOWER * max(usual.get(end, flow.seconds) for end in flow.ends):
-            crowds[flow.company].append(flow)
-    crowd = max(crowds.values(), key=len, default=[])
-    crowd.sort(key=lambda flow: -flow.seconds)
-    # Those on one link get like shares. A flow that goes the other way only waits for its acknowledgements.
-    share = median(flow.seconds for flow in crowd) if crowd else 0
-    return [flow for flow in crowd if NOTICEABLY_SLOWER * flow.seconds > share]
+            by_batch[flow.batch].append(flow)
+    slowed = max(by_batch.values(), key=len, default=[])
+    slowed.sort(key=lambda flow: -flow.seconds)
+    # Flows on one link get similar shares. Drop faster ones, which were only waiting for their acknowledgements.
+    share = median(flow.seconds for flow in slowed) if slowed else 0
+    return [flow for flow in slowed if NOTICEABLY_SLOWER * flow.seconds > share]

@@ -1,94 +1,106 @@
-"""With whom a scan measures a suspect again, and how many pairs it runs at once."""
+"""Chooses the partners that a scan retests a suspect with, and how many pairs it runs at once."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 
-from pytest_fabric.analysis.blame import PARTNERS_NEEDED, Blame, Streak
+from pytest_fabric.analysis.blame import PARTNERS_NEEDED, Blame, Suspicion
 from pytest_fabric.analysis.connectivity import Pair, ordered, unreachable_pairs
 from pytest_fabric.evidence.index import Evidence
 
 _RETESTS_PER_NODE = 3
+_WIDESPREAD = 0.25
+"""A known bottleneck's limit is lowered again if at least this share of its pairs in a wave were slowed."""
 
 
 class Partners:
+    """Chooses whom to pair a suspect node with."""
+
     def __init__(self, nodes: Sequence[str], evidence: Evidence) -> None:
         self._nodes, self._evidence = nodes, evidence
         self._places = {node: place for place, node in enumerate(nodes)}
-        self._cut = set(unreachable_pairs(evidence))
+        self._unreachable = set(unreachable_pairs(evidence))
         self._retests: Counter[str] = Counter()
         self._retested: set[Pair] = set()
 
-    def can_meet(self, pair: Pair) -> bool:
-        is_cut = pair in self._cut or pair[::-1] in self._cut
-        return not is_cut and self._evidence.node_faults.keys().isdisjoint(pair)
+    def is_measurable(self, pair: Pair) -> bool:
+        """Whether both nodes are usable, and can connect to each other."""
+        is_unreachable = pair in self._unreachable or pair[::-1] in self._unreachable
+        return not is_unreachable and self._evidence.node_faults.keys().isdisjoint(pair)
 
     def neighbours(self, node: str) -> list[str]:
-        """The nearest under its own switch; without a map, one on either side."""
+        """Returns the nearest node under the same leaf or, if none is known, the two nearest in the list of hosts."""
         nearest = self._nearest_first(node, self._nodes)
         return [each for each in nearest if self._share_a_leaf(node, each)][:1] or nearest[:2]
 
-    def retest(self, node: str, streaks: Iterable[Streak], blame: Blame) -> Pair | None:
-        """The next pair that could convict or clear it. None is given twice."""
+    def retest(self, node: str, suspicions: Iterable[Suspicion], blame: Blame) -> Pair | None:
+        """Returns the next pair that could blame or clear the node, if there is one. It never returns a pair twice."""
+        if self._retests[node] >= _RETESTS_PER_NODE:
+            return None
         if blame.is_at_fault(node):
-            streaks = (streak for streak in streaks if _may_widen_the_fault(node, streak, blame))
-        for streak in streaks if self._retests[node] < _RETESTS_PER_NODE else ():
-            if partner := self._proven_partner(node, streak, blame):
+            suspicions = (suspicion for suspicion in suspicions if _may_widen_the_fault(node, suspicion, blame))
+        for suspicion in suspicions:
+            if partner := self._good_partner(node, suspicion, blame):
                 self._retests[node] += 1
                 self._retested.add(pair := ordered(node, partner, self._evidence))
                 return pair
         return None
 
-    def fellow_sufferers(self, blame: Blame, cleared: Set[str], *, by_order: bool) -> list[Pair]:
-        """Disjoint pairs, each of a node that was slow with everyone and one that may be behind the same uplink.
+    def suspect_pairs(self, blame: Blame, cleared: Set[str], *, by_order: bool) -> list[Pair]:
+        """Returns disjoint pairs, each of a blamed node that never passed and one that may be behind the same uplink.
 
-        A scan that has not tried every pair could otherwise blame all the nodes of a leaf for that uplink. Best is a
-        suspect that was `cleared`; then, `by_order`, the nearest in the list of hosts, or else another suspect.
+        Without them, a sampled scan could blame all the nodes of a leaf for its uplink. The best partner is a suspect
+        that has just been `cleared`. Next comes the nearest in the list of hosts if `by_order`, or else another
+        suspect.
         """
-        stranded = [node for node in self._nodes if 2 * blame.islands.size(node) <= len(self._nodes)]
+        in_minority = [node for node in self._nodes if 2 * blame.components.size(node) <= len(self._nodes)]
         pairs: list[Pair] = []
         busy: set[str] = set()
         for node in blame.slow_nodes:
-            if node in busy or blame.islands.size(node) > 1:
+            if node in busy or blame.components.size(node) > 1:
                 continue
             untried = [
                 other
-                for other in self._nearest_first(node, stranded)
+                for other in self._nearest_first(node, in_minority)
                 if other not in busy
                 and not blame.attempts.get(ordered(node, other, self._evidence))
                 and (node not in self._evidence.switches or self._share_a_leaf(node, other))
-                and self.can_meet((node, other))
+                and self.is_measurable((node, other))
             ]
-            ranks = [(other not in cleared, not (by_order or other in blame.slow_nodes)) for other in untried]
+            priorities = [(other not in cleared, not (by_order or other in blame.slow_nodes)) for other in untried]
             if untried:
-                partner = untried[ranks.index(min(ranks))]
+                partner = untried[priorities.index(min(priorities))]
                 pairs.append(ordered(node, partner, self._evidence))
                 busy |= {node, partner}
         return pairs
 
-    def _proven_partner(self, node: str, streak: Streak, blame: Blame) -> str | None:
-        """A node that is proven with others; if this one ever passed, one that it passed with."""
-        former = blame.passed_with(node, streak.lane)
+    def _good_partner(self, node: str, suspicion: Suspicion, blame: Blame) -> str | None:
+        """Returns a known-good partner to retest the node with, if possible one that is under no suspicion itself.
+
+        A node that once passed must first be retested with a partner that it passed with. There is no retest if faulty
+        partners or a partition explain all of its misses.
+        """
+        passed_with = blame.passed_with(node, suspicion.role)
         if all(
-            blame.is_at_fault(attempt.partner_of(node)) or (former and blame.is_across_a_divide(attempt.pair))
-            for attempt in streak.attempts
+            blame.is_at_fault(attempt.partner_of(node)) or (passed_with and blame.crosses_partition(attempt.pair))
+            for attempt in suspicion.attempts
         ):
             return None
-        is_free = not former or former & streak.convincing
+        any_will_do = not passed_with or passed_with & suspicion.good_partners
         candidates = (
             other
-            for other in (self._nodes if is_free else sorted(former, key=self._places.__getitem__))
+            for other in (self._nodes if any_will_do else sorted(passed_with, key=self._places.__getitem__))
             if other != node
-            and other not in streak.convincing
-            and blame.is_proven(other, streak.lane.partners, without=node)
+            and other not in suspicion.good_partners
+            and blame.is_known_good(other, suspicion.role.opposite, without=node)
             and not blame.is_at_fault(other)
             and ordered(node, other, self._evidence) not in self._retested
-            and self.can_meet((node, other))
+            and self.is_measurable((node, other))
         )
         fallback = None
         for other in candidates:
-            if other not in blame.streaks:
+            if other not in blame.suspicions:
                 return other
             fallback = fallback or other
         return fallback
@@ -102,60 +114,62 @@ class Partners:
         return a in switches and switches[a] == switches.get(b)
 
 
-def _may_widen_the_fault(node: str, streak: Streak, blame: Blame) -> bool:
-    """A slow node's partners may have been slow too, which leaves some of its rails or a direction unproven."""
-    is_proven = len(streak.convincing) >= PARTNERS_NEEDED
+def _may_widen_the_fault(node: str, suspicion: Suspicion, blame: Blame) -> bool:
+    """Whether a retest could show that a blamed node is slow on another rail, or in the other direction, too.
+
+    Its earlier misses there may have been with partners that were slow themselves.
+    """
+    is_confirmed = len(suspicion.good_partners) >= PARTNERS_NEEDED
     return node in blame.slow_nodes and not (
-        is_proven or streak.lane.is_finishing or blame.passed_with(node, streak.lane)
+        is_confirmed or suspicion.role.is_completion or blame.passed_with(node, suspicion.role)
     )
 
 
-_WIDESPREAD = 0.25
-
-
 @dataclass
-class _Crowd:
+class _Bottleneck:
+    """Nodes that a shared link slowed, and how many pairs with one of them may run at once."""
+
     nodes: set[str]
     at_once: int
 
-    def among(self, pairs: Sequence[Pair]) -> int:
+    def pairs_in(self, pairs: Sequence[Pair]) -> int:
         return sum(not self.nodes.isdisjoint(pair) for pair in pairs)
 
 
-class Thinning:
-    """Only pairs with a node that was slowed take turns. One bad uplink does not hold up the rest of the cluster."""
+class ConcurrencyLimiter:
+    """Limits how many pairs run at once behind each shared link. Other pairs still run all together."""
 
     def __init__(self) -> None:
-        self._crowds: list[_Crowd] = []
-        self._solitary: set[str] = set()
-        """Nodes whose misses no turns will cure. They may be flapping, which only a miss with no company can show."""
+        self._bottlenecks: list[_Bottleneck] = []
+        self._run_alone: set[str] = set()
+        """The nodes that lower concurrency does not help. Their links may flap, which only a miss alone can show."""
 
-    def thin(self, slowed: Sequence[Pair], wave: Sequence[Pair], factor: int) -> None:
-        """Those pairs were slowed in that wave, and need that many times the room."""
+    def limit(self, slowed: Sequence[Pair], wave: Sequence[Pair], factor: int) -> None:
+        """Notes that the pairs in `slowed` were slowed in `wave`, and divides their concurrency by `factor`."""
         nodes = {node for pair in slowed for node in pair}
         if len(slowed) == 1:
-            self._solitary |= nodes
-        for crowd in self._crowds:
-            if crowd.at_once == 1:
-                self._solitary |= nodes & crowd.nodes
-            elif crowd.among(slowed) >= _WIDESPREAD * crowd.among(wave) > 0:
-                crowd.at_once = min(crowd.at_once, max(1, crowd.among(wave) // factor))
-        self._crowds.append(_Crowd(nodes, max(1, len(slowed) // factor)))
+            self._run_alone |= nodes
+        for bottleneck in self._bottlenecks:
+            if bottleneck.at_once == 1:
+                self._run_alone |= nodes & bottleneck.nodes
+            elif bottleneck.pairs_in(slowed) >= _WIDESPREAD * bottleneck.pairs_in(wave) > 0:
+                bottleneck.at_once = min(bottleneck.at_once, max(1, bottleneck.pairs_in(wave) // factor))
+        self._bottlenecks.append(_Bottleneck(nodes, max(1, len(slowed) // factor)))
 
     def next_wave(self, waiting: Sequence[Pair]) -> list[Pair]:
-        """As many as may run together, with no node twice."""
-        if solitary := next((pair for pair in waiting if not self._solitary.isdisjoint(pair)), None):
-            return [solitary]
-        turns = max((math.ceil(crowd.among(waiting) / crowd.at_once) for crowd in self._crowds), default=1) or 1
-        room = [crowd.at_once for crowd in self._crowds]
+        """Returns as many of the waiting pairs as may run together, with no node in two of them."""
+        if alone := next((pair for pair in waiting if not self._run_alone.isdisjoint(pair)), None):
+            return [alone]
+        turns = max([1, *(math.ceil(each.pairs_in(waiting) / each.at_once) for each in self._bottlenecks)])
+        free_slots = [bottleneck.at_once for bottleneck in self._bottlenecks]
         wave: list[Pair] = []
         busy: set[str] = set()
-        # Spread over the round, since pairs that follow each other tend to share their leaves.
+        # Take every n-th pair, since pairs that follow each other in a round tend to share their leaves.
         for pair in (pair for turn in range(turns) for pair in waiting[turn::turns]):
-            crowds = [place for place, crowd in enumerate(self._crowds) if not crowd.nodes.isdisjoint(pair)]
-            if busy.isdisjoint(pair) and all(room[place] for place in crowds):
+            touched = [place for place, each in enumerate(self._bottlenecks) if not each.nodes.isdisjoint(pair)]
+            if busy.isdisjoint(pair) and all(free_slots[place] for place in touched):
                 wave.append(pair)
                 busy.update(pair)
-                for place in crowds:
-                    room[place] -= 1
+                for place in touched:
+                    free_slots[place] -= 1
         return wave

@@ -1,4 +1,4 @@
-"""Scans of node pairs and of cuts, with the remeasuring that lets the judge lay each miss at the right door."""
+"""Measures pairs and cuts of nodes, and retests each miss until its cause can be told."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,61 +9,93 @@ from pytest_fabric.analysis.blame import (
     PARTNERS_NEEDED,
     Attempt,
     Blame,
-    Streak,
-    is_among_fewer,
-    scan_beside,
+    Suspicion,
+    is_at_lower_concurrency,
+    matching_pair_scan,
 )
 from pytest_fabric.analysis.connectivity import Pair, ordered
 from pytest_fabric.analysis.spread import median_rates
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.cluster.measure.waves import Task, Waves
 from pytest_fabric.cluster.scan.cuts import harder_cuts
-from pytest_fabric.cluster.scan.retests import Partners, Thinning
+from pytest_fabric.cluster.scan.retests import ConcurrencyLimiter, Partners
 from pytest_fabric.cluster.scan.schedules import ALL_PAIRS_UP_TO, by_switch, cuts, scan_rounds
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.text import listing
 
 _SAME_FIGURE = 0.95
-_PAIRS_REMEASURED_FROM_CUTS = 8
-_FRUITLESS_ROUNDS_OF_SUSPECTS = 4
+"""A retest counts as faster if it takes less than this share of the first trial's time."""
+_MAX_RETESTS_AFTER_CUTS = 8
+_MAX_FRUITLESS_SUSPECT_ROUNDS = 4
+
+_IsDue = Callable[[Suspicion], bool]
+"""Selects the suspicions that are worth a retest now."""
+
+
+def _any_suspicion(suspicion: Suspicion) -> bool:
+    return True
+
+
+def _has_several_partners(suspicion: Suspicion) -> bool:
+    """Whether it involves two partners. A single miss waits for the end, as a later round will probably clear it."""
+    return len({attempt.pair for attempt in suspicion.attempts}) >= PARTNERS_NEEDED
 
 
 class Scan:
+    """Runs one measurement over pairs of nodes. It chooses the trials, and a `Blame` for each limit interprets them.
+
+    `scan_pairs` goes through these steps:
+
+    1. Run a round of disjoint pairs at the same time.
+    2. Retest each pair that missed alone, with nothing else running.
+    3. If it passes alone, repeat its wave. A slowdown that recurs shows a shared link, such as a weak uplink, and the
+       `ConcurrencyLimiter` splits later rounds into smaller waves.
+    4. If it misses alone too, retest its nodes with known-good partners. A slow node misses with them as well. If
+       neither node does, the route between the two is slow.
+    5. After the last round, do steps 2 to 4 against the floors that `spread` limits give.
+    6. Run the blamed nodes that never passed with one another. Two that pass were only behind the same slow uplink.
+    7. Record a `ScanEnd`. Without it, the judge treats the scan as cut short.
+
+    `scan_cuts` runs whole cuts instead of rounds, and never lowers the concurrency, since loading the uplinks is its
+    purpose. It retests only the slowest few pairs, after the last cut.
+    """
+
     def __init__(self, waves: Waves, task: Task, recorder: Recorder, spreads: Callable[[], Sequence[Limit]]) -> None:
-        """`spreads` gives the floors that `spread` limits amount to, once the first figures are in."""
+        """`spreads` returns the floors that the `spread` limits amount to, given the figures so far."""
         self._waves, self._task, self._recorder, self._spreads = waves, task, recorder, spreads
         self._evidence = evidence = recorder.evidence
         self._blames = [Blame(task.measurement, limit, evidence) for limit in task.limits]
         self._nodes = [
             node for node in task.measurement.nodes_among(evidence.run.nodes) if node not in evidence.node_faults
         ]
-        self._partners, self._thinning = Partners(self._nodes, evidence), Thinning()
-        self._remeasured: dict[Pair, int] = {}
-        """With the latest planned wave that this was for."""
-        self._repeated: set[int] = set()
-        self._is_wary = False
+        self._partners, self._limiter = Partners(self._nodes, evidence), ConcurrencyLimiter()
+        self._retested_for_wave: dict[Pair, int] = {}
+        """For each pair that was retested alone, the latest scheduled wave that the retest was for."""
+        self._repeated_waves: set[int] = set()
+        self._has_halved_as_precaution = False
 
     def scan_pairs(self) -> None:
         rounds = scan_rounds(by_switch(self._nodes, self._evidence.switches))
         for planned in (pairs for _ in self._waves.passes(self._task) for pairs in rounds):
-            for wave in self._in_turns(planned):
+            for wave in self._waves_of(planned):
                 if self._nothing_works():
                     break
                 self._run(wave)
-                self._follow_up(lambda streak: len({attempt.pair for attempt in streak.attempts}) >= PARTNERS_NEEDED)
-        self._follow_up(lambda streak: True)
-        self._settle_spreads()
-        if self._clears_a_suspect():
-            self._follow_up(lambda streak: True)
+                self._follow_up(_has_several_partners)
+        self._follow_up(_any_suspicion)
+        self._follow_up_spreads()
+        if self._pair_up_suspects():
+            self._follow_up(_any_suspicion)
         sampled = [pair for pairs in rounds for pair in pairs] if len(self._nodes) > ALL_PAIRS_UP_TO else None
         self._recorder.add(records.ScanEnd(measurement=self._task.measurement, pairs=sampled))
 
     def scan_cuts(self) -> None:
         planned = cuts(self._nodes, self._evidence.switches) if len(self._nodes) > 1 else []
-        planned += self._round_that_was_crowded()
-        planned += self._cuts_when_quiet(besides=planned)
-        harder = self._harder_cuts()  # The first pass uses it up, and a soak's later ones repeat what it gave.
+        planned += self._congested_round()
+        planned += self._cuts_of_quiet_run(besides=planned)
+        # The first pass exhausts this generator. A soak's later passes find its cuts in `planned`.
+        harder = self._harder_cuts()
         for _ in self._waves.passes(self._task):
             for cut in planned:
                 self._run_cut(cut)
@@ -71,33 +103,37 @@ class Scan:
                 planned.append(cut)
                 self._run_cut(cut)
         self._add_spreads()
-        # Slowest first. Once a miss is fine alone, those that were less slow need no trial of their own.
-        for _ in range(_PAIRS_REMEASURED_FROM_CUTS):
-            if not (slowest := self._slowest_in_company()):
-                break
-            blame, attempt = slowest
-            self._remeasure_alone(attempt)
-            self._retest_suspects(lambda streak: any(each.is_alone for each in streak.attempts))
-            slowed = [each for each in blame.unmet if each.outcome == "fail" and blame.is_fine_alone(each)]
-            self._repeat_slowed_waves(blame, slowed[:1])
-            if slowed or (attempt.outcome != "fail" and blame.met_alone(attempt.pair)):
-                break
-        self._clears_a_suspect()
-        self._retest_suspects(lambda streak: streak.lane.is_finishing)
-        self._leave_out_silent_nodes()
+        self._retest_slowest_of_cuts()
+        self._pair_up_suspects()
+        self._retest_suspects(lambda suspicion: suspicion.role.is_completion)
+        self._exclude_unresponsive_nodes()
         pairs = [pair for cut in planned for pair in cut]
         self._recorder.add(records.ScanEnd(measurement=self._task.measurement, pairs=pairs))
 
-    def _round_that_was_crowded(self) -> list[list[Pair]]:
-        """The planned cuts may miss the worst, but a scan's round that a shared link slowed is a cut too."""
-        scan = scan_beside(self._task.measurement, self._evidence)
+    def _retest_slowest_of_cuts(self) -> None:
+        """Retests pairs alone, slowest first, until one passes. Those that were less slow then need no retest."""
+        for _ in range(_MAX_RETESTS_AFTER_CUTS):
+            if not (slowest := self._slowest_unresolved()):
+                break
+            blame, attempt = slowest
+            self._retest_alone(attempt)
+            self._retest_suspects(lambda suspicion: any(each.is_alone for each in suspicion.attempts))
+            slowed = [each for each in blame.unmet if each.outcome == "fail" and blame.passed_retest(each)]
+            self._repeat_slowed_waves(blame, slowed[:1])
+            if slowed or (attempt.outcome != "fail" and blame.passed_alone(attempt.pair)):
+                break
+
+    def _congested_round(self) -> list[list[Pair]]:
+        """Returns the first wave that the pair scan had to repeat, as a cut. It may be worse than the planned cuts."""
+        scan = matching_pair_scan(self._task.measurement, self._evidence)
         trials = [trial.start for trial in self._evidence.trials_of(scan)] if scan else []
         wave = next((each.wave for each in trials if each.repeats_wave), None)
         pairs = [(each.nodes[0], each.nodes[1]) for each in trials if each.wave == wave]
-        return [usable] if len(usable := list(filter(self._partners.can_meet, pairs))) > 1 else []
+        usable = list(filter(self._partners.is_measurable, pairs))
+        return [usable] if len(usable) > 1 else []
 
-    def _cuts_when_quiet(self, besides: Sequence[Sequence[Pair]]) -> list[list[Pair]]:
-        """Under load, the cuts that the quiet run added, so that a slowdown compares like with like."""
+    def _cuts_of_quiet_run(self, besides: Sequence[Sequence[Pair]]) -> list[list[Pair]]:
+        """Under load, returns the extra cuts that the quiet run tried, so that `slowdown` compares the same cuts."""
         measurement, waves = self._task.measurement, defaultdict(list)
         for trial in self._evidence.trials_of(measurement.when_quiet()) if measurement.load else ():
             if trial.start.purpose == "first":
@@ -105,12 +141,16 @@ class Scan:
         return [cut for cut in waves.values() if not any(set(cut) <= set(each) for each in besides)]
 
     def _harder_cuts(self) -> Iterator[list[Pair]]:
-        """Until one misses. A map shows the worst cut, and a load would be taken for a crowd."""
+        """Yields harder cuts until one fails.
+
+        It yields none when a switch map is known, since the map shows the worst cut, nor under contention, where the
+        load itself slows flows.
+        """
         if self._evidence.switches or self._task.measurement.load or self._has_unexplained_miss():
             return
-        sound = [node for node in self._nodes if not self._blames[0].is_at_fault(node)]
-        for cut in harder_cuts(self._task.measurement, sound, self._evidence):
-            if usable := list(filter(self._partners.can_meet, cut)):
+        healthy = [node for node in self._nodes if not self._blames[0].is_at_fault(node)]
+        for cut in harder_cuts(self._task.measurement, healthy, self._evidence):
+            if usable := list(filter(self._partners.is_measurable, cut)):
                 yield usable
             if self._has_unexplained_miss():
                 return
@@ -120,170 +160,199 @@ class Scan:
         return any(not blame.has_faulty_node(each.pair) for blame, each in misses)
 
     def _run_cut(self, cut: Sequence[Pair]) -> None:
-        self._run([pair for pair in cut if self._partners.can_meet(pair)], coupled=True)
+        self._run([pair for pair in cut if self._partners.is_measurable(pair)], coupled=True)
 
     def _run(self, pairs: Sequence[Sequence[str]], **how: Any) -> None:
         self._waves.run(self._task, pairs, **how)
         for blame in self._blames:
             blame.update()
 
-    def _in_turns(self, waiting: Sequence[Pair]) -> Iterator[list[Pair]]:
-        """Each wave is chosen once the one before it has been followed up."""
-        while waiting := list(filter(self._partners.can_meet, waiting)):
-            yield (wave := self._thinning.next_wave(waiting))
+    def _waves_of(self, waiting: Sequence[Pair]) -> Iterator[list[Pair]]:
+        """Splits the pairs into waves. Each is chosen only when needed, as a retest may have lowered concurrency."""
+        while waiting := list(filter(self._partners.is_measurable, waiting)):
+            wave = self._limiter.next_wave(waiting)
+            yield wave
             taken = set(wave)
             waiting = [pair for pair in waiting if pair not in taken]
 
     def _nothing_works(self) -> bool:
-        """Where no pair has given a figure in two rounds, each further one would only cost another deadline."""
+        """Whether no pair has given a figure after two waves. Each further wave would only cost another timeout."""
         waves = self._blames[0].waves.values()
         return len(waves) >= 2 and not any(each.seconds or each.has_wrong_data for wave in waves for each in wave)
 
     def _add_spreads(self) -> None:
         self._blames += [Blame(self._task.measurement, floor, self._evidence) for floor in self._spreads()]
 
-    def _settle_spreads(self) -> None:
-        """A median that the scan's own concurrency has lowered would hide a slow node."""
+    def _follow_up_spreads(self) -> None:
+        """Retests the misses against each `spread`, until the floors that it gives stop changing.
+
+        The median is corrected first. If the scan's own concurrency has lowered it, it could hide a slow node.
+        """
         floors: Sequence[Limit] = ()
-        fixed = len(self._blames)
+        stated = len(self._blames)
         while self._spreads() != floors and self._spreads():
             while self._raises_the_median():
                 pass
             floors = self._spreads()
-            del self._blames[fixed:]
+            del self._blames[stated:]
             self._add_spreads()
-            self._follow_up(lambda streak: True)
+            self._follow_up(_any_suspicion)
 
     def _raises_the_median(self) -> bool:
-        """Measures alone the fastest pair at or below the median that has not been."""
-        figures, blame = median_rates(self._task.measurement, self._evidence), self._blames[0]
-        for _, reading in reversed(figures[: len(figures) // 2 + 1]):
+        """Retests alone the fastest untried pair at or below the median. Returns whether it was faster alone."""
+        rates, blame = median_rates(self._task.measurement, self._evidence), self._blames[0]
+        for _, reading in reversed(rates[: len(rates) // 2 + 1]):
             pair = ordered(reading.trial.start.nodes[0], reading.trial.start.nodes[1], self._evidence)
-            if not (pair in self._remeasured or blame.tried_alone(pair)) and self._partners.can_meet(pair):
-                self._remeasure_alone(before := blame.attempts[pair][0])
+            if not (pair in self._retested_for_wave or blame.tried_alone(pair)) and self._partners.is_measurable(pair):
+                before = blame.attempts[pair][0]
+                self._retest_alone(before)
                 return 0 < blame.attempts[pair][-1].seconds < _SAME_FIGURE * before.seconds
         return False
 
-    def _leave_out_silent_nodes(self) -> None:
-        """Each further pair with one would cost a deadline. Its neighbours come first: the fault may be a spine's."""
+    def _exclude_unresponsive_nodes(self) -> None:
+        """Marks unresponsive nodes as unusable, since each further trial with one would cost a timeout.
+
+        Each is first tried with its neighbours, which clears it if the fault is in the spine.
+        """
         blame = self._blames[0]
-        for node in list(blame.silent_nodes):
+        for node in list(blame.unresponsive_nodes):
             for neighbour in self._partners.neighbours(node):
                 pair = ordered(node, neighbour, self._evidence)
-                has_hung = any(not attempt.is_whole for attempt in blame.attempts[pair])
-                if node in blame.silent_nodes and not has_hung and self._partners.can_meet(pair):
+                has_hung = any(not attempt.is_complete for attempt in blame.attempts[pair])
+                if node in blame.unresponsive_nodes and not has_hung and self._partners.is_measurable(pair):
                     self._run([pair], purpose="partner")
-            streak = blame.silent_nodes.get(node)
-            if streak and node not in self._evidence.node_faults and not self._task.measurement.load:
-                partners = listing(list(dict.fromkeys(attempt.partner_of(node) for attempt in streak.attempts)))
-                message = f"it gives no figure with {partners}, which work with others"
+            suspicion = blame.unresponsive_nodes.get(node)
+            if suspicion and node not in self._evidence.node_faults and not self._task.measurement.load:
+                partners = listing(list(dict.fromkeys(attempt.partner_of(node) for attempt in suspicion.attempts)))
+                message = f"it could not be measured with {partners}, which work with other nodes"
                 self._recorder.add(records.NodeFault(node=node, kind="isolated", message=message))
 
-    def _follow_up(self, is_due: Callable[[Streak], bool]) -> None:
-        """Until nothing is left to ask: one answer can clear a node, and so reopen the misses put down to it."""
+    def _follow_up(self, is_due: _IsDue) -> None:
+        """Retests until there is nothing left to run. Clearing a node reopens the misses that were put down to it."""
         trials = -1
         while trials != len(self._evidence.trials):
             trials = len(self._evidence.trials)
             for blame in self._blames:
-                self._remeasure_misses(blame)
+                self._retest_misses(blame)
             self._retest_suspects(is_due)
-            self._leave_out_silent_nodes()
+            self._exclude_unresponsive_nodes()
 
-    def _remeasure_misses(self, blame: Blame) -> None:
-        """One by one, until one shows a shared link. Then many are first given the room that it called for."""
+    def _retest_misses(self, blame: Blame) -> None:
+        """Retests each miss alone, and repeats the waves of those that then pass.
+
+        If a pair passes alone while many others are waiting, its wave is repeated at once. The others are then retested
+        at the lower concurrency, which is quicker than one by one.
+        """
         for attempt in list(blame.unmet):
-            if self._needs_trial_alone(blame, attempt):
-                self._remeasure_alone(attempt)
-                is_slowed = blame.is_fine_alone(attempt) and len(self._open_misses(blame)) > MANY_PAIRS
-                if is_slowed and self._repeat_slowed_waves(blame, blame.attempts[attempt.pair]):
-                    for wave in self._in_turns(self._open_misses(blame)):
+            if self._needs_retest(blame, attempt):
+                self._retest_alone(attempt)
+                is_widespread = blame.passed_retest(attempt) and len(self._pairs_to_retest(blame)) > MANY_PAIRS
+                if is_widespread and self._repeat_slowed_waves(blame, blame.attempts[attempt.pair]):
+                    for wave in self._waves_of(self._pairs_to_retest(blame)):
                         self._run(wave, purpose="again" if len(wave) > 1 else "alone")
         self._repeat_slowed_waves(blame, blame.unmet)
 
-    def _open_misses(self, blame: Blame) -> list[Pair]:
-        misses = (each for each in blame.unmet if each.outcome == "fail" and self._needs_trial_alone(blame, each))
+    def _pairs_to_retest(self, blame: Blame) -> list[Pair]:
+        misses = (each for each in blame.unmet if each.outcome == "fail" and self._needs_retest(blame, each))
         return list({each.pair: (each.trial.start.nodes[0], each.trial.start.nodes[1]) for each in misses}.values())
 
-    def _needs_trial_alone(self, blame: Blame, attempt: Attempt) -> bool:
+    def _needs_retest(self, blame: Blame, attempt: Attempt) -> bool:
+        """Whether running the attempt's pair alone could tell anything new."""
         pair = attempt.pair
         if attempt in blame.congested or blame.has_faulty_node(pair):
             return False
-        # Any pass settles doubt, but a miss needs an answer of its own.
+        # Any pass alone settles an undecided attempt, but a miss needs a retest that came after it.
         since = 0 if attempt.outcome == "inconclusive" else attempt.planned_wave
-        if self._remeasured.get(pair, -1) >= since:
+        if self._retested_for_wave.get(pair, -1) >= since:
             return False
-        is_settled = attempt.has_wrong_data or not (attempt.is_whole or attempt.ran_out_of_time)
-        is_foregone = attempt.outcome == "fail" and blame.is_across_a_divide(pair)
-        return not (is_settled or is_foregone or blame.tried_alone(pair, since) or blame.met_alone(pair, since))
+        is_beyond_congestion = attempt.has_wrong_data or not (attempt.is_complete or attempt.ran_out_of_time)
+        will_miss = attempt.outcome == "fail" and blame.crosses_partition(pair)
+        is_answered = blame.tried_alone(pair, since) or blame.passed_alone(pair, since)
+        return not (is_beyond_congestion or will_miss or is_answered)
 
-    def _remeasure_alone(self, attempt: Attempt) -> None:
-        self._remeasured[attempt.pair] = self._blames[0].attempts[attempt.pair][-1].planned_wave
-        # A second chance for an undecided pair is one more look at it, and must pay the same price.
-        looks = max(reading.series.look for reading in attempt.readings) * (attempt.outcome == "inconclusive")
+    def _retest_alone(self, attempt: Attempt) -> None:
+        self._retested_for_wave[attempt.pair] = self._blames[0].attempts[attempt.pair][-1].planned_wave
+        # Retesting an undecided pair continues its sequential test. Starting afresh would raise the error rate.
+        looks = max(reading.series.look for reading in attempt.readings) if attempt.outcome == "inconclusive" else 0
         self._run([attempt.trial.start.nodes], purpose="alone", first_look=looks + 1)
 
     def _repeat_slowed_waves(self, blame: Blame, attempts: Iterable[Attempt]) -> bool:
-        """Gives whether there were any."""
-        before = len(self._repeated)
+        """Repeats, once, the wave of each of these attempts that missed but passed alone. Returns whether any ran."""
+        before = len(self._repeated_waves)
         for attempt in list(attempts):
             trial_start = attempt.trial.start
             if (
-                trial_start.wave not in self._repeated
-                and (trial_start.purpose == "first" or is_among_fewer(attempt.trial))
+                trial_start.wave not in self._repeated_waves
+                and (trial_start.purpose == "first" or is_at_lower_concurrency(attempt.trial))
                 and (attempt.outcome == "fail" or attempt.ran_out_of_time)
                 and not attempt.is_alone
-                and blame.is_fine_alone(attempt)
+                and blame.passed_retest(attempt)
             ):
-                self._repeated.add(trial_start.wave)
-                company = [each for each in blame.waves[trial_start.wave] if each.is_whole or each.ran_out_of_time]
-                nodes = [each.trial.start.nodes for each in company]
+                self._repeated_waves.add(trial_start.wave)
+                concurrent = [
+                    each for each in blame.waves[trial_start.wave] if each.is_complete or each.ran_out_of_time
+                ]
+                nodes = [each.trial.start.nodes for each in concurrent]
                 self._run(nodes, purpose="again", repeats_wave=trial_start.wave, coupled=True)
-                self._make_room(blame, attempt, company)
-        return len(self._repeated) > before
+                self._lower_concurrency(blame, attempt, concurrent)
+        return len(self._repeated_waves) > before
 
-    def _make_room(self, blame: Blame, attempt: Attempt, company: Sequence[Attempt]) -> None:
-        wave = [each.pair for each in company]
-        if any(each in blame.congested for each in company):
-            unmet = [each.pair for each in company if each.outcome != "pass"]
-            slowed = [pair for pair in unmet if blame.met_alone(pair) or not blame.tried_alone(pair)]
+    def _lower_concurrency(self, blame: Blame, attempt: Attempt, concurrent: Sequence[Attempt]) -> None:
+        """After a wave was repeated, lowers the concurrency by the factor by which `attempt` was slowed, at least 2."""
+        wave = [each.pair for each in concurrent]
+        if any(each in blame.congested for each in concurrent):
+            unmet = [each.pair for each in concurrent if each.outcome != "pass"]
+            slowed = [pair for pair in unmet if blame.passed_alone(pair) or not blame.tried_alone(pair)]
             slowed = [pair for pair in slowed if not blame.has_faulty_node(pair)]
             alone = min(each.seconds for each in blame.attempts[attempt.pair] if each.outcome == "pass")
             factor = round(attempt.seconds / alone) if attempt in blame.congested else 0
-            self._thinning.thin(slowed, wave, max(2, factor))
-        elif not self._is_wary:
-            # The miss did not come back, yet the company is still a suspect. Only once: a link may be flapping.
-            self._is_wary = True
-            self._thinning.thin(wave, wave, 2)
+            self._limiter.limit(slowed, wave, max(2, factor))
+        elif not self._has_halved_as_precaution:
+            # The miss did not recur, but concurrency may still have caused it. Halve it, though only once, because
+            # a flapping link would otherwise slow the scan down again and again.
+            self._has_halved_as_precaution = True
+            self._limiter.limit(wave, wave, 2)
 
-    def _slowest_in_company(self) -> tuple[Blame, Attempt] | None:
-        """Among the misses, if there are any. Otherwise it serves to estimate the oversubscription."""
-        open_ones = [
-            (attempt.outcome == "fail", reading.badness, blame, attempt)
+    def _slowest_unresolved(self) -> tuple[Blame, Attempt] | None:
+        """Returns the slowest attempt that needs a retest, misses first.
+
+        One that passed is retested too, because its two figures give the estimate of oversubscription.
+        """
+        unresolved = [
+            ((attempt.outcome == "fail", reading.badness), blame, attempt)
             for blame in self._blames
             for attempts in blame.attempts.values()
             for attempt in attempts
-            if self._needs_trial_alone(blame, attempt)
+            if self._needs_retest(blame, attempt)
             for reading in attempt.readings
             if reading.assessment
         ]
-        return max(open_ones, key=lambda each: each[:2])[2:] if open_ones else None
+        if not unresolved:
+            return None
+        _, blame, attempt = max(unresolved, key=lambda each: each[0])
+        return blame, attempt
 
-    def _retest_suspects(self, is_due: Callable[[Streak], bool]) -> None:
+    def _retest_suspects(self, is_due: _IsDue) -> None:
+        """Runs each suspect with known-good partners, one pair at a time, until it is blamed or cleared."""
         for blame in self._blames:
-            for node in list(blame.streaks):
-                while pair := self._partners.retest(node, filter(is_due, blame.streaks.get(node, ())), blame):
+            for node in list(blame.suspicions):
+                while pair := self._partners.retest(node, filter(is_due, blame.suspicions.get(node, ())), blame):
                     self._run([pair], purpose="partner")
 
-    def _clears_a_suspect(self) -> bool:
-        """Tries slow nodes with each other. Only a pass would tell, so they need not take turns."""
+    def _pair_up_suspects(self) -> bool:
+        """Runs blamed nodes with others that may share their uplink. Returns whether that cleared any.
+
+        Only a pass changes anything, so the pairs can run at the same time.
+        """
         cleared: set[str] = set()
         for blame in self._blames:
             fruitless = 0
-            while fruitless < _FRUITLESS_ROUNDS_OF_SUSPECTS:
-                if not (pairs := self._partners.fellow_sufferers(blame, cleared, by_order=fruitless % 2 == 1)):
+            while fruitless < _MAX_FRUITLESS_SUSPECT_ROUNDS:
+                if not (pairs := self._partners.suspect_pairs(blame, cleared, by_order=fruitless % 2 == 1)):
                     break
                 suspects = set(blame.slow_nodes)
                 self._run(pairs, purpose="partner")
-                cleared |= (freed := suspects - blame.slow_nodes.keys())
+                freed = suspects - blame.slow_nodes.keys()
+                cleared |= freed
                 fruitless = 0 if freed else fruitless + 1
         return bool(cleared)

@@ -1,4 +1,4 @@
-"""Checks under load: whether the load really ran, and what it cost against a quiet run on the same devices."""
+"""Judges checks under load: whether the load really ran, and how much slower the same devices were under it."""
 
 from collections import Counter
 from dataclasses import replace
@@ -17,7 +17,7 @@ from pytest_fabric.text import counted, listing
 
 
 def load_problem(check: MeasuredCheck, evidence: Evidence) -> Result | None:
-    """A figure taken while the load was down is a quiet one, whatever it says."""
+    """Returns an error if the load did not run throughout, since the figure may then be a quiet one."""
     measurement = check.measurement
     if measurement.load is None or measurement.load.external:
         return None
@@ -25,14 +25,14 @@ def load_problem(check: MeasuredCheck, evidence: Evidence) -> Result | None:
     if loaded and not loaded.problem:
         return None
     if loaded is None and not evidence.trials_of(measurement):
-        return None  # The check says itself why nothing was measured.
+        return None  # The check's own result says why nothing was measured.
     reason = loaded.problem if loaded else "the evidence does not show its end"
     statement = f"not measured: the load `{measurement.under}` was not running throughout: {reason}"
     return Result(check, "error", statement, advice="check the contention class, and run it again.")
 
 
 def baseline_fault(check: MeasuredCheck, evidence: Evidence) -> Result | None:
-    """Wrong data is wrong in a run that was only made for comparison, too."""
+    """Returns a failure if a run that was made only for comparison with this check delivered wrong data."""
     if check.node and not check.measurement.scope_type.is_local:
         return None
     for measurement, _ in check.needs():
@@ -52,23 +52,26 @@ def describe_load(measurement: Measurement, evidence: Evidence) -> str:
     text = (
         f"Under `{measurement.under}`: {'your command' if load.command else what}, on {counted(loaded.ranks, 'rank')}"
     )
-    return text + ", which includes compute interference" * load.shares_devices
+    return f"{text}, which includes compute interference" if load.shares_devices else text
 
 
 class Slowdown(NamedTuple):
+    """The flow that the load slowed most. `share` is how much longer it took, where 0.2 means 20%."""
+
     share: float
     loaded: Reading
     quiet: Reading
-    is_whole: bool
-    """Whether every flow has a figure, from enough samples, on both sides."""
+    is_complete: bool
+    """Whether every flow has a figure from enough samples, both under load and when quiet."""
 
 
 def _by_flow(
     measurement: Measurement, limit: Limit, node: str | None, evidence: Evidence
 ) -> dict[object, list[Reading]]:
+    """Returns the readings by a key that is the same for a flow under load and when quiet."""
     flows: dict[object, list[Reading]] = {}
     trials = representative_trials(measurement, evidence)
-    # A pair can be in several cuts, and has other company in each.
+    # A pair can be in several cuts, beside other pairs in each, so the cut is part of the key.
     waves = groupby(trials if measurement.scope_type.is_cut else (), lambda trial: trial.start.wave)
     cuts = {wave: frozenset(trial.start.nodes for trial in cut) for wave, cut in waves}
     for trial in trials:
@@ -82,23 +85,27 @@ def _by_flow(
 
 
 def slowdown_of(measurement: Measurement, limit: Limit, node: str | None, evidence: Evidence) -> Slowdown | None:
-    """How much longer the flow that suffers most takes, by the limit's own statistic."""
+    """Returns the worst slowdown by the limit's own statistic, or None if no flow has both figures."""
     loaded, quiet = (_by_flow(each, limit, node, evidence) for each in (measurement, measurement.when_quiet()))
     pairs = [(each, quiet[flow][0]) for flow in loaded if flow in quiet for each in loaded[flow]]
-    sound = [pair for pair in pairs if all(reading.assessment for reading in pair)]
-    if not sound:
+    with_figures = [pair for pair in pairs if all(reading.assessment for reading in pair)]
+    if not with_figures:
         return None
-    is_whole = loaded.keys() == quiet.keys() and all(
+    is_complete = loaded.keys() == quiet.keys() and all(
         each.outcome in ("pass", "fail") for pair in pairs for each in pair
     )
-    is_whole &= all(len(each.series.seconds) >= each.criterion.min_samples for pair in pairs for each in pair)
-    # Against a quiet figure that more of the scan's own pairs held down, a slowdown would look smaller than it is.
-    company = evidence.derive("company", lambda: Counter(trial.start.wave for trial in evidence.trials.values()))
+    is_complete &= all(len(each.series.seconds) >= each.criterion.min_samples for pair in pairs for each in pair)
+    # If more pairs ran at once when quiet than under load, they lowered the quiet figure and may hide a slowdown.
+    wave_sizes = evidence.derive("wave sizes", lambda: Counter(trial.start.wave for trial in evidence.trials.values()))
     if measurement.scope_type.is_pair_scan:
-        is_whole &= all(company[calm.trial.start.wave] <= company[busy.trial.start.wave] for busy, calm in pairs)
-    shares = [(calm.value / busy.value if limit.is_rate else busy.value / calm.value) - 1 for busy, calm in sound]
+        is_complete &= all(
+            wave_sizes[idle.trial.start.wave] <= wave_sizes[busy.trial.start.wave] for busy, idle in pairs
+        )
+    shares = [
+        (idle.value / busy.value if limit.is_rate else busy.value / idle.value) - 1 for busy, idle in with_figures
+    ]
     worst = shares.index(max(shares))
-    return Slowdown(shares[worst], *sound[worst], is_whole and len(sound) == len(pairs))
+    return Slowdown(shares[worst], *with_figures[worst], is_complete and len(with_figures) == len(pairs))
 
 
 def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
@@ -106,9 +113,11 @@ def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
     measured = {node for trial in evidence.trials_of(check.measurement) for node in trial.start.nodes}
     lacking = set(check.measurement.nodes_among(evidence.run.nodes)) - measured
     is_scan = check.measurement.scope_type.is_scan
-    is_whole = found and found.is_whole and not lacking and (not is_scan or evidence.is_scanned(check.measurement))
-    if found is None or (not is_whole and found.share <= check.slowdown.value):
-        statement = "not measured: some flow lacks a sound figure, under load or when quiet, in like company"
+    is_complete = (
+        found and found.is_complete and not lacking and (not is_scan or evidence.is_scanned(check.measurement))
+    )
+    if found is None or (not is_complete and found.share <= check.slowdown.value):
+        statement = "not measured: not every flow has a figure under load and a comparable one without load"
         return Result(check, "error", statement, advice="see the entry's other tests.")
     name = found.loaded.name(evidence.run.device)
     statement = (
@@ -126,7 +135,7 @@ def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
         bound_text="plain",
         samples=len(found.loaded.series.seconds),
         window=found.loaded.series.window,
-        is_complete=bool(is_whole),
-        coverage=1 if is_whole else None,
+        is_complete=bool(is_complete),
+        coverage=1 if is_complete else None,
         slowdown=found.share,
     )

@@ -1,6 +1,7 @@
-"""The tests of a pair scan: one for each node, one for the fabric; and the test across cuts."""
+"""Judges a pair scan, which has one test for each node and one for the fabric, and the test across cuts."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import combinations
 
@@ -23,6 +24,8 @@ _SEE_FINDINGS = "read the findings."
 
 
 def planned_pairs(measurement: Measurement, evidence: Evidence, node: str | None = None) -> list[Pair]:
+    """Returns the pairs that the scan scheduled or retested, or only those that include `node`."""
+
     def index() -> dict[str | None, list[Pair]]:
         scan, nodes = evidence.scans.get(measurement), measurement.nodes_among(evidence.run.nodes)
         pairs = scan.pairs if scan and scan.pairs is not None else combinations(nodes, 2)
@@ -36,30 +39,31 @@ def planned_pairs(measurement: Measurement, evidence: Evidence, node: str | None
     return evidence.derive(("pairs", measurement), index)[node]
 
 
-def standing_attempts(
+def deciding_attempts(
     measurement: Measurement, limit: Limit, evidence: Evidence, node: str | None = None
 ) -> dict[Pair, Attempt | None]:
-    """The attempt that counts for each planned pair of a scan, or for each pair with that node in it."""
+    """Returns the attempt that each planned pair is judged by, or None for a pair that was not measured."""
     blame = blame_for(measurement, limit, evidence)
-    return {pair: blame.standing(pair) for pair in planned_pairs(measurement, evidence, node)}
+    return {pair: blame.deciding_attempt(pair) for pair in planned_pairs(measurement, evidence, node)}
 
 
 def _cuts_of(blame: Blame) -> list[list[Attempt]]:
+    """Returns the attempts of each cut, without the retests."""
     return [wave for wave in blame.waves.values() if wave[0].trial.start.purpose == "first"]
 
 
 def _attempts_across_cuts(blame: Blame) -> list[Attempt]:
-    """Measuring a pair again erases no miss, and a miss that it finds counts too."""
+    """Returns the cuts' attempts, and the retests that missed or broke. A retest that passes erases no miss."""
     planned = (attempt for cut in _cuts_of(blame) for attempt in cut)
     return list(dict.fromkeys([*planned, *(each for each in blame.unmet if each.outcome in ("fail", "error"))]))
 
 
 def readings_by_pair(check: TimedCheck, evidence: Evidence) -> dict[Pair, list[Reading]]:
-    """The readings that a scan's results rest on. A pair that was planned and not measured has none."""
+    """Returns the readings that a scan's results rest on. A pair that was planned but not measured has none."""
     measurement = check.measurement
     if measurement.scope_type.is_pair_scan:
-        standing = standing_attempts(measurement, check.limit, evidence)
-        return {pair: attempt.readings if attempt else [] for pair, attempt in standing.items()}
+        deciding = deciding_attempts(measurement, check.limit, evidence)
+        return {pair: attempt.readings if attempt else [] for pair, attempt in deciding.items()}
     scan = evidence.scans.get(measurement)
     found: dict[Pair, list[Reading]] = {ordered(a, b, evidence): [] for a, b in (scan.pairs if scan else None) or ()}
     for attempt in _attempts_across_cuts(blame_for(measurement, check.limit, evidence)):
@@ -68,21 +72,25 @@ def readings_by_pair(check: TimedCheck, evidence: Evidence) -> dict[Pair, list[R
 
 
 def obstacle_of(measurement: Measurement, evidence: Evidence) -> list[Gap]:
+    """Returns a gap if the measurement cannot run on the number of ranks that the nodes turned out to have."""
     trials = evidence.trials_of(measurement)
     obstacle = measurement.obstacle(trials[0].start.group_size) if trials else None
     return [Gap("", obstacle, "change or remove the entry.")] if obstacle else []
 
 
 def judge_pairs(check: TimedCheck, evidence: Evidence) -> Result:
+    """Judges the test of `check.node`, or the fabric's test if that is None."""
     if gaps := obstacle_of(check.measurement, evidence):
         return sum_up(check, [], gaps, evidence)
     blame, node = blame_for(check.measurement, check.limit, evidence), check.node
     finished = evidence.is_scanned(check.measurement)
+    if_unmeasured: Outcome | None = "error" if finished else None
     readings: list[Reading] = []
     with_figures = left_out = 0
-    for pair, attempt in standing_attempts(check.measurement, check.limit, evidence, node).items():
+    attempts = deciding_attempts(check.measurement, check.limit, evidence, node)
+    for pair, attempt in attempts.items():
         with_figures += attempt is not None and attempt.outcome != "error"
-        if not _is_carried_by(node, pair, attempt.outcome if attempt else "error" if finished else None, blame):
+        if not _counts_in_test(node, pair, attempt.outcome if attempt else if_unmeasured, blame):
             left_out += 1
         elif attempt:
             readings += attempt.readings
@@ -92,24 +100,31 @@ def judge_pairs(check: TimedCheck, evidence: Evidence) -> Result:
         gaps.append(Gap("", *why_absent(evidence)))
     if not readings and not gaps:
         lost = gap_on("", [node] if node else nodes_of(check, evidence), evidence)
-        gaps.append(lost if lost.lost_node else Gap("", "every pair's fault is laid elsewhere", _SEE_FINDINGS))
+        gaps.append(lost if lost.lost_node else Gap("", _why_no_pair_counts(node, attempts, blame), _SEE_FINDINGS))
 
     result = sum_up(check, readings, gaps, evidence)
     count = len(nodes_of(check, evidence))
     possible = count - 1 if node else count * (count - 1) // 2
-    notes = [f"{with_figures:,} of {counted(possible, 'pair')} measured"] * (with_figures < possible)
-    notes += [f"{counted(left_out, 'pair')} left to the findings"] * bool(left_out)
+    notes = []
+    if with_figures < possible:
+        notes.append(f"{with_figures:,} of {counted(possible, 'pair')} measured")
+    if left_out:
+        notes.append(f"{counted(left_out, 'pair')} counted in other tests")
     statement = result.statement + (f". {', '.join(notes)}" if notes else "")
-    return _minding_nccl(replace(result, statement=statement, coverage=with_figures / possible), evidence)
+    return _with_nccl_caveats(replace(result, statement=statement, coverage=with_figures / possible), evidence)
 
 
-def _minding_nccl(result: Result, evidence: Evidence) -> Result:
-    """NCCL chooses the path and the number of channels, and either can explain a figure."""
+def _with_nccl_caveats(result: Result, evidence: Evidence) -> Result:
+    """Allows for NCCL's choice of path and of the number of channels, either of which can explain a figure."""
     return with_old_nccl_advice(unless_over_nvlink(result, evidence), evidence)
 
 
-def _is_carried_by(node: str | None, pair: Pair, outcome: Outcome | None, blame: Blame) -> bool:
-    """Whether the pair counts in that node's test, or with None in the fabric's. Every miss counts in one of them."""
+def _counts_in_test(node: str | None, pair: Pair, outcome: Outcome | None, blame: Blame) -> bool:
+    """Whether the pair counts in this node's test, or in the fabric's if `node` is None.
+
+    Every miss counts somewhere. A pair with a faulty node counts only in that node's test. Any other pair counts in the
+    fabric's test, and in its nodes' tests too unless it missed or gave no figure.
+    """
     if node is None:
         return not blame.has_faulty_node(pair)
     if blame.is_at_fault(node):
@@ -117,16 +132,34 @@ def _is_carried_by(node: str | None, pair: Pair, outcome: Outcome | None, blame:
     return not blame.has_faulty_node(pair) and outcome not in ("fail", "error")
 
 
+def _why_no_pair_counts(node: str | None, attempts: Mapping[Pair, Attempt | None], blame: Blame) -> str:
+    """Explains a test that has no figure because all of its pairs count in other tests."""
+    if node is None:
+        return "every pair includes a faulty node"
+    if len(attempts) == 1:
+        [(pair, attempt)] = attempts.items()
+        if attempt and attempt.outcome == "fail" and not blame.has_faulty_node(pair):
+            trouble = "delivers wrong data"
+            if not attempt.has_wrong_data:
+                misses = (reading for reading in attempt.readings if reading.outcome == "fail")
+                trouble = f"is slow ({max(misses, key=lambda reading: reading.badness).figure})"
+            return (
+                f"{node} was only paired with {attempt.partner_of(node)}, and that pair {trouble}. "
+                "With two nodes the fault could be in either"
+            )
+    return f"each of {node}'s pairs is slow, has no figure or includes a faulty node, so none shows how {node} performs"
+
+
 def _pair_gap(pair: Pair, blame: Blame, evidence: Evidence) -> Gap:
     name = " and ".join(pair)
     for node in pair:
-        if node in blame.silent_nodes and node not in evidence.node_faults:
-            return Gap(name, f"{node} gave no figure with other partners", _SEE_FINDINGS)
+        if node in blame.unresponsive_nodes and node not in evidence.node_faults:
+            return Gap(name, f"{node} could not be measured with its other partners", _SEE_FINDINGS)
     return gap_on(name, list(pair), evidence)
 
 
 def cut_gaps(check: MeasuredCheck, evidence: Evidence) -> list[Gap]:
-    """A cut that lacks a node carried less than the cluster's load, so it proves nothing."""
+    """Returns a gap for each node or pair that the cuts lacked. Without it, they carried less than the full load."""
     scan = evidence.scans.get(check.measurement)
     if scan is None:
         return [gap_on("", nodes_of(check, evidence), evidence)]
@@ -138,6 +171,7 @@ def cut_gaps(check: MeasuredCheck, evidence: Evidence) -> list[Gap]:
 
 
 def judge_halves(check: TimedCheck, evidence: Evidence) -> Result:
+    """Judges the cuts. Every flow must meet the limit, and so must the last flow to finish each sample."""
     blame = blame_for(check.measurement, check.limit, evidence)
     cuts = _cuts_of(blame)
     readings = [reading for attempt in _attempts_across_cuts(blame) for reading in attempt.readings]
@@ -150,21 +184,21 @@ def judge_halves(check: TimedCheck, evidence: Evidence) -> Result:
     ratio = oversubscription(blame)
     estimate = f"; oversubscription about {ratio:.1f}:1" if ratio else ""
     statement = f"{result.statement}. {counted(len(cuts), 'cut')}{estimate}{caveat_on_cuts(check, evidence)}"
-    return _minding_nccl(replace(result, statement=statement, oversubscription=ratio), evidence)
+    return _with_nccl_caveats(replace(result, statement=statement, oversubscription=ratio), evidence)
 
 
 def caveat_on_cuts(check: MeasuredCheck, evidence: Evidence) -> str:
-    """Two nodes have only one cut."""
-    is_blind = check.measurement.scope_type.is_cut and not evidence.switches and len(nodes_of(check, evidence)) > 2
+    """Returns a sentence to append if there is no switch map. Two nodes need none, as they have only one cut."""
+    lacks_a_map = check.measurement.scope_type.is_cut and not evidence.switches and len(nodes_of(check, evidence)) > 2
     why = f" ({evidence.switches_problem})" if evidence.switches_problem else ""
-    return f". Without a switch map{why}, the worst cut may have been missed" if is_blind else ""
+    return f". Without a switch map{why}, the worst cut may have been missed" if lacks_a_map else ""
 
 
 def oversubscription(blame: Blame) -> float | None:
-    """How many times faster a sound pair is alone than in its worst company."""
+    """Returns the largest factor by which other pairs slowed a pair that passes alone."""
     ratios = []
-    for pair in filter(blame.met_alone, filter(blame.tried_alone, list(blame.attempts))):
+    for pair in filter(blame.passed_alone, filter(blame.tried_alone, list(blame.attempts))):
         alone = [attempt.seconds for attempt in blame.attempts[pair] if attempt.is_alone]
-        if in_company := [attempt.seconds for attempt in blame.attempts[pair] if not attempt.is_alone]:
-            ratios.append(max(1.0, max(in_company) / max(alone)))
+        if concurrent := [attempt.seconds for attempt in blame.attempts[pair] if not attempt.is_alone]:
+            ratios.append(max(1.0, max(concurrent) / max(alone)))
     return max(ratios, default=None)

@@ -1,11 +1,11 @@
-"""`spread`: how far the worst flow falls below the median of them all. It is compared plainly."""
+"""Judges `spread`: how far the worst flow is below the median of all flows. No confidence bound applies."""
 
 from pytest_fabric.analysis.readings import Reading
 from pytest_fabric.analysis.spread import floor_of, plain_floor, read_trials
 from pytest_fabric.checks.checks import Limit, SpreadCheck
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.findings import advice
-from pytest_fabric.judge.measured.scans import caveat_on_cuts, cut_gaps, obstacle_of, standing_attempts
+from pytest_fabric.judge.measured.scans import caveat_on_cuts, cut_gaps, deciding_attempts, obstacle_of
 from pytest_fabric.judge.measured.summaries import Gap, gap_of, place_of, with_gaps
 from pytest_fabric.judge.measured.timed import gap_on, planned_trials
 from pytest_fabric.judge.results import Result
@@ -13,21 +13,22 @@ from pytest_fabric.text import counted, listing
 
 
 def _readings(check: SpreadCheck, floor: Limit, evidence: Evidence) -> tuple[list[Reading], list[Gap]]:
+    """Returns the flows that the spread is taken over, and those that should be among them but are missing."""
     measurement = check.measurement
     if measurement.scope_type.is_cut:
         cuts = [trial for trial in evidence.trials_of(measurement) if trial.start.purpose == "first"]
         return read_trials(cuts, floor), cut_gaps(check, evidence)
     if measurement.scope_type.is_pair_scan:
-        standing = standing_attempts(measurement, floor, evidence)
-        gaps = [gap_on(" and ".join(pair), list(pair), evidence) for pair, attempt in standing.items() if not attempt]
-        readings = [reading for attempt in standing.values() if attempt for reading in attempt.readings]
+        deciding = deciding_attempts(measurement, floor, evidence)
+        gaps = [gap_on(" and ".join(pair), list(pair), evidence) for pair, attempt in deciding.items() if not attempt]
+        readings = [reading for attempt in deciding.values() if attempt for reading in attempt.readings]
         return readings, obstacle_of(measurement, evidence) + gaps
     trials, gaps = planned_trials(check, evidence)
     return read_trials(trials, floor), gaps
 
 
 def slow_nodes(check: SpreadCheck, evidence: Evidence) -> list[str]:
-    """For a measurement inside each node, those that fall short."""
+    """For a measurement inside each node, returns the nodes that are too far below the median."""
     floor = floor_of(check, evidence)
     readings = _readings(check, floor, evidence)[0] if floor else []
     return list(dict.fromkeys(each.trial.start.nodes[0] for each in readings if each.outcome == "fail"))

@@ -10,7 +10,7 @@ def simulate(tmp_path):
     numbers = count()
 
     def simulate(model, thresholds, *, switches=False, automatic=False, lines=None):
-        """It is judged from the file, as a replay would be. `lines` cuts that short."""
+        """Measures the model and judges its evidence file, as a replay would. `lines` truncates the file first."""
         folder = tmp_path / str(next(numbers))
         folder.mkdir()
         measure(model, thresholds, folder, switches=switches, automatic=automatic)

@@ -1,4 +1,4 @@
-"""Where the real scheduler and judge lay the blame. Links run at 400 Gb/s."""
+"""What the real controller and judge blame for each fault in a simulated cluster. Links run at 400 Gb/s."""
 
 import random
 
@@ -74,7 +74,7 @@ def test_a_node_that_turns_slow_during_the_scan(simulate, onset):
     assert (run.causes, run.unmet) == ([("node", "n5")], {"rails-quiet-n5": "fail"})
 
 
-def test_remeasuring_does_not_erase_a_miss(simulate):
+def test_a_retest_does_not_erase_a_miss(simulate):
     model = Model([6], before_wave=lambda model, wave: model.slow_node("n5", 0.3 if wave == 2 else 1))
     run = simulate(model, RAILS)
     [finding] = run.findings
@@ -124,13 +124,13 @@ def test_a_node_whose_ranks_never_meet_is_soon_left_out_of_everything(simulate):
 
 
 @pytest.mark.parametrize("switches", [True, False])
-def test_a_dead_spine_condemns_no_node(simulate, switches):
+def test_a_dead_spine_blames_no_node(simulate, switches):
     across = {(f"n{a}", f"n{b}") for a in range(1, 7) for b in range(7, 13)}
     run = simulate(Model([6, 6], hanging=across), RAILS, switches=switches)
     assert (bad_nodes(run.report), len(run.findings), run.verdict) == ("", 1, "inconclusive")
 
 
-def test_a_spine_that_dies_in_mid_scan_condemns_no_node(simulate):
+def test_a_spine_that_dies_in_mid_scan_blames_no_node(simulate):
     across = {(f"n{a}", f"n{b}") for a in range(1, 5) for b in range(5, 9)}
     model = Model([4, 4], before_wave=lambda model, wave: wave == 4 and model.hanging.update(across))
     assert bad_nodes(simulate(model, RAILS, switches=True).report) == ""
@@ -142,7 +142,7 @@ def test_a_scan_in_which_nothing_works_gives_up(simulate):
     assert (model.deadlines_spent, len(run.findings), bad_nodes(run.report), run.verdict) == (2, 1, "", "inconclusive")
 
 
-def test_running_out_of_time_behind_an_uplink_condemns_no_node(simulate):
+def test_running_out_of_time_behind_an_uplink_blames_no_node(simulate):
     run = simulate(Model([8, 8], uplink=0.99), RAILS.replace("Gb/s", "Gb/s, size: 4 GiB, timeout: 3 s"))
     assert bad_nodes(run.report) == ""
 
@@ -176,7 +176,7 @@ def test_a_shared_link_does_not_excuse_a_crash(simulate):
     assert simulate(Crashing([4, 4], uplink=1), RAILS).verdict == "reject"
 
 
-def test_a_hang_while_remeasuring_a_cut_is_not_accepted(simulate):
+def test_a_hang_while_retesting_a_cut_is_not_accepted(simulate):
     model = Model([8], before_wave=lambda model, wave: wave == 4 and model.hanging.update(model.nodes))
     assert simulate(model, "bandwidth:\n" + HALVES).unmet["cut-quiet"] == "error"
 

@@ -28,7 +28,7 @@ def test_the_path_must_be_proven_on_every_rank(simulate, channels, outcome, mess
     run = simulate(Model([3], rails=2, channels={("n2", 1): channels}), OVER_IB)
     assert run.unmet == {"rails-path-quiet-n2": outcome}
     assert message in run.results["rails-path-quiet-n2"].message
-    assert run.causes == [("node", "n2")] * (outcome == "fail")
+    assert run.causes == ([("node", "n2")] if outcome == "fail" else [])
 
 
 def test_a_plugins_name_for_infiniband_is_infiniband(simulate):

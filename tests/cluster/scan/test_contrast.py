@@ -45,7 +45,7 @@ def test_a_limit_that_all_the_other_nodes_miss_blames_none_of_them(simulate, fie
     assert (run.verdict, bad_nodes(run)) == ("reject", bad)
 
 
-def test_nor_does_a_cuda_error_on_every_node_that_answers(simulate):
+def test_a_cuda_error_on_every_node_that_answers_blames_none_of_them(simulate):
     no_gpu = ("start", Failure("gpu", "No CUDA GPUs are available"))
     run = simulate(Failing({"n1": ABSENT} | dict.fromkeys(["n2", "n3", "n4"], no_gpu)), RAILS)
     assert (run.verdict, {"n2", "n3", "n4"}.intersection(bad_nodes(run))) == ("reject", set())

@@ -8,7 +8,7 @@ from tests.support.simulator.model import Model
 
 @pytest.fixture
 def asked(monkeypatch):
-    """By the first flow of each round."""
+    """The `at_once` values that the workers were sent, by the first flow of each round."""
     asked, prepare_job = {}, LiveTrial.prepare_job
 
     def noting(trial, flows):

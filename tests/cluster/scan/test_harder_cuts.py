@@ -40,7 +40,7 @@ def test_a_slow_node_does_not_end_the_search(simulate):
     assert [finding.kind for finding in run.findings] == ["node", "shared_link"]
 
 
-def test_sound_links_that_differ_cost_no_further_cut(simulate):
+def test_healthy_links_that_differ_cost_no_further_cut(simulate):
     run = simulate(shuffled(4, variation=0.2, noise=0.02), "bandwidth:\n" + RAILS + HALVES)
     assert (run.verdict, cuts_in(run)) == ("accept", PLANNED)
 

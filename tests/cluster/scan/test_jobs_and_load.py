@@ -29,7 +29,7 @@ def test_a_figure_waits_for_its_min_duration(simulate):
     assert (result.outcome, result.value, result.window >= 60) == ("pass", pytest.approx(20_000), True)
 
 
-def test_a_measurement_spans_several_cycles_of_a_load_that_rests(simulate):
+def test_a_measurement_spans_several_duty_cycles_of_a_load(simulate):
     assert simulate(JobModel([2], load_cycle=5), UNDER_LOAD).results["a-reduce-1GiB-busbw-s"].window >= 20
 
 
@@ -75,13 +75,13 @@ def test_a_rank_that_prints_late_and_numbers_differently(simulate):
     def output(node, start, end):
         if node == "n1" or start > 3:
             return steps_between(start, end), None
-        return [(0, 0.1), *steps_between(0, end)] * (end > 3), None
+        return [(0, 0.1), *steps_between(0, end)] if end > 3 else [], None
 
     assert simulate(JobModel([2], output=output), COMMAND % "budget: {p95: 2 s}").verdict == "accept"
 
 
 def test_a_straggler_cannot_be_ruled_out_among_ranks_that_do_not_print(simulate):
-    model = JobModel([4], output=lambda node, start, end: (steps_between(start, end) * (node < "n3"), None))
+    model = JobModel([4], output=lambda node, start, end: (steps_between(start, end) if node < "n3" else [], None))
     assert simulate(model, COMMAND % "straggler: 10%").unmet == {"a-straggler-quiet": "error"}
 
 

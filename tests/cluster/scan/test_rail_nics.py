@@ -12,7 +12,7 @@ def through(*nics, transport="IB"):
 def test_a_slow_rail_is_named_with_all_its_nics_and_no_others(simulate):
     model = Model([4], rails=4, channels={("n2", 2): through("mlx5_7:1", "mlx5_6:1")})
     [finding] = simulate(model.slow_node("n2", 0.5, rails=[2]), RAILS).findings
-    assert finding.message.endswith("/s. On n2, NCCL used mlx5_6:1 and mlx5_7:1 for rail 2.")
+    assert finding.message.endswith(". On n2, NCCL used mlx5_6:1 and mlx5_7:1 for rail 2.")
 
 
 def test_rails_that_are_only_slow_together_show_the_nic_that_they_share(simulate):

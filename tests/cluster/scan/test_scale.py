@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from pytest_fabric.cluster.scan.retests import Thinning
+from pytest_fabric.cluster.scan.retests import ConcurrencyLimiter
 from tests.support.running import ROOT
 from tests.support.simulator.fair_shares import fair_shares
 from tests.support.simulator.model import Model
@@ -50,7 +50,7 @@ def test_the_product_does_not_import_the_simulator():
     assert ("pytest_fabric" in imported, "tests" in imported) == (True, False)
 
 
-def test_cuts_do_not_convict_a_node_again(simulate):
+def test_cuts_do_not_retest_a_node_that_the_scan_blamed(simulate):
     model = Model([4, 4]).slow_node("n3", 0.5)
     run = simulate(model, RAILS + HALVES)
     assert (run.causes, run.waves, set(model.starts.values())) == ([("node", "n3")], {"first": 10, "alone": 3}, {1})
@@ -86,25 +86,25 @@ def test_where_nothing_meets_the_floor_few_pairs_are_measured_alone(simulate):
     assert ([finding.kind for finding in run.findings], run.waves) == (["environment"], {"first": 15, "alone": 11})
 
 
-def test_many_slowed_pairs_are_measured_again_in_turns_and_a_slow_one_among_them_stands(simulate):
+def test_many_congested_pairs_are_retested_at_lower_concurrency_and_a_slow_one_is_still_found(simulate):
     run = simulate(Model([12, 12], uplink=6).slow_pair("n5", "n20", 0.5), RAILS)
     assert [cause[:3] for cause in run.causes] == [("shared_link", "n1", "n2"), ("pair", "n5", "n20")]
     assert run.waves["alone"] <= 4
 
 
-def test_only_pairs_with_a_slowed_node_take_turns():
-    pairs, thinning = [(f"a{number}", f"b{number}") for number in range(100)], Thinning()
-    thinning.thin(pairs[:2], pairs, 2)
-    assert set(pairs) - set(thinning.next_wave(pairs)) == {pairs[1]}
-    thinning.thin(pairs[20:], pairs, 2)
-    assert len(thinning.next_wave(pairs)) == 1 + 18 + 40
+def test_concurrency_is_lowered_only_for_pairs_with_a_slowed_node():
+    pairs, limiter = [(f"a{number}", f"b{number}") for number in range(100)], ConcurrencyLimiter()
+    limiter.limit(pairs[:2], pairs, 2)
+    assert set(pairs) - set(limiter.next_wave(pairs)) == {pairs[1]}
+    limiter.limit(pairs[20:], pairs, 2)
+    assert len(limiter.next_wave(pairs)) == 1 + 18 + 40
 
 
-def test_a_pair_that_is_slowed_even_in_its_own_turn_then_runs_by_itself():
-    pairs, thinning = [(f"a{number}", f"b{number}") for number in range(10)], Thinning()
-    thinning.thin(pairs[:2], pairs, 2)
-    thinning.thin(pairs[1:3], pairs[1:], 2)
-    assert (thinning.next_wave(pairs), len(thinning.next_wave(pairs[2:]))) == ([pairs[1]], 8)
+def test_a_pair_that_is_still_slowed_at_the_lowest_concurrency_then_runs_alone():
+    pairs, limiter = [(f"a{number}", f"b{number}") for number in range(10)], ConcurrencyLimiter()
+    limiter.limit(pairs[:2], pairs, 2)
+    limiter.limit(pairs[1:3], pairs[1:], 2)
+    assert (limiter.next_wave(pairs), len(limiter.next_wave(pairs[2:]))) == ([pairs[1]], 8)
 
 
 def test_a_round_that_a_shared_link_slowed_is_tried_as_a_cut(simulate):
