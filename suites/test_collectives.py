@@ -13,6 +13,7 @@ def test_ceiling(fabric_result: Result) -> None:
     assert fabric_result.is_complete
     assert fabric_result.proven_value <= fabric_result.numeric_limit
     assert all(window.value <= fabric_result.numeric_limit for window in fabric_result.windows)
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
@@ -22,6 +23,7 @@ def test_floor(fabric_result: Result) -> None:
     assert fabric_result.is_complete
     assert fabric_result.proven_value >= fabric_result.numeric_limit
     assert all(window.value >= fabric_result.numeric_limit for window in fabric_result.windows)
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
@@ -29,6 +31,7 @@ def test_logs_are_sound(fabric_result: Result) -> None:
     """No imported log shows wrong data, or a run that failed at its start."""
     assert not fabric_result.has_wrong_data
     assert fabric_result.is_complete
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
@@ -37,6 +40,7 @@ def test_spread(fabric_result: Result) -> None:
     assert fabric_result.is_complete
     # The judge compares rates. The share is worked out from them, and can differ in its last bit.
     assert round(fabric_result.proven_value - fabric_result.numeric_limit, 12) <= 0
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
@@ -45,6 +49,7 @@ def test_path(fabric_result: Result) -> None:
     assert fabric_result.is_complete
     assert fabric_result.value is not None
     assert not fabric_result.wrong_paths
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
@@ -53,4 +58,5 @@ def test_slowdown(fabric_result: Result) -> None:
     assert not fabric_result.has_wrong_data
     assert fabric_result.is_complete
     assert fabric_result.proven_value <= fabric_result.numeric_limit
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message

@@ -13,6 +13,7 @@ def test_budget(fabric_result: Result) -> None:
     assert fabric_result.is_complete
     assert fabric_result.proven_value <= fabric_result.numeric_limit
     assert all(window.value <= fabric_result.numeric_limit for window in fabric_result.windows)
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
@@ -21,6 +22,7 @@ def test_path(fabric_result: Result) -> None:
     assert fabric_result.is_complete
     assert fabric_result.value is not None
     assert not fabric_result.wrong_paths
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
@@ -29,6 +31,7 @@ def test_slowdown(fabric_result: Result) -> None:
     assert not fabric_result.has_wrong_data
     assert fabric_result.is_complete
     assert fabric_result.proven_value <= fabric_result.numeric_limit
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
@@ -40,4 +43,5 @@ def test_figure(fabric_result: Result) -> None:
         assert fabric_result.proven_value <= fabric_result.numeric_limit
     else:
         assert fabric_result.proven_value >= fabric_result.numeric_limit
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message

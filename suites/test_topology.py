@@ -10,24 +10,28 @@ pytestmark = pytest.mark.topology
 def test_node_count(fabric_result: Result) -> None:
     """Exactly `nodes` nodes answer."""
     assert fabric_result.proven_value == fabric_result.numeric_limit
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
 def test_node_works(fabric_result: Result) -> None:
     """The node answers, and every rank can compute on its device."""
     assert fabric_result.proven_value >= 1  # The ranks that started and computed.
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
 def test_connectivity(fabric_result: Result) -> None:
     """Every working node can connect to every other."""
     assert fabric_result.proven_value == fabric_result.numeric_limit  # The pairs that connect, and all pairs.
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
 def test_network_has_limits(fabric_result: Result) -> None:
     """A profile selected for one node's hardware must also set a limit between nodes to accept a cluster."""
     assert fabric_result.check.obstacle is None
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message
 
 
@@ -43,4 +47,5 @@ def test_expectation(fabric_result: Result) -> None:
             assert value <= limit
         else:
             assert value >= limit
+    assert not fabric_result.shortfalls
     assert fabric_result.met, fabric_result.message

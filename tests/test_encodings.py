@@ -52,7 +52,7 @@ def test_a_threshold_file(save):
 
 @pytest.mark.parametrize("comment", ["", COMMENT])
 def test_a_host_file(save, comment):
-    assert read_hosts("@saved", save(f"{comment}n1\ngpu[08-09]\n").parent) == ["n1", "gpu08", "gpu09"]
+    assert read_hosts(["@saved"], save(f"{comment}n1\ngpu[08-09]\n").parent) == ["n1", "gpu08", "gpu09"]
 
 
 def test_a_switch_file(save):
@@ -138,7 +138,7 @@ def test_a_binary_file_is_refused_as_one(tmp_path):
         with pytest.raises(InputError, match="not text"):
             load_thresholds(path)
         with pytest.raises(InputError, match="not text"):
-            read_hosts("@file", tmp_path)
+            read_hosts(["@file"], tmp_path)
         with pytest.raises(Unreadable, match="a binary file"):
             read_file(path)
 

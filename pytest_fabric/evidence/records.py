@@ -54,6 +54,8 @@ class RunStart(_Record):
     interfaces: list[str] = []
     profile_revision: PositiveInt = REVISION
     """The revision of the shipped profiles in the release that made this run."""
+    files: int | None = None
+    """For an import, the number of files that were read. Each has a `source` record."""
     rehearsal: bool = False
     """Whether the nodes were pretend ones on one machine."""
 

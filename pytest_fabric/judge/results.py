@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.checks.checks import Check, ExpectationCheck
+from pytest_fabric.judge.coverage import SUBJECTS, Coverage
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,9 @@ class Result:
     samples: int | None = None
     window: float | None = None
     coverage: float | None = None
+    """The share of all flows or node pairs that were measured. A large scan only asks for a sample of the pairs."""
+    covered: Sequence[Coverage] = ()
+    """What the check asks for and what was seen, with at most one item for each subject."""
     confidence: float | None = None
     slowdown: float | None = None
     job: JobFigures | None = None
@@ -85,6 +89,24 @@ class Result:
     """Whether the tenant's own software or settings caused the miss, so that the node is not to blame."""
     seconds: Sequence[float] = field(default=(), repr=False)
     """The samples behind `value`."""
+
+    def covering(self, *coverages: Coverage) -> "Result":
+        """Returns the result with those attached. Of two about one subject, the one that lacks more is kept."""
+        kept = {each.of: each for each in self.covered}
+        for new in coverages:
+            old = kept.setdefault(new.of, new)
+            if (new.is_short, new.asked - new.seen) > (old.is_short, old.asked - old.seen):
+                kept[new.of] = new
+        return replace(self, covered=tuple(kept.values()))
+
+    @property
+    def shortfalls(self) -> list[Coverage]:
+        return [each for each in self.covered if each.is_short]
+
+    @property
+    def main_coverage(self) -> Coverage | None:
+        """The one to show where there is room for one: any that lacks something, or else the most specific."""
+        return min(self.covered, key=lambda each: (each.seen >= each.asked, SUBJECTS.index(each.of)), default=None)
 
     @property
     def met(self) -> bool:

@@ -26,6 +26,7 @@ from pytest_fabric.checks.checks import (
 from pytest_fabric.checks.schema import FAMILIES, Thresholds
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import PytestOutcome
+from pytest_fabric.judge.attendance import attendance
 from pytest_fabric.judge.conditions import other_conditions
 from pytest_fabric.judge.findings.causes import find_causes
 from pytest_fabric.judge.findings.finding import Finding
@@ -129,7 +130,17 @@ def _judge(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
     judge = next((_JUDGES[kind] for kind in type(check).__mro__ if kind in _JUDGES), None)
     if judge is None:
         raise TypeError(f"no function judges a {type(check).__name__}")
-    return judge(check, thresholds, evidence)
+    return _held_to_coverage(judge(check, thresholds, evidence).covering(*attendance(check, evidence)))
+
+
+def _held_to_coverage(result: Result) -> Result:
+    """A miss stands on whatever was seen. A pass needs all that the check asks for."""
+    if not (result.met and (short := result.shortfalls)):
+        return result
+    told = "; ".join(f"{each}{f' ({each.reason})' if each.reason else ''}" for each in short)
+    statement = f"the evidence covers only {told}, and a pass needs all. In what it covers, {result.statement}"
+    advice = short[0].advice or MEASURE_AGAIN
+    return replace(result, outcome="inconclusive", statement=statement, advice=advice, is_complete=False)
 
 
 def _measured(judge: Callable[[M, Evidence], Result]) -> Callable[[M, Thresholds, Evidence], Result]:
@@ -205,7 +216,7 @@ def judge_run(
     verdict: Verdict
     if "fail" in outcomes:
         verdict = "reject"
-    elif outcomes - {"pass"} or not evidence.ended:
+    elif outcomes - {"pass"} or not evidence.ended or not results:
         verdict = "inconclusive"
     elif any(check.required for check in left_out):
         verdict = "partial"

@@ -24,8 +24,7 @@ _VALUE_OPTIONS = {
     "connect-timeout": ("DURATION", "how long a node may take to answer at first. Default: 60 s; 10 min under Slurm"),
     "rehearse": ("N", "try the thresholds on N pretend nodes that share this machine and its first GPU"),
 }
-_GIVEN_ONCE = ("rehearse",)
-"""Every value of these is kept, so that two different ones can be refused. Of the others, the last one counts."""
+_FLAGS = {"local": "test this machine alone, even where its variables say that it is one node of a larger job"}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,9 +33,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--fabric", action="store_true", help=purpose)
     parser.addini("fabric", purpose, type="bool", default=False)
     for name, (metavar, purpose) in _VALUE_OPTIONS.items():
-        action = "append" if name in _GIVEN_ONCE else "store"
-        group.addoption(f"--fabric-{name}", action=action, metavar=metavar, help=purpose)
+        # Every value is kept, so that lists can add up and a contradiction can be refused.
+        group.addoption(f"--fabric-{name}", action="append", metavar=metavar, help=purpose)
         parser.addini(f"fabric_{name.replace('-', '_')}", purpose)
+    for name, purpose in _FLAGS.items():
+        group.addoption(f"--fabric-{name}", action="store_true", help=purpose)
+        parser.addini(f"fabric_{name}", purpose, type="bool", default=False)
     parser.addini("fabric_own_tests", "files or folders of your own tests, to run with the suites", type="paths")
 
 
@@ -54,7 +56,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # Without --fabric, pytest runs the project's own tests, and the user would take their result for the cluster's.
     for argument in config.invocation_params.args:
         option = str(argument).partition("=")[0]
-        if option.startswith("--fabric-") and option.removeprefix("--fabric-") in _VALUE_OPTIONS:
+        if option.startswith("--fabric-") and option.removeprefix("--fabric-") in _VALUE_OPTIONS | _FLAGS:
             raise pytest.UsageError(f"{option} has no effect without --fabric. Add it.")
 
 

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +12,9 @@ import pytest
 from pytest_fabric.checks.rehearsal import FEWEST_NODES, MOST_NODES
 from pytest_fabric.checks.units import DURATION
 from pytest_fabric.cluster.launchers import SiteOptions
+from pytest_fabric.cluster.launchers.hosts import read_hosts
 from pytest_fabric.errors import InputError
+from pytest_fabric.text import listing
 
 _NOT_IN_A_REHEARSAL = {
     "hosts": "a rehearsal's nodes are pretend ones, on this machine",
@@ -20,6 +24,8 @@ _NOT_IN_A_REHEARSAL = {
     "switches": "there is no switch between pretend nodes",
     "evidence": "a replay measures nothing, and the evidence says whether its run was a rehearsal",
 }
+_NAMING_NODES = ("hosts", "exec", "srun-args")
+_ONLY_FOR_MEASURING = (*_NAMING_NODES, "python", "interface", "switches", "connect-timeout")
 
 
 class OptionValue(NamedTuple):
@@ -36,23 +42,41 @@ def _key(name: str) -> str:
     return f"fabric_{name.replace('-', '_')}"
 
 
-def given(config: pytest.Config, name: str) -> OptionValue | None:
-    key = _key(name)
-    option = config.getoption(key)
-    if isinstance(option, list):
-        if len(values := list(dict.fromkeys(option))) > 1:
-            raise InputError(f"--fabric-{name} is given more than once, as {' and '.join(values)}. Keep one.")
-        option = values[0]
-    if option == "":
-        raise InputError(f"--fabric-{name} is empty. Was it meant to come from a variable that is not set?")
-    if option:
-        return OptionValue(option, config.invocation_params.dir)
+def _typed_and_configured(config: pytest.Config, name: str) -> tuple[list[str], list[str]]:
+    """Splits an option's values into those on the command line, and those from `addopts` or PYTEST_ADDOPTS."""
+    values = config.getoption(_key(name)) or []
+    added = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
+    count = sum(argument.partition("=")[0] == f"--fabric-{name}" for argument in added)
+    return values[count:], values[:count]
+
+
+def _is_typed(config: pytest.Config, name: str) -> bool:
+    return bool(_typed_and_configured(config, name)[0])
+
+
+def _all_given(config: pytest.Config, name: str) -> list[OptionValue]:
+    """Returns the option's different values. The command line overrides `addopts`, which overrides the ini key."""
+    typed, configured = _typed_and_configured(config, name)
+    if values := list(dict.fromkeys(typed or configured)):
+        if "" in values:
+            raise InputError(f"--fabric-{name} is empty. Was it meant to come from a variable that is not set?")
+        return [OptionValue(value, config.invocation_params.dir) for value in values]
     if name in _NOT_IN_A_REHEARSAL and config.getoption(_key("rehearse")):
-        return None  # The ini file describes the real cluster.
-    value = config.getini(key)
-    return (
-        OptionValue(value, config.inipath.parent if config.inipath else config.invocation_params.dir) if value else None
-    )
+        return []  # The ini file describes the real cluster.
+    if name in _NAMING_NODES and config.getoption(_key("local")):
+        return []
+    value = config.getini(_key(name))
+    folder = config.inipath.parent if config.inipath else config.invocation_params.dir
+    return [OptionValue(value, folder)] if value else []
+
+
+def given(config: pytest.Config, name: str) -> OptionValue | None:
+    """Returns the value of an option that takes only one."""
+    values = _all_given(config, name)
+    if len(values) > 1:
+        texts = listing([value.text for value in values], " and ")
+        raise InputError(f"--fabric-{name} is given more than once, as {texts}. Keep one.")
+    return values[0] if values else None
 
 
 def _text(config: pytest.Config, name: str) -> str | None:
@@ -61,20 +85,27 @@ def _text(config: pytest.Config, name: str) -> str | None:
 
 
 def site_options(config: pytest.Config) -> SiteOptions:
-    hosts, timeout = given(config, "hosts"), _text(config, "connect-timeout")
+    hosts, timeout = _all_given(config, "hosts"), _text(config, "connect-timeout")
     try:
         seconds = DURATION.parse(timeout).value if timeout else None
     except ValueError as error:
         raise InputError(f"--fabric-connect-timeout: {error}") from None
     return SiteOptions(
-        hosts=hosts.text if hosts else None,
-        hosts_folder=hosts.folder if hosts else Path(),
+        hosts=tuple(each.text for each in hosts),
+        hosts_folder=hosts[0].folder if hosts else Path(),
         exec_template=_text(config, "exec"),
         python=_text(config, "python"),
         srun_args=_text(config, "srun-args"),
         connect_timeout=seconds,
         pretend_nodes=_pretend_nodes(config),
+        is_local=_is_local(config),
     )
+
+
+def _is_local(config: pytest.Config) -> bool:
+    """The ini key gives way to an option that names nodes."""
+    names_nodes = any(config.getoption(_key(name)) for name in _NAMING_NODES)
+    return bool(config.getoption(_key("local")) or (config.getini(_key("local")) and not names_nodes))
 
 
 def _pretend_nodes(config: pytest.Config) -> int | None:
@@ -89,20 +120,44 @@ def _pretend_nodes(config: pytest.Config) -> int | None:
 
 
 def interfaces(config: pytest.Config) -> list[str]:
-    text = _text(config, "interface")
+    text = ",".join(each.text for each in _all_given(config, "interface"))
     names = [name.strip() for name in text.split(",")] if text else []
     if not all(re.fullmatch(r"[^\s/=^]{1,15}", name) for name in names) or len(set(names)) < len(names):
         raise InputError(f"--fabric-interface={text} must list different interfaces by name, like eth0,eth1.")
     return names
 
 
+def refuse_unintended_replay(config: pytest.Config, replay: OptionValue, recorded: Sequence[str]) -> None:
+    """Refuses a replay where the options ask for a measurement, since an old verdict would be taken for a new one."""
+    is_replay_typed = _is_typed(config, "evidence")
+    typed = [name for name in _ONLY_FOR_MEASURING if _is_typed(config, name)]
+    if config.getoption(_key("local")):
+        typed.append("local")
+    if typed and not is_replay_typed:
+        raise InputError(
+            f"--fabric-{typed[0]} asks for a measurement, but pytest's configuration asks for a replay of "
+            f"{replay.text}, which measures nothing. Remove `fabric_evidence` from the ini file, or "
+            "--fabric-evidence from `addopts`."
+        )
+    if (hosts := _all_given(config, "hosts")) and ("hosts" in typed or not is_replay_typed):
+        named = read_hosts([each.text for each in hosts], hosts[0].folder)
+        if set(named) != set(recorded):
+            raise InputError(
+                f"--fabric-hosts names {listing(named)}, but --fabric-evidence replays a run on "
+                f"{listing(recorded)} and measures nothing. Remove one of them."
+            )
+
+
 def refuse_conflicts(config: pytest.Config) -> None:
     for name, reason in _NOT_IN_A_REHEARSAL.items():
-        if given(config, "rehearse") and given(config, name):
+        if given(config, "rehearse") and _all_given(config, name):
             raise InputError(
                 f"--fabric-rehearse cannot go with --fabric-{name}: {reason}. Remove one of them, "
                 "from the command line or from pytest's ini file."
             )
+    for name in _NAMING_NODES:
+        if _is_local(config) and _all_given(config, name):
+            raise InputError(f"--fabric-local tests this machine alone, so it cannot go with --fabric-{name}.")
     if config.getoption("dist", "no") != "no" and config.getoption("tx", None):
         raise InputError(
             "--fabric cannot run with xdist workers, which would compete for the devices they measure. Add -n0."

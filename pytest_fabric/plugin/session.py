@@ -3,7 +3,7 @@
 import os
 import traceback
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -193,15 +193,26 @@ class FabricSession:
         if self._run is None:
             return (yield)
         report = self._run.finish(self._interruption(session))
-        if self._stop.reason:
-            session.exitstatus = pytest.ExitCode.USAGE_ERROR if self._run.is_refused else pytest.ExitCode.INTERRUPTED
-        elif session.exitstatus == pytest.ExitCode.OK and (self._run.write_problem or not report.judgement.is_green):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        problem = self._run.write_problem
+        session.exitstatus = self._exit_status(session, report, problem)
         try:
-            return (yield)
+            yield
+        except OSError as error:  # pytest and other plugins write their own files now, perhaps to a full disk.
+            problem = problem or f"cannot write {error.filename or 'a file of pytest or a plugin'}: {error.strerror}"
         finally:
-            _amend_pytests_junit(session.config, report)
-            self._show(session.config, report, self._run.write_problem)
+            problem = _amend_pytests_junit(session.config, report) or problem
+            session.exitstatus = self._exit_status(session, report, problem)
+            self._show(session.config, report, problem)
+        return None
+
+    def _exit_status(self, session: pytest.Session, report: JudgedRun, write_problem: str | None) -> int:
+        if self._run and self._run.is_refused:
+            return pytest.ExitCode.USAGE_ERROR
+        if self._stop.reason or write_problem:
+            return pytest.ExitCode.INTERRUPTED
+        if session.exitstatus != pytest.ExitCode.OK or report.judgement.is_green:
+            return session.exitstatus
+        return pytest.ExitCode.TESTS_FAILED if report.judgement.results else pytest.ExitCode.NO_TESTS_COLLECTED
 
     def pytest_unconfigure(self) -> None:
         self._signals.restore()
@@ -228,12 +239,23 @@ class FabricSession:
         terminal.write_line(verdict, bold=True, **{str(verdict_colour): True})
 
 
-def _amend_pytests_junit(config: pytest.Config, report: JudgedRun) -> None:
-    """Adds the tests that a stopped run never reached to the file of --junitxml, which would otherwise look green."""
-    if option := config.getoption("xmlpath", None):
-        path = config.invocation_params.dir / Path(os.path.expandvars(option)).expanduser()
-        if path.is_file():
-            path.write_bytes(amended_junit_xml(path, report, config.getoption("junitprefix")))
+def _amend_pytests_junit(config: pytest.Config, report: JudgedRun) -> str | None:
+    """Adds the tests that a stopped run never reached to the file of --junitxml, which would otherwise look green.
+
+    Where that fails, it removes the file and returns the problem.
+    """
+    if not (option := config.getoption("xmlpath", None)):
+        return None
+    path = config.invocation_params.dir / Path(os.path.expandvars(option)).expanduser()
+    if not path.is_file():
+        return None
+    try:
+        path.write_bytes(amended_junit_xml(path, report, config.getoption("junitprefix")))
+    except (OSError, SyntaxError) as error:  # XML parsers raise a SyntaxError for a file that pytest could not finish.
+        with suppress(OSError):
+            path.unlink()
+        return f"cannot write {path}: {error.strerror if isinstance(error, OSError) else 'pytest left it incomplete'}"
+    return None
 
 
 def _broken_rule(item: pytest.Item, call: pytest.CallInfo[None]) -> str | None:

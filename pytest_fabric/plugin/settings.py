@@ -35,6 +35,7 @@ def read_settings(config: pytest.Config, stop: StopRequest) -> Settings:
     source: Target | StoredRun
     if replay:
         source = StoredRun(replay.path, storage.read_evidence(replay.path))
+        options.refuse_unintended_replay(config, replay, source.evidence.run.nodes)
     else:
         source = _target(config, stop)
         config.add_cleanup(source.close)

@@ -45,7 +45,8 @@ class Case:
 def case_properties(result: Result) -> list[tuple[str, str]]:
     fields = check_fields(result)
     names = [*ALWAYS, *(name for name in _WHERE_KNOWN if fields[name] is not None)]
-    return [(name, _text(fields[name])) for name in names]
+    covered = [("covered", ", ".join(map(str, result.covered)))] if result.covered else []
+    return [(name, _text(fields[name])) for name in names] + covered
 
 
 def _text(value: object) -> str:

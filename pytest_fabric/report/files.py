@@ -1,6 +1,7 @@
 """The reports in a run's folder."""
 
 import sys
+from contextlib import suppress
 
 from pytest_fabric.evidence import storage
 from pytest_fabric.judge.judged_run import JudgedRun
@@ -23,6 +24,8 @@ def write_reports(report: JudgedRun) -> str | None:
                 (report.folder / name).write_bytes(content)
         except OSError as error:
             problem = problem or f"cannot write {report.folder / name}: {error.strerror}"
+            with suppress(OSError):
+                (report.folder / name).unlink()  # Half a report is worse than none. A replay can write it again.
     return problem
 
 

@@ -36,6 +36,7 @@ def check_fields(result: Result) -> dict[str, Any]:
         "window": result.window,
         "confidence": result.confidence,
         "coverage": result.coverage,
+        "covered": {each.of: {"asked": each.asked, "seen": each.seen} for each in result.covered},
         "slowdown": result.slowdown,
         "job": asdict(result.job) if result.job else None,
         "windows": [asdict(window) for window in result.windows] or None,

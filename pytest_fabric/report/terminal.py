@@ -16,7 +16,7 @@ from pytest_fabric.text import counted, printable
 Line = tuple[str, str | None]
 """A line's text and its colour."""
 
-_HEADINGS = ("outcome", "family", "check", "measured", "bound", "required", "samples")
+_HEADINGS = ("outcome", "family", "check", "measured", "bound", "required", "samples", "covered")
 _COLOURS = {"pass": "green", "fail": "red", "error": "red", "inconclusive": "yellow"}
 _VERDICT_COLOURS = {"accept": "green", "reject": "red", "inconclusive": "red"}
 _MAX_FINDINGS = 20
@@ -63,7 +63,8 @@ def _row(result: Result, label: str) -> tuple[str, ...]:
     if isinstance(result, NotJudged):
         outcome = _OUTCOME_WORDS[NOT_JUDGED]
     samples = "-" if result.samples is None else str(result.samples)
-    return outcome, check.family, label, result.measured, result.bound_text, result.required, samples
+    covered = str(result.main_coverage or "-")
+    return outcome, check.family, label, result.measured, result.bound_text, result.required, samples, covered
 
 
 def _notes(report: JudgedRun) -> Iterator[str]:
@@ -109,6 +110,8 @@ def verdict_line(report: JudgedRun) -> str:
         parts.append(f"{left_out} not selected")
     total = counted(outcomes.total() + left_out, "required check")
     sentences = [f"{', '.join(parts)} of {total} in {report.chosen.title}"]
+    if not judgement.results:
+        sentences.append("No check was selected. Paths in the command or in `addopts` replace the suites: add `suites`")
     if judgement.uncovered:
         sentences.append(f"No limit is set on {', '.join(judgement.uncovered)}")
     if not evidence.ended:

@@ -69,6 +69,7 @@ def test_the_table_goes_by_clause_with_signed_margins(faulty):
     [result] = [each for each in faulty.judgement.results if each.check.label == "nvlink-quiet-n5"]
     assert missed[2:6] == ["n5", "\N{GREATER-THAN OR EQUAL TO} 35 GB/s", result.measured, result.bound_text]
     assert float(missed[7].rstrip("%")) == pytest.approx(100 * (25 / 35 - 1), abs=2)
+    assert missed[8] == "2 of 2 flows"
     assert (met[0], met[2].startswith("5 nodes, worst"), met[7][0]) == ("met", True, "+")
     assert [row[7] for row in rows if len(row) > 2 and row[1] == "train p95"] == ["+33.3%"]
 

@@ -26,8 +26,8 @@ def plain_environment(**extra):
     return {"PATH": os.environ["PATH"], **extra}
 
 
-def site_of(environment=None, **options):
-    return find_site(SiteOptions(**options), environment or plain_environment())
+def site_of(environment=None, hosts=None, **options):
+    return find_site(SiteOptions(hosts=[] if hosts is None else [hosts], **options), environment or plain_environment())
 
 
 @contextmanager
@@ -64,5 +64,5 @@ def ask(link, request):
 
 def stand_in_site(count, folder):
     shutil.copy(stand_in_worker.__file__, folder / "sitecustomize.py")
-    options = SiteOptions(hosts=f"n[1-{count}]", exec_template="env NODE={host}", connect_timeout=300)
+    options = SiteOptions(hosts=[f"n[1-{count}]"], exec_template="env NODE={host}", connect_timeout=300)
     return find_site(options, {"PATH": os.environ["PATH"], "PYTHONPATH": str(folder)})

@@ -21,7 +21,8 @@ _FORWARDED_PREFIXES = ("NCCL_", "FI_")
 class SiteOptions:
     """The launcher options as the user wrote them."""
 
-    hosts: str | None = None
+    hosts: Sequence[str] = ()
+    """The value of each `--fabric-hosts`."""
     hosts_folder: Path = Path()
     """The folder that a relative `@FILE` in `hosts` starts from."""
     exec_template: str | None = None
@@ -30,6 +31,8 @@ class SiteOptions:
     connect_timeout: float | None = None
     pretend_nodes: int | None = None
     """The number of nodes in a rehearsal."""
+    is_local: bool = False
+    """Whether to test this machine alone, whatever the environment says of a larger job."""
 
 
 @dataclass(frozen=True)

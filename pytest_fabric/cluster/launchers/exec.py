@@ -25,7 +25,7 @@ class ExecLauncher(RemoteLauncher):
 
     @classmethod
     def choose(cls, options: SiteOptions, environment: Mapping[str, str]) -> Launcher | None:
-        if options.hosts is None or options.exec_template is None:
+        if not options.hosts or options.exec_template is None:
             return None
         nodes = read_hosts(options.hosts, options.hosts_folder)
         words = split_arguments("--fabric-exec", options.exec_template)

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_fabric.cluster.launchers.listings import located, numbered_lines, read_listing
@@ -18,22 +19,26 @@ _MPI_SETTING = re.compile(r"(slots|max[-_]slots|count|cpu)=[0-9]+")
 _MPICH_SLOTS = re.compile(r"([^:]+):[0-9]+")
 
 
-def read_hosts(text: str, folder: Path) -> list[str]:
-    """Return the nodes that `text` names. It is a list of names and ranges, or `@FILE`."""
-    text = text.strip()
-    path = None
+def read_hosts(texts: Sequence[str], folder: Path) -> list[str]:
+    """Return the nodes that the texts name together. Each is a list of names and ranges, or `@FILE`."""
+    hosts: dict[str, str] = {}
+    for text in texts:
+        _add_all(text.strip(), folder, hosts)
+    return list(hosts.values())
+
+
+def _add_all(text: str, folder: Path, hosts: dict[str, str]) -> None:
+    path, before = None, len(hosts)
     if text.startswith("@"):
         path = folder / os.path.expanduser(text[1:])  # noqa: PTH111 - Path's raises for an unknown user
         with located("--fabric-hosts"):
             text = read_listing(path)
-    hosts: dict[str, str] = {}
     for number, line in numbered_lines(text):
         with located(f"{path}:{number}" if path else "--fabric-hosts"):
             for name in expand(_without_slots(line) if path else line, MAX_HOSTS):
                 _add(name, hosts)
-    if not hosts:
+    if len(hosts) == before:
         raise InputError(f"{path or '--fabric-hosts'} names no host")
-    return list(hosts.values())
 
 
 def _without_slots(line: str) -> str:

@@ -11,7 +11,7 @@ from pytest_fabric.cluster.launchers.rehearsal import RehearsalLauncher
 from pytest_fabric.cluster.launchers.shipping import serve_order
 from pytest_fabric.cluster.launchers.slurm import SlurmLauncher, in_allocation
 from pytest_fabric.cluster.launchers.ssh import SshLauncher
-from pytest_fabric.cluster.launchers.tasks import refuse_many_tasks
+from pytest_fabric.cluster.launchers.tasks import refuse_many_tasks, refuse_part_of_a_job
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
 from pytest_fabric.node.protocol import SILENCE_LIMIT
@@ -67,7 +67,10 @@ def find_site(options: SiteOptions, environment: Mapping[str, str]) -> Site:
     """Choose the launcher and find the nodes. This starts no process and touches no network."""
     refuse_many_tasks(environment, in_allocation(environment))
     _check_options(options, environment)
-    launcher = next(filter(None, (kind.choose(options, environment) for kind in LAUNCHERS)))
+    kinds = [RehearsalLauncher, LocalLauncher] if options.is_local else LAUNCHERS
+    launcher = next(filter(None, (kind.choose(options, environment) for kind in kinds)))
+    if type(launcher) is LocalLauncher and not options.is_local:
+        refuse_part_of_a_job(environment)
     if isinstance(launcher, RemoteLauncher):
         _check_open_files(len(launcher.nodes))
     return Site(launcher)
@@ -75,9 +78,9 @@ def find_site(options: SiteOptions, environment: Mapping[str, str]) -> Site:
 
 def _check_options(options: SiteOptions, environment: Mapping[str, str]) -> None:
     """Refuse bad values, and options that the chosen launcher would silently ignore."""
-    if options.exec_template is not None and options.hosts is None:
+    if options.exec_template is not None and not options.hosts:
         raise InputError("--fabric-exec needs --fabric-hosts, to name the nodes")
-    if options.srun_args is not None and options.hosts is not None:
+    if options.srun_args is not None and options.hosts:
         raise InputError("--fabric-srun-args cannot go with --fabric-hosts, whose nodes are not reached by srun")
     if options.srun_args is not None and not in_allocation(environment):
         raise InputError("--fabric-srun-args needs a Slurm allocation. Run pytest in an sbatch script or under salloc.")

@@ -20,7 +20,7 @@ class SshLauncher(RemoteLauncher):
 
     @classmethod
     def choose(cls, options: SiteOptions, environment: Mapping[str, str]) -> Launcher | None:
-        if options.hosts is None:
+        if not options.hosts:
             return None
         nodes = read_hosts(options.hosts, options.hosts_folder)
         if not is_program("ssh", environment):

@@ -1,9 +1,12 @@
-"""Refuses a pytest that was started once for each task, since every copy would start agents on the same devices."""
+"""Refuses a pytest that a platform started once for each task or node, since no copy would test the whole job."""
 
+import json
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from pytest_fabric.errors import InputError
+from pytest_fabric.text import one_line
 
 FIRST_TASK_SECONDS = 3
 """Launchers kill every task once one fails, so the others wait this long for the first to print its message."""
@@ -17,6 +20,27 @@ _STARTERS = (
     ("mpirun", "PMI_SIZE", "PMI_RANK"),
     _SRUN,
 )
+_NODE_COUNTS = ("PET_NNODES", "LWS_GROUP_SIZE", "SKYPILOT_NUM_NODES", "NUM_NODES", "FLUX_JOB_NNODES")
+
+
+def refuse_part_of_a_job(environment: Mapping[str, str]) -> None:
+    """Refuse to test one machine of a job that has several, since its verdict would be taken for the job's."""
+    if name := _variable_showing_other_nodes(environment):
+        raise InputError(
+            f"{name}={one_line(environment[name][:200])} says that this machine is one of several in a job, and only "
+            "this one would be tested. Name all the nodes with --fabric-hosts, or add --fabric-local to test it alone."
+        )
+
+
+def _variable_showing_other_nodes(environment: Mapping[str, str]) -> str | None:
+    for name in _NODE_COUNTS:
+        with suppress(KeyError, ValueError):
+            return name if int(environment[name].rpartition(":")[2]) > 1 else None  # torchrun also takes MIN:MAX.
+    with suppress(KeyError, ValueError, TypeError):
+        return "SM_HOSTS" if len(json.loads(environment["SM_HOSTS"])) > 1 else None
+    # WORLD_SIZE counts nodes on some platforms and processes on others, so it only shows that there may be more.
+    size, _ = _size_and_rank(environment, "WORLD_SIZE", "RANK" if "RANK" in environment else "NODE_RANK")
+    return "WORLD_SIZE" if size > 1 and environment.get("LOCAL_WORLD_SIZE") != str(size) else None
 
 
 def refuse_many_tasks(environment: Mapping[str, str], in_allocation: bool) -> None:

@@ -11,6 +11,7 @@ from pytest_fabric.checks.devices import DEVICES
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.units import format_duration, format_size
 from pytest_fabric.evidence.index import Evidence, Series
+from pytest_fabric.judge.coverage import Coverage
 from pytest_fabric.judge.findings import advice
 from pytest_fabric.judge.nodes import MEASURE_AGAIN, why_absent
 from pytest_fabric.judge.results import Result
@@ -72,6 +73,7 @@ def sum_up(check: TimedCheck, readings: Sequence[Reading], gaps: Sequence[Gap], 
     missed = [reading for reading in readings if reading.outcome == "fail"]
     trials = list(dict.fromkeys(reading.trial.start.id for reading in missed))
     result = Result(check, "error", "", coverage=len(assessed) / flows, is_complete=not (gaps or faulty), trials=trials)
+    result = result.covering(Coverage("flows", flows, len(assessed)))
     if assessed:
         result = _with_worst_reading(check, result, assessed, flows, device)
         if result.outcome == "fail":

@@ -113,6 +113,38 @@ def test_a_single_task_is_not_mistaken_for_many(variables, programs):
     assert site_of(programs.environment(**JOB | variables)).launcher == "slurm"
 
 
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"WORLD_SIZE": "4", "RANK": "0", "MASTER_ADDR": "head"},
+        {"WORLD_SIZE": "16", "NODE_RANK": "1", "LOCAL_WORLD_SIZE": "8"},
+        {"SKYPILOT_NUM_NODES": "2"},
+        {"PET_NNODES": "1:4"},
+        {"SM_HOSTS": '["algo-1", "algo-2"]'},
+    ],
+    ids=lambda variables: next(iter(variables)),
+)
+def test_one_node_of_a_larger_job_is_tested_alone_only_on_request(variables, programs):
+    environment = programs.environment(**variables)
+    with pytest.raises(InputError, match=f"^{next(iter(variables))}=.*one of several.*--fabric-local"):
+        site_of(environment)
+    assert site_of(environment, is_local=True).launcher == "local"
+    assert site_of(environment, hosts="a,b").nodes == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"WORLD_SIZE": "1", "RANK": "0"},
+        {"WORLD_SIZE": "8", "RANK": "0", "LOCAL_WORLD_SIZE": "8"},
+        {"WORLD_SIZE": "8", "NODE_RANK": "0", "NUM_NODES": "1"},
+        {"SM_HOSTS": '["algo-1"]'},
+    ],
+)
+def test_a_job_of_one_node_is_tested_without_an_option(variables, programs):
+    assert site_of(programs.environment(**variables)).launcher == "local"
+
+
 def test_a_template_is_not_given_to_a_shell_or_to_format(programs):
     site = site_of(programs.environment(), hosts="a", exec_template="kubectl 'x {y} $HOME' pod/{host} --", python="p q")
     assert site.launches({})[0].command[:6] == ["kubectl", "x {y} $HOME", "pod/a", "--", "p q", "-c"]

@@ -18,7 +18,7 @@ from pytest_fabric.errors import InputError
     ],
 )
 def test_a_list_keeps_its_order(text, hosts, tmp_path):
-    assert read_hosts(text, tmp_path) == hosts.split()
+    assert read_hosts([text], tmp_path) == hosts.split()
 
 
 @pytest.mark.parametrize(
@@ -51,26 +51,26 @@ def test_a_list_keeps_its_order(text, hosts, tmp_path):
 )
 def test_a_bad_list_is_refused_with_the_cause(text, problem, tmp_path):
     with pytest.raises(InputError, match=f"^--fabric-hosts.*{re.escape(problem)}"):
-        read_hosts(text, tmp_path)
+        read_hosts([text], tmp_path)
 
 
 def test_the_limit_itself_is_allowed(tmp_path):
-    assert len(read_hosts(f"n[1-{MAX_HOSTS}]", tmp_path)) == MAX_HOSTS
+    assert len(read_hosts([f"n[1-{MAX_HOSTS}]"], tmp_path)) == MAX_HOSTS
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
 def test_a_file_is_read_as_people_save_it(encoding, tmp_path):
     text = "b slots=8 max_slots=8\r\n\r\n# réservé\r\n  a[1-2]\t# rack 2\r\nc:8\nd, e"
     (tmp_path / "my hosts").write_bytes(text.encode(encoding))
-    assert read_hosts("@my hosts", tmp_path) == ["b", "a1", "a2", "c", "d", "e"]
+    assert read_hosts(["@my hosts"], tmp_path) == ["b", "a1", "a2", "c", "d", "e"]
 
 
 def test_an_error_in_a_file_has_its_line(tmp_path):
     (tmp_path / "hosts").write_text("n1\n# spare\n10.0.0.2 n2\n")
     with pytest.raises(InputError, match=r"hosts:3: `10\.0\.0\.2 n2` cannot be"):
-        read_hosts("@hosts", tmp_path)
+        read_hosts(["@hosts"], tmp_path)
 
 
 def test_an_invisible_character_in_a_name_is_named(tmp_path):
     with pytest.raises(InputError, match=r"It holds the character U\+200B"):
-        read_hosts("n1\u200b", tmp_path)
+        read_hosts(["n1\u200b"], tmp_path)
