@@ -75,7 +75,7 @@ def test_users_text_stays_text(browser, tmp_path):
     model.nodes, model.leaf_of = names, dict.fromkeys(names, 0)
     limits = f"bandwidth: {{a: {{between: nodes, floor: 40 GB/s, clause: {json.dumps(MARKUP)}}}}}"
     report = simulated(model.slow_node("<script>", 0.5), limits, tmp_path)
-    show(browser, replace(report, thresholds=MARKUP), tmp_path)
+    show(browser, replace(report, chosen=replace(report.chosen, label=MARKUP)), tmp_path)
 
     assert (is_only_text(browser), browser.title) == (True, f"REJECT: {MARKUP}")
     assert "<script> is slow" in on_first_screen(browser, "#findings article").text
