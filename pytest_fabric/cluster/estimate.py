@@ -44,12 +44,16 @@ class Plan:
         return self.start + self.gpu_stress + sum(phase.seconds for phase in self.phases.values())
 
 
-def plan_for(checks: Sequence[Check], thresholds: Thresholds, nodes: Sequence[str], interfaces: int) -> Plan:
+def plan_for(
+    checks: Sequence[Check], thresholds: Thresholds, nodes: Sequence[str], interfaces: int, *, quick: bool = False
+) -> Plan:
     gpus = thresholds.topology.gpus if thresholds.topology else None
     ranks = thresholds.ranks_on(gpus.count if gpus and gpus.count else _USUAL_GPUS, len(nodes), interfaces)
     pace = thresholds.device_type.pace
     phases = {
-        measurement: _phase(measurement, each, measurement.nodes_among(nodes), ranks - measurement.spare_gpus, pace)
+        measurement: _phase(
+            measurement, each, measurement.nodes_among(nodes), ranks - measurement.spare_gpus, pace, quick
+        )
         for measurement, each in needed_measurements(checks).items()
         if ranks > measurement.spare_gpus
     }
@@ -58,7 +62,12 @@ def plan_for(checks: Sequence[Check], thresholds: Thresholds, nodes: Sequence[st
 
 
 def _phase(
-    measurement: Measurement, needs: Sequence[tuple[MeasuredCheck, Limit]], nodes: list[str], ranks: int, pace: Pace
+    measurement: Measurement,
+    needs: Sequence[tuple[MeasuredCheck, Limit]],
+    nodes: list[str],
+    ranks: int,
+    pace: Pace,
+    quick: bool,
 ) -> Phase:
     waves, trials, group = 1, 1, len(nodes)
     if measurement.scope_type.is_local:
@@ -66,7 +75,7 @@ def _phase(
     elif measurement.scope_type.is_per_rail:
         waves = trials = ranks
     elif measurement.scope_type.is_scan:
-        schedule = scan_rounds(nodes) if measurement.scope_type.is_pair_scan else cuts(nodes, {})
+        schedule = scan_rounds(nodes, quick=quick) if measurement.scope_type.is_pair_scan else cuts(nodes, {})
         waves, trials, group = len(schedule), sum(map(len, schedule)), 2
     size = measurement.group_size(group, ranks)
     criteria = [Criterion.of(limit, measurement, size) for limit in {limit for _, limit in needs}]

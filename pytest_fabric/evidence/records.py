@@ -56,6 +56,8 @@ class RunStart(_Record):
     """The revision of the shipped profiles in the release that made this run."""
     files: int | None = None
     """For an import, the number of files that were read. Each has a `source` record."""
+    quick: bool = False
+    """Whether it was a pre-flight, which gives each node only two partners and so can accept nothing."""
     rehearsal: bool = False
     """Whether the nodes were pretend ones on one machine."""
 

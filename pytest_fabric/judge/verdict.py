@@ -218,7 +218,7 @@ def judge_run(
         verdict = "reject"
     elif outcomes - {"pass"} or not evidence.ended or not results:
         verdict = "inconclusive"
-    elif any(check.required for check in left_out):
+    elif any(check.required for check in left_out) or evidence.run.quick:
         verdict = "partial"
     else:
         verdict = "smoke" if smoke or evidence.run.rehearsal else "accept"

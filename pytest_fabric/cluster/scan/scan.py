@@ -76,7 +76,8 @@ class Scan:
         self._has_halved_as_precaution = False
 
     def scan_pairs(self) -> None:
-        rounds = scan_rounds(by_switch(self._nodes, self._evidence.switches))
+        quick = self._evidence.run.quick
+        rounds = scan_rounds(by_switch(self._nodes, self._evidence.switches), quick=quick)
         for planned in (pairs for _ in self._waves.passes(self._task) for pairs in rounds):
             for wave in self._waves_of(planned):
                 if self._nothing_works():
@@ -87,7 +88,7 @@ class Scan:
         self._follow_up_spreads()
         if self._pair_up_suspects():
             self._follow_up(_any_suspicion)
-        sampled = [pair for pairs in rounds for pair in pairs] if len(self._nodes) > ALL_PAIRS_UP_TO else None
+        sampled = [pair for pairs in rounds for pair in pairs] if quick or len(self._nodes) > ALL_PAIRS_UP_TO else None
         self._recorder.add(records.ScanEnd(measurement=self._task.measurement, pairs=sampled))
 
     def scan_cuts(self) -> None:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from pytest_fabric.analysis.connectivity import Pair
 
@@ -15,8 +16,10 @@ def by_switch(nodes: Sequence[str], switches: Mapping[str, tuple[str, ...]]) -> 
     return sorted(nodes, key=lambda node: switches.get(node, ()))
 
 
-def scan_rounds(nodes: Sequence[str]) -> list[list[Pair]]:
+def scan_rounds(nodes: Sequence[str], *, quick: bool = False) -> list[list[Pair]]:
     """Returns rounds of disjoint pairs: all pairs in N-1 rounds (N if N is odd), or a sample for a large cluster."""
+    if quick and len(nodes) > 2:
+        return _ring(nodes)
     seats = len(nodes) + len(nodes) % 2
     turns = list(range(seats - 1))
     if len(nodes) <= ALL_PAIRS_UP_TO:
@@ -30,6 +33,13 @@ def scan_rounds(nodes: Sequence[str]) -> list[list[Pair]]:
         pairs = ((a, b) if places[a] < places[b] else (b, a) for a, b in _round_robin(shuffled, seats, turn))
         rounds.append([pair for pair in pairs if pair not in taken])
     return rounds
+
+
+def _ring(nodes: Sequence[str]) -> list[list[Pair]]:
+    """Pairs each node with its two neighbours in the list, in two rounds, or three if the count is odd."""
+    links = list(pairwise(nodes))
+    even, odd, closing = links[::2], links[1::2], (nodes[0], nodes[-1])
+    return [even, odd, [closing]] if len(nodes) % 2 else [even, [*odd, closing]]
 
 
 def _round_robin(nodes: Sequence[str], seats: int, turn: int) -> list[Pair]:
