@@ -12,7 +12,7 @@ from pytest_fabric.audit.stored_reports import REPORTS, disagreements
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import signing
 from pytest_fabric.evidence.signing import MANIFEST, SIGNATURES
-from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence
+from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence, read_file
 from pytest_fabric.judge.judged_run import JudgedRun, judge_evidence
 
 
@@ -35,9 +35,10 @@ class SignedFolder:
 
 def examine_signatures(folder: Path, signers: Signers | None = None) -> SignedFolder:
     """Checks each signature against the manifest, and the manifest against the files."""
+    path = folder / MANIFEST
     try:
+        manifest = read_file(path) if path.is_file() and not path.is_symlink() else None
         files = signing.hash_files(folder)
-        manifest = (folder / MANIFEST).read_bytes() if files.get(MANIFEST) else None
     except OSError as error:
         raise InputError(f"{error.filename or folder}: cannot be read: {error.strerror}.") from None
     signed = SignedFolder(manifest, files)
@@ -92,6 +93,7 @@ def add_signature(folder: Path, signed: SignedFolder, key: Path) -> tuple[str, b
     """
     manifest = signed.manifest or signing.manifest_of(signed.files)
     written: list[Path] = []
+    had_signatures = os.path.lexists(folder / SIGNATURES)
     try:
         signature, fingerprint = signing.sign(manifest, key)
         if fingerprint in signed.keys:
@@ -105,5 +107,7 @@ def add_signature(folder: Path, signed: SignedFolder, key: Path) -> tuple[str, b
     except OSError as error:
         for path in written:
             path.unlink(missing_ok=True)
+        if not had_signatures and (folder / SIGNATURES).is_dir():
+            (folder / SIGNATURES).rmdir()
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}.") from None
     return fingerprint, True

@@ -16,18 +16,21 @@ from pytest_fabric.audit.agreement import (
     why_thresholds_replaced,
 )
 from pytest_fabric.audit.windows import (
+    INTEGRITY,
     RunStatus,
     Schedule,
     Status,
     Window,
+    clause_of,
     scheduled_windows,
     status_of,
+    unrecorded_run,
     window_for_each,
 )
 from pytest_fabric.checks.profiles import REVISION, require_known_revision
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.storage import read_evidence
+from pytest_fabric.evidence.storage import NothingRecorded, creation_time, read_evidence
 from pytest_fabric.judge.judged_run import SelectedThresholds, checks_for, judge_evidence
 from pytest_fabric.text import counted, listing
 
@@ -50,8 +53,11 @@ class Attainment:
 class SlaRecord:
     """All that `sla` reports."""
 
-    agreed: SelectedThresholds
-    """The agreed thresholds, with the newest revision of the shipped profiles that any run used."""
+    agreed: SelectedThresholds | None
+    """The agreed thresholds, with the newest revision of the shipped profiles that any run used.
+
+    None if no run could be judged.
+    """
     target: Fraction
     schedule: Schedule | None
     windows: list[Window]
@@ -88,8 +94,9 @@ class _ThresholdsByRevision:
         selected = named or self._same_as_earlier_runs(folder, evidence)
         if revision not in self.by_revision:
             self.by_revision[revision], self._first_folders[revision] = selected, folder
-            checks = [check for check in checks_for(selected, evidence) if check.required]
-            self._clauses[revision] = {check.clause or f"{check.family}.{check.name}" for check in checks}
+        # The checks depend on the run's nodes, so a run that lacks some does not show all of its revision's clauses.
+        checks = [check for check in checks_for(selected, evidence) if check.required]
+        self._clauses.setdefault(revision, set()).update(map(clause_of, checks))
         return self.by_revision[revision]
 
     def clauses_lacking_in(self, revision: int) -> set[str]:
@@ -109,28 +116,32 @@ def sla_record(
     folders: Sequence[Path], named: Agreement | None, target: Fraction, schedule: Schedule | None, now: datetime
 ) -> SlaRecord:
     """Judges the runs one at a time and keeps only their statuses, so a year of evidence need not fit in memory."""
-    thresholds, runs, measured_otherwise, outside = _ThresholdsByRevision(named), [], [], []
+    thresholds = _ThresholdsByRevision(named)
+    runs: list[RunStatus] = []
     revisions: dict[Path, int] = {}
+    outside, measured_otherwise, example = [], [], None
     for folder in folders:
-        evidence = read_evidence(folder)
-        _require_live_run(folder, evidence, now)
-        if schedule and not schedule.covers(provenance.started(evidence)):
+        found = _read(folder, now, needs_own_thresholds=not named)
+        if schedule and not schedule.covers(found.start if isinstance(found, RunStatus) else provenance.started(found)):
             # It is not judged, because the agreed thresholds or tests may have been different then.
             outside.append(folder)
-            continue
-        selected = thresholds.for_run(folder, evidence)
-        runs.append(_run_status(folder, evidence, selected))
-        revisions[folder] = evidence.run.profile_revision
-        if named and not _was_measured_with(selected, folder, evidence):
-            measured_otherwise.append(str(folder))
-    examples = runs
-    if not runs:
+            example = example or (None if isinstance(found, RunStatus) else folder)
+        elif isinstance(found, RunStatus):
+            runs.append(found)
+        else:
+            selected = thresholds.for_run(folder, found)
+            runs.append(_run_status(folder, found, selected))
+            revisions[folder] = found.run.profile_revision
+            if named and not _was_measured_with(selected, folder, found):
+                measured_otherwise.append(str(folder))
+    names = list(dict.fromkeys(name for run in runs for name in run.clauses))
+    if not names and example:
         # The list of clauses depends on a run's nodes and tests, so take it from a run outside the period.
-        evidence = read_evidence(outside[0])
-        examples = [_run_status(outside[0], evidence, thresholds.for_run(outside[0], evidence))]
-    agreed = thresholds.by_revision[max(thresholds.by_revision)]
+        evidence = read_evidence(example)
+        names = list(_run_status(example, evidence, thresholds.for_run(example, evidence)).clauses)
+    names = names or [INTEGRITY]  # With no clause at all, none would be short of the target.
+    agreed = thresholds.by_revision[max(thresholds.by_revision)] if thresholds.by_revision else None
     windows = scheduled_windows(runs, schedule) if schedule else window_for_each(runs)
-    names = list(dict.fromkeys(name for run in examples for name in run.clauses))
     lacking = {folder: thresholds.clauses_lacking_in(revision) for folder, revision in revisions.items()}
     statuses = [_statuses_in(window, names, lacking) for window in windows]
     clauses = [_attainment(name, windows, statuses) for name in names]
@@ -140,15 +151,34 @@ def sla_record(
         notes.append(f"Not over yet, and counted as not measured: {counted(ahead, 'window')}.")
     if copies := len(runs) - len({run.identity for run in runs}):
         notes.append(f"Copies of a run count once ({counted(copies, 'folder')}).")
-    if outside:
-        notes.append(f"Left out, as outside the period: {counted(len(outside), 'folder')}.")
-    if measured_otherwise:
+    if schedule and outside:
+        notes.append(f"Left out, as outside the period: {counted(len(outside), 'folder')}. {_period(schedule)}")
+    if agreed and measured_otherwise:
         notes.append(
             f"Judged against {agreed.label}, but not shown to be measured with it: {listing(measured_otherwise)}."
         )
-    if caveat := agreed.thresholds.device_type.caveat:
+    if agreed and (caveat := agreed.thresholds.device_type.caveat):
         notes.append(f"{caveat}.")
     return SlaRecord(agreed, target, schedule, windows, statuses, clauses, list(filter(None, notes)))
+
+
+def _read(folder: Path, now: datetime, *, needs_own_thresholds: bool) -> Evidence | RunStatus:
+    """Returns the run's evidence, or at once its status if a kill or a full disk left too little to judge."""
+    try:
+        evidence = read_evidence(folder)
+    except NothingRecorded:
+        reason = "the run recorded nothing, so it is dated by its folder's name or age"
+        return unrecorded_run(folder, min(creation_time(folder), now), reason)
+    _require_live_run(folder, evidence, now)
+    if needs_own_thresholds and not evidence.ended and (problem := why_thresholds_replaced(folder, evidence)):
+        return unrecorded_run(folder, provenance.started(evidence), f"the run did not finish, and {problem}")
+    return evidence
+
+
+def _period(schedule: Schedule) -> str:
+    bounds = {"at or after": schedule.start, "before": schedule.end}
+    rule = " and ".join(f"{words} {provenance.stamp(time)}" for words, time in bounds.items() if time)
+    return f"A run counts if it started {rule}."
 
 
 def _revision_notes(revisions: Mapping[Path, int], thresholds: _ThresholdsByRevision) -> Iterator[str]:
@@ -199,7 +229,7 @@ def _statuses_in(window: Window, clauses: Sequence[str], lacking: Mapping[Path, 
     """
     statuses = {}
     for clause in clauses:
-        runs = [run for run in window.runs if clause not in lacking[run.folder]]
+        runs = [run for run in window.runs if clause in run.clauses or clause not in lacking.get(run.folder, ())]
         if runs or not window.runs:
             statuses[clause] = Window(window.start, runs).on(clause)
     return statuses

@@ -1,14 +1,14 @@
 """Writes an SLA record for the terminal and as JSON."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import groupby
 from typing import Any
 
 from pytest_fabric.audit.provenance import stamp
 from pytest_fabric.audit.sla import SlaRecord
-from pytest_fabric.audit.windows import WORST_FIRST, Status, Window
+from pytest_fabric.audit.windows import WORST_FIRST, Schedule, Status, Window
 from pytest_fabric.text import counted, listing, one_line
 
 FORMAT = 1
@@ -24,8 +24,8 @@ def sla_summary(record: SlaRecord) -> dict[str, Any]:
         "attained": not record.unattained,
         "target": float(record.target),
         "every": record.schedule.every.total_seconds() if record.schedule else None,
-        "thresholds": record.agreed.label,
-        "thresholds_sha256": record.agreed.sha256,
+        "thresholds": record.agreed.label if record.agreed else None,
+        "thresholds_sha256": record.agreed.sha256 if record.agreed else None,
         "clauses": [
             {
                 "clause": each.clause,
@@ -42,6 +42,7 @@ def sla_summary(record: SlaRecord) -> dict[str, Any]:
                 "start": window.start.isoformat(),
                 "outcome": _outcome(statuses),
                 "runs": [str(run.folder) for run in window.runs],
+                "reasons": _reasons(window),
             }
             for window, statuses in zip(record.windows, record.statuses, strict=True)
         ],
@@ -51,12 +52,22 @@ def sla_summary(record: SlaRecord) -> dict[str, Any]:
 
 def sla_lines(record: SlaRecord) -> list[str]:
     windows, target = counted(len(record.windows), "window"), f"{float(record.target * 100):.10g}%"
-    if record.unattained:
+    if record.unattained or not record.agreed:
         unattained = listing([each.clause for each in record.unattained])
         last = f"SLA: NOT ATTAINED. Met in less than {target} of {windows}: {unattained}."
     else:
-        last = f"SLA: ATTAINED. Every clause of {record.agreed.label} was met in at least {target} of {windows}."
+        last = f"SLA: ATTAINED. Every clause of {record.agreed.label} was met in at least {target} of {windows}"
+        last += f", {_period(record.windows, record.schedule)}." if record.schedule else "."
     return [*_windows(record), "", *_table(record), "", *record.notes, last]
+
+
+def _period(windows: Sequence[Window], schedule: Schedule) -> str:
+    """Without --from and --until, the windows may cover far less time than the reader supposes."""
+    return f"from {stamp(windows[0].start)} to {stamp(schedule.end or windows[-1].start + schedule.every)}"
+
+
+def _reasons(window: Window) -> list[str]:
+    return list(dict.fromkeys(f"{run.folder}: {run.why_not_measured}" for run in window.runs if run.why_not_measured))
 
 
 def _windows(record: SlaRecord) -> Iterator[str]:
@@ -66,7 +77,10 @@ def _windows(record: SlaRecord) -> Iterator[str]:
     for has_runs, group in groupby(record.windows, key=lambda window: bool(window.runs)):
         windows = list(group)
         if has_runs:
-            yield from (_window(window, statuses[id(window)]) for window in windows if id(window) not in hidden)
+            for window in windows:
+                if id(window) not in hidden:
+                    yield _window(window, statuses[id(window)])
+                    yield from (f"  {reason}" for reason in _reasons(window))
         else:
             where = "this window" if len(windows) == 1 else f"{len(windows):,} windows from this one on"
             yield f"{stamp(windows[0].start)}  not measured: no run in {where}"

@@ -7,23 +7,21 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from defusedxml import ElementTree
 from junitparser import Properties, TestCase, TestSuite
 
 from pytest_fabric import __version__
-from pytest_fabric.evidence.storage import BAD_NODES, JUNIT, SUMMARY
+from pytest_fabric.evidence.storage import BAD_NODES, JUNIT, SUMMARY, read_file
 from pytest_fabric.judge.judged_run import JudgedRun, judge_evidence
 from pytest_fabric.report.cases import ALWAYS, Case, Key, cases_of
 from pytest_fabric.report.context import environment_of
 from pytest_fabric.report.hosts import bad_nodes
 from pytest_fabric.report.junit import FOLDINGS, LONGEST_TEXTS
 from pytest_fabric.report.summary import summary_json
-from pytest_fabric.text import printable, shortened
+from pytest_fabric.text import decoded, printable, shortened
 
 REPORTS = (JUNIT, SUMMARY, BAD_NODES)
 
@@ -55,13 +53,12 @@ def _harmless_causes(judged: JudgedRun) -> Iterator[str]:
     """Yields possible explanations. The differences still count, because the sign of either cause is easy to forge."""
     if (version := judged.evidence.run.version) != __version__:
         yield f"the run is from pytest-fabric {version}, and this {__version__} may judge otherwise: try that one"
-    with suppress(OSError):
-        if (path := judged.folder / JUNIT).is_file() and b'name="replayed" value="true"' in path.read_bytes():
-            yield "this is a replay, which may have run other tests than the evidence lists: use the original folder"
+    if (path := judged.folder / JUNIT).is_file() and b'name="replayed" value="true"' in read_file(path):
+        yield "this is a replay, which may have run other tests than the evidence lists: use the original folder"
 
 
 def _compare_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
-    comparers: dict[str, Callable[[Path, JudgedRun], Iterator[str]]] = {
+    comparers: dict[str, Callable[[bytes, JudgedRun], Iterator[str]]] = {
         JUNIT: _compare_junit,
         SUMMARY: _compare_summary,
         BAD_NODES: _compare_bad_nodes,
@@ -70,9 +67,7 @@ def _compare_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
     for name in names:
         path = judged.folder / name
         try:
-            found = list(comparers[name](path, judged)) if path.is_file() else []
-        except OSError as error:
-            found = [f"it cannot be read: {error.strerror}"]
+            found = list(comparers[name](read_file(path), judged)) if path.is_file() else []
         except _PARSE_ERRORS as error:
             found = [f"it is damaged ({shortened(str(error), 200)})"]
         if len(found) > _MOST_SHOWN:
@@ -81,8 +76,8 @@ def _compare_files(judged: JudgedRun, names: Sequence[str]) -> list[str]:
     return sentences
 
 
-def _compare_junit(path: Path, report: JudgedRun) -> Iterator[str]:
-    root = ElementTree.fromstring(path.read_bytes())
+def _compare_junit(content: bytes, report: JudgedRun) -> Iterator[str]:
+    root = ElementTree.fromstring(content)
     suites = [TestSuite.fromelem(element) for element in root.iter("testsuite")]
     if len(suites) != 1:
         yield f"it has {len(suites)} test suites, not one"
@@ -138,8 +133,8 @@ def _number(text: str | None) -> float | str | None:
         return text
 
 
-def _compare_summary(path: Path, report: JudgedRun) -> Iterator[str]:
-    stored, derived = json.loads(path.read_bytes(), object_pairs_hook=_keys_once), json.loads(summary_json(report))
+def _compare_summary(content: bytes, report: JudgedRun) -> Iterator[str]:
+    stored, derived = json.loads(content, object_pairs_hook=_keys_once), json.loads(summary_json(report))
     checks = _keys_once([(check["id"], check) for check in stored.pop("checks")])
     yield from _compare("verdict", stored.pop("verdict", None), derived.pop("verdict"))
     for check in derived.pop("checks"):
@@ -155,8 +150,8 @@ def _compare_summary(path: Path, report: JudgedRun) -> Iterator[str]:
     yield from _compare("", stored, derived)
 
 
-def _compare_bad_nodes(path: Path, report: JudgedRun) -> Iterator[str]:
-    yield from _compare("the list", path.read_text(encoding="utf-8").strip(), bad_nodes(report).strip())
+def _compare_bad_nodes(content: bytes, report: JudgedRun) -> Iterator[str]:
+    yield from _compare("the list", decoded(content).strip(), bad_nodes(report).strip())
 
 
 def _keys_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

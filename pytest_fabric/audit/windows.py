@@ -12,6 +12,7 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.judge.judged_run import JudgedRun, checks_for
 from pytest_fabric.judge.own_tests import own_checks
 from pytest_fabric.judge.results import Result
+from pytest_fabric.text import listing
 
 Status = Literal["missed", "not_measured", "met"]
 
@@ -32,6 +33,8 @@ class RunStatus:
     clauses: dict[str, Status]
     integrity: Status
     """The status of the INTEGRITY clause if the run had no such fault."""
+    why_not_measured: str | None
+    """The first reason that any clause is not measured."""
 
     def on(self, clause: str) -> Status:
         return self.clauses.get(clause, self.integrity if clause == INTEGRITY else "not_measured")
@@ -67,6 +70,10 @@ def _worst(statuses: Iterable[Status]) -> Status:
     return min(statuses, key=WORST_FIRST.index, default="not_measured")
 
 
+def clause_of(check: Check) -> str:
+    return check.clause or f"{check.family}.{check.name}"
+
+
 def status_of(judged: JudgedRun) -> RunStatus:
     """Returns the status of each clause, which is the worst among its required checks."""
     evidence, judgement = judged.evidence, judged.judgement
@@ -79,10 +86,31 @@ def status_of(judged: JudgedRun) -> RunStatus:
     clauses: dict[str, Status] = {}
     for check, status in statuses:
         if check.required:
-            clause = (check.clause or f"{check.family}.{check.name}") if check.id in agreed else INTEGRITY
+            clause = clause_of(check) if check.id in agreed else INTEGRITY
             clauses[clause] = _worst([status, clauses.get(clause, "met")])
     integrity: Status = "met" if is_complete else "not_measured"
-    return RunStatus(judged.folder, provenance.identity(evidence), provenance.started(evidence), clauses, integrity)
+    reason = _why_not_measured(judged) if "not_measured" in clauses.values() else None
+    identity, start = provenance.identity(evidence), provenance.started(evidence)
+    return RunStatus(judged.folder, identity, start, clauses, integrity, reason)
+
+
+def unrecorded_run(folder: Path, start: datetime, reason: str) -> RunStatus:
+    """Returns the status of a run that left too little to be judged, in which every clause is not measured."""
+    return RunStatus(folder, folder.resolve(), start, {}, "not_measured", reason)
+
+
+def _why_not_measured(judged: JudgedRun) -> str | None:
+    evidence, judgement = judged.evidence, judged.judgement
+    if not evidence.ended:
+        return f"the run did not finish{f' ({evidence.interrupted})' if evidence.interrupted else ''}"
+    if left_out := [check.label for check in judgement.not_selected if check.required]:
+        return f"the run left out {listing(left_out)}"
+    if evidence.node_faults:
+        return f"the run could not use {listing(list(evidence.node_faults))}"
+    for result in judgement.results:
+        if result.check.required and not result.met and (result.outcome != "fail" or _counts_nodes(result.check)):
+            return f"{result.check.label}: {result.statement}"
+    return None
 
 
 def _status(result: Result, is_run_complete: bool) -> Status:

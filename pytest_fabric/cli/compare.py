@@ -24,9 +24,13 @@ def add_commands(commands: Commands) -> None:
 def compare(options: Namespace) -> int:
     page = None if options.html is None else read_report_path("--html", options.html)
     comparison = compare_runs(read_folders(options.folders), load_job(read_path("--job", options.job)))
-    print(json.dumps(summarise(comparison), indent=2, allow_nan=False) if options.json else describe(comparison))
-    if page:
-        from pytest_fabric.cli.compare_page import write_page  # Jinja is slow to import.
+    text = json.dumps(summarise(comparison), indent=2, allow_nan=False) if options.json else describe(comparison)
+    try:
+        print(text)
+    finally:
+        # The page is written even if the output cannot be, as after `| head`.
+        if page:
+            from pytest_fabric.cli.compare_page import write_page  # Jinja is slow to import.
 
-        write_page(comparison, page)
+            write_page(comparison, page)
     return 0 if comparison.choice else 1

@@ -3,9 +3,11 @@
 import os
 from pathlib import Path
 
+from pytest_fabric.cli.writing import replace_file
 from pytest_fabric.cost import wording
 from pytest_fabric.cost.comparison import Comparison
 from pytest_fabric.errors import InputError
+from pytest_fabric.evidence.storage import read_file
 from pytest_fabric.report.html.drawing import Picture, abridged, line_key, mark_key
 from pytest_fabric.report.html.pages import fill
 from pytest_fabric.report.html.plots import COUNT, SECONDS, Plot, Unit, from_zero
@@ -26,14 +28,10 @@ def write_page(comparison: Comparison, path: Path) -> None:
         tables={"Ranking": wording.ranking(comparison), "Cost": wording.breakdown(comparison)} if has_runs else {},
         inputs=list(wording.inputs(comparison)),
     )
-    try:
-        # Overwrite only an earlier page, so that a mistyped name cannot destroy a job file or a run's report.
-        if os.path.isfile(path) and path.stat().st_size and _MARKER not in path.read_bytes():  # noqa: PTH113
-            raise InputError(f"{path} exists, and is not a page that `compare` wrote. Choose another name.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(page)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}.") from None
+    # Overwrite only an earlier page, so that a mistyped name cannot destroy a job file or a run's report.
+    if os.path.isfile(path) and (earlier := read_file(path)) and _MARKER not in earlier:  # noqa: PTH113
+        raise InputError(f"{path} exists, and is not a page that `compare` wrote. Choose another name.")
+    replace_file(path, page)
 
 
 def _meaning(comparison: Comparison) -> str:

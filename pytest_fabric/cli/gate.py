@@ -11,6 +11,7 @@ from pytest_fabric.audit.gate import Decision, Policy, decide_all
 from pytest_fabric.audit.gate_reports import MOST_MARKDOWN_BYTES, conclusion, markdown, merged_junit
 from pytest_fabric.cli.commands import Commands, add_command
 from pytest_fabric.cli.values import read_folders, read_path, read_period, read_report_path
+from pytest_fabric.cli.writing import append_to_file, replace_file
 from pytest_fabric.errors import InputError
 from pytest_fabric.text import one_line
 
@@ -32,14 +33,17 @@ def gate(options: Namespace) -> int:
     if junit and junit == page:
         raise InputError("--junit and --markdown name the same file.")
     decisions = decide_all(read_folders(options.folders), policy)
-    for decision in decisions:
-        _show(decision)
     distinct = [decision for decision in decisions if not decision.repeats]
-    if junit:
-        _write(junit, "wb", merged_junit(distinct))
-    if page:
-        used = page.stat().st_size if os.path.isfile(page) else 0  # noqa: PTH113 - pathlib's raises on a bad path
-        _write(page, "ab", markdown(distinct, MOST_MARKDOWN_BYTES - used))
+    try:
+        for decision in decisions:
+            _show(decision)
+    finally:
+        # The files are written even if the output cannot be, as after `| head`.
+        if junit:
+            replace_file(junit, merged_junit(distinct))
+        if page:
+            used = page.stat().st_size if os.path.isfile(page) else 0  # noqa: PTH113 - pathlib's raises on a bad path
+            append_to_file(page, markdown(distinct, MOST_MARKDOWN_BYTES - used))
     print(conclusion(distinct))
     if any(decision.is_unreadable for decision in decisions):
         return 2
@@ -54,15 +58,6 @@ def _output(options: Namespace, name: str) -> Path | None:
     if os.path.realpath(path) == os.path.realpath(read_path("--thresholds", options.thresholds)):
         raise InputError(f"--{name}={text} is the threshold file. Choose another name.")
     return path
-
-
-def _write(path: Path, mode: str, content: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open(mode) as file:
-            file.write(content)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}.") from None
 
 
 def _show(decision: Decision) -> None:

@@ -5,7 +5,7 @@ import shlex
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from pytest_fabric.checks.entries import NCCL_TESTS_NAMES, OPERATIONS
@@ -49,6 +49,9 @@ def import_files(options: Namespace) -> int:
             for record in imported.other_records():
                 recorder.add(record)
     except OSError as error:
+        if not isinstance(error, FileExistsError):
+            with suppress(OSError):
+                (folder / storage.EVIDENCE).unlink()  # Half of the evidence would only block the next try.
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}.") from None
     for line in (*_notes(imported.sources), _summary_line(imported.sources, imported.nodes)):
         print(printable(line))

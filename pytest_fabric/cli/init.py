@@ -10,6 +10,7 @@ from pytest_fabric.baseline.starters import from_profiles, starter
 from pytest_fabric.cli.commands import Commands, add_command
 from pytest_fabric.cli.values import read_path, read_share
 from pytest_fabric.errors import InputError
+from pytest_fabric.repeated_options import CommaList
 from pytest_fabric.text import printable
 
 _MARGIN = "10%"
@@ -19,7 +20,7 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "init", init, "write a threshold file: from a good run, a profile, or to start with")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("folder", nargs="?", metavar="DIR", help="a known-good run, live or imported")
-    source.add_argument("--profile", action="append", metavar="NAME[,NAME]", help="shipped profiles to extend")
+    source.add_argument("--profile", action=CommaList, metavar="NAME[,NAME]", help="shipped profiles to extend")
     parser.add_argument(
         "--margin", metavar="PERCENT", help=f"between the run's figures and the limits. Default: {_MARGIN}%"
     )
@@ -41,7 +42,7 @@ def init(options: Namespace) -> int:
         text, lines = baseline.text, [f"Note: {note}" for note in baseline.notes]
         lines.append(f"Wrote {path}, with a margin of {margin.text}. Read it, then: {run}")
     elif options.profile is not None:
-        text = from_profiles(list(dict.fromkeys(name.strip() for name in ",".join(options.profile).split(","))))
+        text = from_profiles(list(dict.fromkeys(options.profile)))
         lines = [f"Wrote {path}. Read it, then: {run}"]
     else:
         out = "limits.yaml" if path.name != "limits.yaml" else "fabric.yaml"

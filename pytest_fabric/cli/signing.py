@@ -12,8 +12,9 @@ from pytest_fabric.cli.commands import Commands, add_command
 from pytest_fabric.cli.values import read_path
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.signing import MANIFEST, signed_part
-from pytest_fabric.evidence.storage import EVIDENCE
+from pytest_fabric.evidence.storage import EVIDENCE, TooLarge
 from pytest_fabric.judge.judged_run import JudgedRun
+from pytest_fabric.repeated_options import CommaList
 from pytest_fabric.text import counted, listing, one_line
 
 
@@ -25,17 +26,19 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("folder", metavar="DIR", help="a run's folder")
     parser.add_argument("--signers", metavar="FILE", help="whose signatures count, as an SSH allowed-signers file")
     parser.add_argument(
-        "--require", action="append", default=[], metavar="NAME[,NAME]", help="those in it who must all have signed"
+        "--require", action=CommaList, default=[], metavar="NAME[,NAME]", help="names that must each have signed"
     )
 
 
 def sign(options: Namespace) -> int:
     folder, key = _run_folder(options.folder), _file("--key", options.key)
-    signed = examine_signatures(folder)
+    judging, signed = _try_to_judge(folder), examine_signatures(folder)
     if signed.problems:
         _show(*_listed(signed.problems), f"NOT SIGNED: {folder} no longer matches what was signed before.")
         return 1
-    judged, problems = judge_again(folder)
+    if isinstance(judging, InputError):
+        raise judging
+    judged, problems = judging
     fingerprint, is_new = add_signature(folder, signed, key)
     for problem in problems:
         print(one_line(f"Warning: this run will not verify: {problem}."), file=sys.stderr)
@@ -47,14 +50,13 @@ def sign(options: Namespace) -> int:
 def verify(options: Namespace) -> int:
     folder = _run_folder(options.folder)
     signers = _signers(options)
-    signed = examine_signatures(folder, signers)
+    judging, signed = _try_to_judge(folder), examine_signatures(folder, signers)
     problems = [*signed.problems, *_missing_signatures(signed, signers)]
-    try:
-        judged, disagreements = judge_again(folder)
-    except InputError as error:
+    if isinstance(judging, InputError):
         if not problems:
-            raise
-        judged, disagreements = None, [str(error).rstrip(".")]
+            raise judging
+        judging = None, [str(judging).rstrip(".")]
+    judged, disagreements = judging
     for fingerprint, principals in signed.keys.items():
         unknown = f"a key that {signers.path} does not allow" if signers else "an unnamed key"
         _show(f"Signed by {', '.join(dict.fromkeys(principals)) or unknown}: {fingerprint}")
@@ -75,7 +77,7 @@ def verify(options: Namespace) -> int:
 
 
 def _signers(options: Namespace) -> Signers | None:
-    required = [name.strip() for names in options.require for name in names.split(",")]
+    required = options.require
     if "" in required:
         raise InputError("--require has an empty name. Was it meant to come from a variable that is not set?")
     if options.signers is not None:
@@ -90,10 +92,22 @@ def _missing_signatures(signed: SignedFolder, signers: Signers | None) -> list[s
         return ["the run is not signed" if signed.manifest is None else f"{MANIFEST} has no good signature"]
     if not signers:
         return []
-    anyone = [] if signed.principals else [f"anyone in {signers.path}"]
-    return [
-        f"there is no good signature by {name}" for name in missing_from(signed.principals, signers.required) or anyone
-    ]
+    if signers.required:
+        return list(signers.unmet_requirements(signed.keys))
+    return [] if signed.principals else [f"there is no good signature by anyone in {signers.path}"]
+
+
+def _try_to_judge(folder: Path) -> tuple[JudgedRun | None, list[str]] | InputError:
+    """Returns the error if the run cannot be judged, because a change since signing may be the better explanation.
+
+    A file past the size limit is refused at once, before the time is spent to hash it.
+    """
+    try:
+        return judge_again(folder)
+    except TooLarge:
+        raise
+    except InputError as error:
+        return error
 
 
 def _run_folder(text: str) -> Path:

@@ -31,7 +31,8 @@ def validate(options: Namespace) -> int:
     thresholds = load_thresholds(locate(options.file, Path()))
     checks = expand_checks(thresholds, _nodes(thresholds))
     if options.resolved:
-        sys.stdout.buffer.write(thresholds.to_yaml().encode())
+        if sys.stdout:  # It is None if the shell has closed it.
+            sys.stdout.buffer.write(thresholds.to_yaml().encode())
     else:
         print(f"{options.file} is valid: {_contents(thresholds)}.")
     for family, name, obstacle in dict.fromkeys((check.family, check.name, check.obstacle) for check in checks):

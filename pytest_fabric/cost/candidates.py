@@ -10,6 +10,9 @@ from pytest_fabric.cost.runs import MeasuredRun
 from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.text import counted
 
+_NETWORK_PREFIXES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "FI_", "UCX_")
+"""Such variables tune the network, and change nothing about the work in a step."""
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -20,6 +23,11 @@ class Candidate:
     @property
     def tokens_per_step(self) -> int | None:
         return self.run.figures.tokens_per_step or self.terms.tokens_per_step
+
+
+def differing_variables(run: MeasuredRun, others: Sequence[MeasuredRun]) -> list[str]:
+    """Returns the names in `env` for which one of the other runs has another value, or none."""
+    return sorted({name for other in others for name, _ in run.env.items() ^ other.env.items()})
 
 
 def _entry_for(folder: Path, file: JobFile) -> str | None:
@@ -99,3 +107,10 @@ def _check_same_step(a: Candidate, b: Candidate, file: JobFile) -> None:
     elif a.run.figures.ranks != b.run.figures.ranks:
         sizes = f"`{a.name}` ran on {counted(a.run.figures.ranks, 'rank')} and `{b.name}` on {b.run.figures.ranks:,}"
         raise file.error(f"{sizes}, so a step may not be the same work. Give each its `tokens_per_step`.", "work")
+    elif a.run.measurement.command:
+        # The user's own job may take its batch size or its model from any variable.
+        for name in differing_variables(a.run, [b.run]):
+            if not name.startswith(_NETWORK_PREFIXES):
+                ours, theirs = (f"`{each.run.env.get(name, 'not set')}` in `{each.name}`" for each in (a, b))
+                problem = f"`env.{name}` is {ours} and {theirs}, so a step may not be the same work."
+                raise file.error(f"{problem} Give each its `tokens_per_step`.", "work")

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_fabric.cost.candidates import Candidate, match_candidates
+from pytest_fabric.cost.candidates import Candidate, differing_variables, match_candidates
 from pytest_fabric.cost.forecast import Estimate, Forecast, NeverFinishes, forecast
 from pytest_fabric.cost.job import Job, JobFile
 from pytest_fabric.cost.runs import MeasuredRun, UnrankedRun, read_run
 from pytest_fabric.cost.tariff import Tariff
 from pytest_fabric.errors import InputError
+from pytest_fabric.text import listing
 
 _ON_TIME = 0.95
 
@@ -25,6 +26,8 @@ class RankedRun:
     time_rank: int
     break_even: float | None
     """The hourly price at which it would cost as much as the cheapest. None if it is cheapest, or no price would do."""
+    differing_variables: list[str]
+    """The names in `env` on which the ranked runs do not all agree."""
 
     @property
     def name(self) -> str:
@@ -56,6 +59,9 @@ class RankedRun:
             notes.append("the measurement is short for how its steps drift, so the spread may be wider. Measure longer")
         if run.figures.is_batched:
             notes.append("its log gave means of several steps, so the p95 of a short job may be too low")
+        if names := self.differing_variables:
+            values = [f"{name}={run.env[name]}" if name in run.env else f"no {name}" for name in names]
+            notes.append(f"the runs were measured with different `env`, and this one with {listing(values)}")
         return notes
 
 
@@ -101,7 +107,8 @@ def compare_runs(folders: Sequence[Path], file: JobFile) -> Comparison:
     for candidate, tariff, expected in priced:
         rank = _rank(expected.cost, costs)
         break_even = tariff.break_even(expected.billed, min(cost.value for cost in costs)) if rank > 1 else None
-        ranked.append(RankedRun(candidate, tariff, expected, rank, _rank(expected.p95, times), break_even))
+        variables = differing_variables(candidate.run, [other.run for other, _, _ in priced])
+        ranked.append(RankedRun(candidate, tariff, expected, rank, _rank(expected.p95, times), break_even, variables))
     ranked.sort(key=lambda run: (run.cost_rank, run.forecast.cost.value, run.name))
     return Comparison(job, ranked, sorted(unranked, key=lambda run: run.folder))
 

@@ -28,6 +28,8 @@ class MeasuredRun:
     measurement: Measurement
     seconds: tuple[float, ...]
     figures: JobFigures
+    env: dict[str, str]
+    """The variables that its thresholds set."""
     unmet: tuple[str, ...]
     """The labels of its checks that did not pass, none of which is required."""
 
@@ -99,4 +101,4 @@ def _steps_of(folder: Path, judgement: Judgement, evidence: Evidence, file: JobF
         why = f"it measured {counted(len(seconds), 'step')}, and a forecast needs {FEWEST_STEPS}"
         return UnrankedRun(folder, "accept", f"{why}. Raise `min_samples`")
     unmet = tuple(each.check.label for each in judgement.results if not each.met)
-    return MeasuredRun(folder, wanted[0].measurement, seconds, figures, unmet)
+    return MeasuredRun(folder, wanted[0].measurement, seconds, figures, evidence.run.env, unmet)

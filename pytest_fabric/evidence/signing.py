@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from pytest_fabric.errors import InputError
 
@@ -93,10 +94,14 @@ def sign(manifest: bytes, key: Path) -> tuple[bytes, str]:
         # The manifest is passed as a file, which leaves the terminal free for a passphrase.
         message, signature = Path(scratch, MANIFEST), Path(scratch, f"{MANIFEST}.sig")
         message.write_bytes(manifest)
-        done = _ssh_keygen(["sign", "-n", NAMESPACE, "-f", str(key), str(message)], None, SIGN_SECONDS)
+        arguments, log = ["sign", "-n", NAMESPACE, "-f", str(key), str(message)], Path(scratch, "log")
+        terminal = None if sys.stdin and sys.stdin.isatty() else subprocess.DEVNULL
+        # The output goes to a file, because an askpass program that outlives the deadline would hold a pipe open.
+        with log.open("wb") as output:
+            done = _ssh_keygen(arguments, SIGN_SECONDS, stdin=terminal, stdout=output, stderr=output)
         fingerprint = None if done.returncode else signer_of(manifest, signature)
         if fingerprint is None:
-            said = done.stderr.decode(errors="replace").strip().splitlines() or ["no reason given"]
+            said = log.read_text(errors="replace").strip().splitlines() or ["no reason given"]
             hint = "Give a private SSH key, or the public half of one that is in ssh-agent."
             raise InputError(f"ssh-keygen cannot sign with {key}: {said[-1].rstrip('.')}. {hint}")
         return signature.read_bytes(), fingerprint
@@ -104,7 +109,7 @@ def sign(manifest: bytes, key: Path) -> tuple[bytes, str]:
 
 def signer_of(manifest: bytes, signature: Path) -> str | None:
     """Returns the signing key's fingerprint, or None if this is not a signature of that manifest."""
-    done = _ssh_keygen(["check-novalidate", "-n", NAMESPACE, "-s", str(signature)], manifest, CHECK_SECONDS)
+    done = _check(["check-novalidate", "-n", NAMESPACE, "-s", str(signature)], manifest)
     if b"usage:" in done.stderr:
         raise InputError("this ssh-keygen cannot check signatures. Install OpenSSH 8.2 or later.")
     found = re.search(rb" key (SHA256:[A-Za-z0-9+/]{43})$", done.stdout.strip())
@@ -116,26 +121,23 @@ def principals_of(signature: Path, signers: Path) -> list[str]:
 
     Only `is_signed_by` checks the signature itself.
     """
-    done = _ssh_keygen(["find-principals", "-f", str(signers), "-s", str(signature)], b"", CHECK_SECONDS)
+    done = _check(["find-principals", "-f", str(signers), "-s", str(signature)], b"")
     return [] if done.returncode else done.stdout.decode(errors="replace").splitlines()
 
 
 def is_signed_by(principal: str, manifest: bytes, signature: Path, signers: Path) -> bool:
     arguments = ["verify", "-n", NAMESPACE, "-f", str(signers), "-I", principal, "-s", str(signature)]
-    return not _ssh_keygen(arguments, manifest, CHECK_SECONDS).returncode
+    return not _check(arguments, manifest).returncode
 
 
-def _ssh_keygen(arguments: list[str], message: bytes | None, seconds: float) -> "subprocess.CompletedProcess[bytes]":
-    may_ask = message is None and sys.stdin is not None and sys.stdin.isatty()
-    command = ["ssh-keygen", "-Y", *arguments]
+def _check(arguments: list[str], message: bytes) -> "subprocess.CompletedProcess[bytes]":
+    """The output goes to pipes. On a full disk a file would lose it, and a good signature would be called bad."""
+    return _ssh_keygen(arguments, CHECK_SECONDS, input=message, capture_output=True)
+
+
+def _ssh_keygen(arguments: list[str], seconds: float, **streams: Any) -> "subprocess.CompletedProcess[bytes]":
     try:
-        # Output goes to files, because an askpass program that outlives the deadline would hold a pipe open.
-        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-            given = None if may_ask else message or b""
-            status = subprocess.run(command, input=given, stdout=out, stderr=err, timeout=seconds).returncode
-            out.seek(0)
-            err.seek(0)
-            return subprocess.CompletedProcess(command, status, out.read(), err.read())
+        return subprocess.run(["ssh-keygen", "-Y", *arguments], timeout=seconds, **streams)
     except FileNotFoundError:
         raise InputError("ssh-keygen is not on the PATH. Install OpenSSH's client, 8.2 or later.") from None
     except subprocess.TimeoutExpired:

@@ -1,5 +1,6 @@
 """Names the files in a run's folder, and writes and reads the evidence file."""
 
+import errno
 import gc
 import json
 import os
@@ -7,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timezone
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -26,12 +28,28 @@ SUMMARY = "summary.json"
 JUNIT = "junit.xml"
 REPORT = "report.html"
 BAD_NODES = "bad_nodes.txt"
+FILES = (EVIDENCE, THRESHOLDS, SUMMARY, JUNIT, REPORT, BAD_NODES)
+
+MAX_BYTES = 256 * 2**20
+"""The longest line of evidence, and the largest of the folder's other files, that is read into memory."""
 
 _UPGRADE = "Upgrade pytest-fabric"
+_FOLDER_TIME = "%Y%m%dT%H%M%SZ"
+
+
+class TooLarge(InputError):
+    """A file, or a line of the evidence, is past MAX_BYTES."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__(f"{place} is longer than the limit of {MAX_BYTES / 2**20:g} MiB, so it is probably damaged.")
+
+
+class NothingRecorded(InputError):
+    """The folder is a run's, but a kill or a full disk stopped the run before its first record was written."""
 
 
 def refuse_used_folder(folder: Path) -> None:
-    for name in (EVIDENCE, THRESHOLDS, SUMMARY, JUNIT, REPORT, BAD_NODES):
+    for name in FILES:
         if os.path.lexists(folder / name):
             raise InputError(f"{folder} already holds {name}, and a run never overwrites one. Choose a new folder.")
 
@@ -39,7 +57,7 @@ def refuse_used_folder(folder: Path) -> None:
 def new_folder_under(parent: Path) -> Path:
     """Creates a folder that is named after the present time, with a number added if that name is taken."""
     parent.mkdir(parents=True, exist_ok=True)
-    stamp = datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%SZ")
+    stamp = datetime.now(timezone.utc).strftime(_FOLDER_TIME)
     attempts = count(1)
     while True:
         attempt = next(attempts)
@@ -49,6 +67,24 @@ def new_folder_under(parent: Path) -> Path:
         except FileExistsError:
             continue
         return folder
+
+
+def creation_time(folder: Path) -> datetime:
+    """Dates a run that has no evidence: by the name that `new_folder_under` gave it, or else by its oldest file."""
+    try:
+        return datetime.strptime(folder.resolve().name.partition("-")[0], _FOLDER_TIME).replace(tzinfo=timezone.utc)
+    except ValueError:
+        return datetime.fromtimestamp(min(path.lstat().st_mtime for path in (folder, *folder.iterdir())), timezone.utc)
+
+
+def read_file(path: Path) -> bytes:
+    """Returns a whole file. Raises InputError if it cannot be read, or is larger than MAX_BYTES."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise TooLarge(f"{path}: the file")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 
 
 def _evidence_of(run: RunStart) -> Evidence:
@@ -64,7 +100,11 @@ class Recorder:
         self._file = (folder / EVIDENCE).open("xb", buffering=0)
         self._lock = threading.Lock()
         self._failure: OSError | None = None
-        self._write(run)
+        try:
+            self._write(run)
+        except OSError:
+            self.close()
+            raise
         self.evidence = _evidence_of(run)
 
     def add(self, record: Record) -> None:
@@ -95,6 +135,9 @@ class Recorder:
             raise self._failure
         line = json.dumps(record.model_dump(exclude_none=True), separators=(",", ":"), default=datetime.isoformat)
         rest = memoryview(line.encode() + b"\n")
+        if len(rest) > MAX_BYTES:
+            # No reader would take the line, and so all the evidence before it would be lost too.
+            raise OSError(errno.EFBIG, f"a `{record.type}` record is longer than the limit for a line of evidence")
         try:
             while rest:
                 rest = rest[self._file.write(rest) :]
@@ -107,22 +150,36 @@ def read_evidence(folder: Path) -> Evidence:
     """Reads a folder's evidence, in any released format. Raises InputError with the line of any damage."""
     path = folder / EVIDENCE
     if not os.path.isfile(path):  # noqa: PTH113 - pathlib's raises on an unreadable path
-        raise InputError(f"{folder} is not a run's folder: it has no {EVIDENCE}.")
+        refusal = NothingRecorded if _holds_only_files_of_a_run(folder) else InputError
+        raise refusal(f"{folder} is not a run's folder: it has no {EVIDENCE}.")
     evidence = None
     try:
         with path.open("rb") as file, _without_collecting_garbage():
-            for number, line in enumerate(file, 1):
+            for number, line in enumerate(iter(partial(file.readline, MAX_BYTES + 1), b""), 1):
+                if len(line) > MAX_BYTES:
+                    raise TooLarge(f"{path}:{number}: the line")
                 try:
                     evidence = _add_line(evidence, line)
                 except (ValueError, RecursionError) as error:
-                    if evidence and not evidence.ended and not line.endswith(b"\n"):
-                        break  # A kill or a full disk cut the last line. The run has no `end`, so it is not accepted.
+                    is_cut = not line.endswith(b"\n")  # A kill or a full disk can cut the last line.
+                    if is_cut and evidence and not evidence.ended:
+                        break  # The run has no `end`, so it is not accepted.
+                    if is_cut and not evidence and isinstance(error, json.JSONDecodeError | UnicodeError):
+                        raise NothingRecorded(f"{path}:{number}: the first record is cut short.") from None
                     raise InputError(f"{path}:{number}: {_describe(error)}.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     if evidence is None:
-        raise InputError(f"{path}: the file is empty.")
+        raise NothingRecorded(f"{path}: the file is empty.")
     return evidence
+
+
+def _holds_only_files_of_a_run(folder: Path) -> bool:
+    """True of an empty folder too. Hidden files, such as a file manager leaves, are ignored."""
+    try:
+        return all(path.name in FILES or path.name.startswith(".") for path in folder.iterdir())
+    except OSError:
+        return False
 
 
 def _add_line(evidence: Evidence | None, line: bytes) -> Evidence | None:

@@ -8,7 +8,7 @@ from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.checks.profiles import REVISION, SMOKE, require_profile, shipped_profiles
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence
+from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence, read_file
 from pytest_fabric.judge.judged_run import NO_PROFILE, JudgedRun, SelectedThresholds, judge_evidence
 
 
@@ -35,12 +35,9 @@ def choose_profile(profile: str, reason: str) -> SelectedThresholds:
 def keeps_its_thresholds(folder: Path, evidence: Evidence) -> bool | None:
     """Whether its thresholds.yaml is the one that the run was measured with. None if it has none."""
     path = folder / THRESHOLDS
-    try:
-        if not path.is_file():
-            return None
-        return hashlib.sha256(path.read_bytes()).hexdigest() == evidence.run.thresholds_sha256
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    if not path.is_file():
+        return None
+    return hashlib.sha256(read_file(path)).hexdigest() == evidence.run.thresholds_sha256
 
 
 def own_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
@@ -51,7 +48,7 @@ def own_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
             return choose_profile(require_profile(names), f"chosen for {names[0]}")
         raise InputError(f"{folder} has no {THRESHOLDS}. Name some with --fabric-thresholds=FILE.")
     thresholds = load_thresholds(path, may_lack_checks=run.thresholds == NO_PROFILE, for_stored_run=True)
-    resolved = path.read_bytes()
+    resolved = read_file(path)
     if hashlib.sha256(resolved).hexdigest() == run.thresholds_sha256:
         # The run says whether it was a smoke test, because the shipped profile may have changed since.
         return SelectedThresholds(thresholds, run.thresholds or str(path), resolved, run.smoke, run.automatic)

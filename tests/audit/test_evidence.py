@@ -64,3 +64,12 @@ def test_a_torn_line_loses_nothing_before_it(good):
 def test_a_newer_format_is_refused_clearly(command, good, arguments):
     status, output = command(*arguments, edit_records(good, lambda lines: lines[0].update(format=3)))
     assert (status, "evidence format 3; this version reads 1 to 2. Upgrade pytest-fabric" in output) == (2, True)
+
+
+def test_no_line_is_written_that_could_not_be_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("pytest_fabric.evidence.storage.MAX_BYTES", 1000)
+    with closing(Recorder(tmp_path, records.RunStart(version="0", device="cpu", nodes=["n1"]))) as recorder:
+        with pytest.raises(OSError, match="`selection` record is longer than the limit"):
+            recorder.add(records.Selection(not_selected=["x" * 1000]))
+        recorder.interrupt("too long")
+    assert read_evidence(tmp_path).interrupted == "too long"

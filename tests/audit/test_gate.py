@@ -22,7 +22,11 @@ from tests.audit.runs import (
 
 @pytest.fixture
 def gate(command):
-    return lambda *arguments: command("gate", "--thresholds=agreed.yaml", *arguments)
+    def gate(*arguments):
+        has_own = any(str(argument).startswith("--thresholds=") for argument in arguments)
+        return command("gate", *([] if has_own else ["--thresholds=agreed.yaml"]), *arguments)
+
+    return gate
 
 
 @pytest.fixture

@@ -101,6 +101,14 @@ def test_sla_counts_a_new_clause_only_for_the_runs_that_had_it(command, old, mea
     assert sorted(window["outcome"] for window in record["windows"]) == ["met", "met", "missed"]
 
 
+def test_a_run_on_one_node_does_not_hide_a_clause_from_the_other_runs_of_its_revision(command, old, measure):
+    alone = measure("alone", nodes=1, format=1)
+    unfinished = edit_records(old, list.pop)
+    record = json.loads(command("sla", alone, unfinished, measure("new"), NAMED, "--json")[1])
+    shares = {each["clause"]: each["attainment"] for each in record["clauses"]}
+    assert shares["topology.connectivity"] == pytest.approx(1 / 3)
+
+
 def test_sla_still_refuses_runs_of_two_revisions_whose_own_limits_differ(command, old, measure):
     loose = measure("loose", AGREED.read_text() + "bandwidth: {rails: {floor: 1 Gb/s}}")
     status, output = command("sla", old, loose)

@@ -2,11 +2,15 @@ import os
 import shutil
 import subprocess
 import time
+from itertools import permutations
+from pathlib import Path
 
 import pytest
 
+from pytest_fabric.audit.signers import Signers
 from pytest_fabric.evidence import signing
 from tests.audit.runs import contents, edit_records, edit_summary, rewrite_reports, swap
+from tests.test_encodings import ENCODINGS
 
 
 @pytest.fixture
@@ -112,6 +116,63 @@ def test_the_signers_files_patterns_and_limits_hold(command, sign, failure, keys
     assert command("verify", sign(good, "customer"), "--signers=signers", "--require=it@customer.example")[0] == 0
     (tmp_path / "signers").write_text(f'customer namespaces="git" {public}')
     assert "no good signature by anyone in signers" in failure(good, "--signers=signers")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["customer {}", "provider {}"],
+        ["customer,provider {}"],
+        ["* {}"],
+        ["provider {}", "cust* {}"],
+    ],
+)
+def test_one_key_cannot_sign_for_both_parties(command, sign, failure, keys, good, tmp_path, lines):
+    public = (keys / "provider.pub").read_text()
+    (tmp_path / "signers").write_text("".join(line.format(public) for line in lines))
+    [signature] = (sign(good, "provider", "provider") / "signatures").iterdir()
+    shutil.copy(signature, signature.with_name("copy.sig"))
+    both = ("--signers=signers", "--require=customer,provider")
+    assert "customer and provider must each sign with a key of their own" in failure(sign(good, "stranger"), *both)
+    assert command("verify", good, "--signers=signers", "--require=provider,provider")[0] == 0
+    with (tmp_path / "signers").open("a") as file:
+        file.write(f"customer {(keys / 'customer.pub').read_text()}")
+    sign(good, "customer")
+    for names in ("customer,provider", "provider,customer"):
+        assert command("verify", good, "--signers=signers", f"--require={names}")[0] == 0
+
+
+def test_a_key_is_found_for_each_name_whenever_there_is_a_way():
+    principals = {"key 1": ["a", "b", "c"], "key 2": ["a", "b"], "key 3": ["a"]}
+    for names in permutations("abc"):
+        signers = Signers(Path(), "", ["*"], names)
+        for order in permutations(principals):
+            assert list(signers.unmet_requirements({key: principals[key] for key in order})) == []
+            assert list(signers.unmet_requirements({key: principals[key] for key in order[:2]})) != []
+
+
+def test_a_certificate_for_both_parties_is_one_key(command, sign, failure, keys, good, tmp_path):
+    (tmp_path / "signers").write_text(f"* cert-authority {(keys / 'stranger.pub').read_text()}")
+    for name in ("customer", "provider"):
+        shutil.copy(keys / name, tmp_path)
+        public = shutil.copy(keys / f"{name}.pub", tmp_path)
+        run("ssh-keygen", "-s", keys / "stranger", "-I", name, "-n", f"customer,{name}", public)
+    both = ("--signers=signers", "--require=customer,provider")
+    assert "a key of their own" in failure(sign(good, tmp_path / "provider-cert.pub"), *both)
+    assert command("verify", sign(good, tmp_path / "customer-cert.pub"), *both)[0] == 0
+
+
+def test_a_signers_file_reads_the_same_however_it_was_saved(command, sign, keys, good, tmp_path):
+    sign(good, "customer")
+    text = f"customer {(keys / 'customer.pub').read_text()}# Zürich\n"
+    saved = [encode(text.replace("\n", end)) for encode in ENCODINGS.values() for end in ("\n", "\r\n")]
+    for content in (*saved, text.replace(" ", "\N{NO-BREAK SPACE}").encode()):
+        (tmp_path / "signers").write_bytes(content)
+        status, output = command("verify", good, "--signers=signers", "--require=customer")
+        assert status == 0, (content, output)
+    os.truncate(tmp_path / "signers", 2**40)
+    status, output = command("verify", good, "--signers=signers")
+    assert (status, "larger than the limit of 1 MiB" in output) == (2, True)
 
 
 def test_a_signature_made_for_something_else_does_not_count(sign, failure, keys, good):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from datetime import datetime, timedelta, timezone
 
@@ -59,6 +60,72 @@ def test_what_was_not_measured_never_counts_as_met(sla, at, tmp_path):
 def test_what_held_without_one_of_the_nodes_is_not_met(sla, tmp_path):
     clauses = sla(record_run(tmp_path / "run", AGREED, Model([3], hanging={"n2"})))[1]
     assert (clauses["topology.nodes"], clauses["topology.connectivity"]) == ((0, [0], []), (0, [], [0]))
+
+
+def cut(name, size):
+    return lambda folder: os.truncate(folder / name, size)
+
+
+def keep_only(*names):
+    return lambda folder: [path.unlink() for path in folder.iterdir() if path.name not in names]
+
+
+def cut_every_file(folder):
+    first_line = (folder / "evidence.jsonl").read_bytes().index(b"\n") + 1
+    for path in folder.iterdir():
+        os.truncate(path, first_line + 5 if path.name == "evidence.jsonl" else 0)
+
+
+LEFT_BY_A_FULL_DISK = {
+    "no file": keep_only(),
+    "only thresholds": keep_only("thresholds.yaml"),
+    "empty evidence": cut("evidence.jsonl", 0),
+    "half a line": cut("evidence.jsonl", 50),
+    "zeros": lambda folder: (folder / "evidence.jsonl").write_bytes(bytes(4096)),
+    "some lines": cut("evidence.jsonl", 5000),
+    "every file cut": cut_every_file,
+}
+
+
+@pytest.mark.parametrize("damage", LEFT_BY_A_FULL_DISK.values(), ids=LEFT_BY_A_FULL_DISK)
+@pytest.mark.parametrize("named", [[], ["--thresholds=agreed.yaml"]], ids=["their own", "named"])
+def test_a_run_that_a_full_disk_cut_off_is_not_measured(sla, command, at, tmp_path, damage, named):
+    damage(broken := at(1).rename(tmp_path / "20250301T010000Z-2"))
+    runs = [broken, at(0)]
+    for every in ([], ["--every=1h"]):
+        status, clauses = sla(*runs, *named, *every)
+        assert (status, clauses["B.2"]) == (1, (1, [], [1]))
+    assert sla(*runs, *named, "--every=1h", "--until=2025-03-01T01:00")[0] == 0
+    status, output = command("sla", broken, *named, "--target=1%")
+    assert (status, f"\n  {broken}: the run " in output) == (1, True), output
+    assert sla(broken, *named, "--every=1h", "--from=2025-01-01", "--until=2025-01-02")[0] == 1
+    assert command("gate", broken, "--thresholds=agreed.yaml")[0] != 0
+
+
+def test_an_empty_folder_of_any_name_is_dated_by_its_age(sla, command, at, tmp_path):
+    (empty := tmp_path / "nightly").mkdir()
+    os.utime(empty, (0, (START + timedelta(hours=2.5)).timestamp()))
+    assert sla(at(0), empty, "--every=1h")[1]["B.2"] == (1, [], [1, 2])
+    status, output = command("sla", tmp_path)
+    assert (status, "is not a run's folder" in output) == (2, True)
+
+
+def test_the_reason_that_a_window_is_not_measured_is_given(command, at, tmp_path):
+    runs = {
+        "the run left out rails-quiet-n2": record_run(tmp_path / "a", AGREED, healthy(), leave_out="rails-quiet-n2"),
+        "the run could not use n2": record_run(tmp_path / "b", AGREED, Model([3], hanging={"n2"})),
+        "the run did not finish": edit_records(at(0), list.pop),
+    }
+    windows = json.loads(command("sla", *runs.values(), at(1), "--json")[1])["windows"]
+    assert {reason for window in windows for reason in window["reasons"]} == {f"{runs[why]}: {why}" for why in runs}
+
+
+def test_the_period_that_was_attained_is_stated(command, at):
+    """--until is not part of the period, and without it the period ends with the last run."""
+    status, output = command("sla", at(0), at(25, "bad"), "--every=1d", "--until=2025-03-02")
+    assert (status, "1 folder. A run counts if it started before 2025-03-02 00:00:00 UTC." in output) == (0, True)
+    output = command("sla", at(0), "--every=1d", "--from=2025-03-01")[1]
+    assert output.endswith("of 1 window, from 2025-03-01 00:00:00 UTC to 2025-03-02 00:00:00 UTC.\n")
 
 
 def test_a_cluster_must_state_its_nodes(sla, command, tmp_path):

@@ -1,10 +1,13 @@
 """Every command reads its options in the same way."""
 
+import argparse
 import shlex
+from importlib import import_module
 
 import pytest
 
-from pytest_fabric.cli import main
+from pytest_fabric.cli import _COMMANDS_BY_MODULE, main
+from pytest_fabric.repeated_options import CommaList
 from tests.audit.runs import AGREED, healthy, record_run
 
 
@@ -78,3 +81,29 @@ def test_an_option_cannot_be_abbreviated(capsys):
 def test_a_repeated_list_option_adds_to_the_list(tmp_path):
     assert main(["init", "--profile=hgx-h100", "--profile=network-400g", f"--out={tmp_path}/new.yaml"]) == 0
     assert "extends: [hgx-h100, network-400g]" in (tmp_path / "new.yaml").read_text()
+
+
+def options_with_a_value():
+    commands = argparse.ArgumentParser().add_subparsers()
+    for module in _COMMANDS_BY_MODULE:
+        import_module(f"pytest_fabric.cli.{module}").add_commands(commands)
+    for name, parser in commands.choices.items():
+        yield from ((name, action) for action in parser._actions if action.option_strings and action.nargs != 0)
+
+
+def test_every_option_either_adds_up_or_refuses_a_second_value(capsys):
+    refused = []
+    for command, action in options_with_a_value():
+        if not isinstance(action, CommaList):
+            refused.append(option := action.option_strings[0])
+            with pytest.raises(SystemExit, match="2"):
+                main([command, f"{option}=1", option, "2"])
+            assert f"argument {option}: given more than once, as " in capsys.readouterr().err
+    assert {"--thresholds", "--key", "--from", "--out"} < set(refused)
+
+
+def test_a_default_that_is_written_out_counts_as_given(home, capsys):
+    assert main(["sla", "~/run", "--target=50%", "--target=50%"]) == 0
+    with pytest.raises(SystemExit, match="2"):
+        main(["sla", "~/run", "--target=100%", "--target=50%"])
+    assert "as '100%' and '50%'. Keep one." in capsys.readouterr().err

@@ -30,10 +30,17 @@ class Desk:
         # A threshold file needs a required check.
         required = f"  other: {{{job}, budget: {{mean: 5 s}}}}\n" * ("required: false" in limits)
         path.write_text(f"{head}step_time:\n{required}  train: {{{job}, {limits}}}\n")
-        checks = expand_checks(load_thresholds(path), hosts)
+        thresholds = load_thresholds(path)
+        checks = expand_checks(thresholds, hosts)
         digest = hashlib.sha256(path.read_bytes()).hexdigest()
         run = records.RunStart(
-            version="0", device="cpu", nodes=hosts, thresholds="t", thresholds_sha256=digest, smoke=smoke
+            version="0",
+            device="cpu",
+            nodes=hosts,
+            thresholds="t",
+            thresholds_sha256=digest,
+            smoke=smoke,
+            env=thresholds.env,
         )
         recorder = Recorder(folder, run)
         recorder.add(records.Selection(not_selected=[checks[-1].id] * left_out))

@@ -87,6 +87,19 @@ def test_tokens_make_clusters_of_different_sizes_comparable(desk):
     assert "measured 1,000 tokens a step, not 7" in desk.text("a", status=2)
 
 
+def test_a_variable_that_may_change_the_work_of_a_step_is_not_passed_over(desk):
+    desk.record("a", **COMMAND)
+    desk.record("b", **COMMAND, more="env: {MICRO_BATCH: 1}")
+    desk.record("c", **COMMAND, more="env: {NCCL_ALGO: Ring}")
+    desk.job(a=CHEAP, b=CHEAP, c=CHEAP)
+    assert "`env.MICRO_BATCH` is `not set` in `a` and `1` in `b`" in desk.text("a", "b", status=2)
+    text = desk.text("a", "c")
+    assert ("this one with no NCCL_ALGO" in text, "this one with NCCL_ALGO=Ring" in text) == (True, True)
+    assert "different `env`" not in desk.text("b")
+    desk.job("work: 1M tokens", a=f"{CHEAP}, tokens_per_step: 80", b=f"{CHEAP}, tokens_per_step: 10")
+    assert desk.json("a", "b")["cheapest"] == ["a"]
+
+
 def test_a_users_command_needs_its_tokens_stated(desk):
     desk.record("a", **COMMAND, repeats=10)
     desk.record("b", **COMMAND, nodes=4)
