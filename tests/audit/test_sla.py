@@ -120,6 +120,15 @@ def test_the_reason_that_a_window_is_not_measured_is_given(command, at, tmp_path
     assert {reason for window in windows for reason in window["reasons"]} == {f"{runs[why]}: {why}" for why in runs}
 
 
+def test_a_run_with_a_variable_that_was_not_agreed_is_not_measured(sla, command, tmp_path):
+    run = record_run(tmp_path / "run", AGREED + "env: {MICRO_BATCH: 1}", healthy())
+    assert sla(run)[0] == 0
+    assert sla(run, "--thresholds=agreed.yaml")[1]["B.2"] == (0, [], [0])
+    assert "taken with MICRO_BATCH=1, which" in command("sla", run, "--thresholds=agreed.yaml")[1]
+    status, output = command("gate", run, "--thresholds=agreed.yaml")
+    assert (status, "is inconclusive" in output, "env.MICRO_BATCH (1, not absent)" in output) == (1, True, True)
+
+
 def test_the_period_that_was_attained_is_stated(command, at):
     """--until is not part of the period, and without it the period ends with the last run."""
     status, output = command("sla", at(0), at(25, "bad"), "--every=1d", "--until=2025-03-02")

@@ -12,6 +12,7 @@ from pytest_fabric.checks.flows import WHOLE_GROUP
 from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.cli import main
 from pytest_fabric.evidence import records
+from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.storage import THRESHOLDS, Recorder
 
 
@@ -45,6 +46,7 @@ class Desk:
         recorder = Recorder(folder, run)
         recorder.add(records.Selection(not_selected=[checks[-1].id] * left_out))
         for host in hosts:
+            recorder.add(records.Survey(node=host, inventory=Inventory(hostname=host)))
             recorder.add(records.WorkersStart(node=host, ranks=[records.Rank(pid=1, torch="2")] * ranks))
             recorder.add(records.ConnectionTest(node=host, rail=0, address=host, problems={}))
         measurement = checks[-1].measurement
