@@ -55,11 +55,11 @@ def test_the_commands_parse_and_the_gate_has_the_last_word(command, example, goo
     program, *arguments = shlex.split(measure.removesuffix("|| true"))
     options = plugin_options(arguments)
     assert (program, options.fabric) == ("pytest", True)
-    shutil.copy("agreed.yaml", options.fabric_thresholds)
+    shutil.copy("agreed.yaml", *options.fabric_thresholds)
     program, *arguments = shlex.split(gate)
     assert (program, command(*arguments)[0]) == ("pytest-fabric", 2)
     for run, status in ((bad, 1), (good, 0)):
-        shutil.copytree(run, options.fabric_out, dirs_exist_ok=True)
+        shutil.copytree(run, *options.fabric_out, dirs_exist_ok=True)
         assert command(*arguments)[0] == status
     assert Path("fabric-junit.xml").exists()
     assert example.read_text().count("fabric-junit.xml") > 1
