@@ -30,6 +30,7 @@ from pytest_fabric.cluster.measure.contention import under_load
 from pytest_fabric.cluster.measure.health import stress_gpus, survey_again
 from pytest_fabric.cluster.measure.rounds import Soak
 from pytest_fabric.cluster.measure.waves import Task, Waves
+from pytest_fabric.cluster.scan.cuts import CutScan
 from pytest_fabric.cluster.scan.scan import Scan
 from pytest_fabric.cluster.stopping import Stopped
 from pytest_fabric.cluster.transport.agents import Agents
@@ -129,7 +130,7 @@ class Controller:
         if measurement.scope_type.is_pair_scan:
             Scan(self._waves, task, self._recorder, spreads).scan_pairs()
         elif measurement.scope_type.is_cut:
-            Scan(self._waves, task, self._recorder, spreads).scan_cuts()
+            CutScan(self._waves, task, self._recorder, spreads).scan_cuts()
         else:
             nodes = list(dict.fromkeys(node for check in checks for node in nodes_of(check, evidence)))
             for _ in self._waves.passes(task):

@@ -39,9 +39,10 @@ from pytest_fabric.judge.measured.contention import (
     load_problem,
     slowdown_of,
 )
+from pytest_fabric.judge.measured.cuts import judge_halves
 from pytest_fabric.judge.measured.jobs import describe, job_figures, judge_figure
 from pytest_fabric.judge.measured.paths import judge_path, requirement
-from pytest_fabric.judge.measured.scans import judge_halves, judge_pairs
+from pytest_fabric.judge.measured.scans import judge_pairs
 from pytest_fabric.judge.measured.soak import with_windows
 from pytest_fabric.judge.measured.spread import judge_spread
 from pytest_fabric.judge.measured.timed import judge_timed

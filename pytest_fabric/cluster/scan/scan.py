@@ -1,6 +1,5 @@
-"""Measures pairs and cuts of nodes, and retests each miss until its cause can be told."""
+"""Measures pairs of nodes, and retests each miss until its cause can be told."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,22 +10,19 @@ from pytest_fabric.analysis.blame import (
     Blame,
     Suspicion,
     is_at_lower_concurrency,
-    matching_pair_scan,
 )
 from pytest_fabric.analysis.connectivity import Pair, ordered
 from pytest_fabric.analysis.spread import median_rates
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.cluster.measure.waves import Task, Waves
-from pytest_fabric.cluster.scan.cuts import harder_cuts
 from pytest_fabric.cluster.scan.retests import ConcurrencyLimiter, Partners
-from pytest_fabric.cluster.scan.schedules import ALL_PAIRS_UP_TO, by_switch, cuts, scan_rounds
+from pytest_fabric.cluster.scan.schedules import ALL_PAIRS_UP_TO, by_switch, scan_rounds
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.text import listing
 
 _SAME_FIGURE = 0.95
 """A retest counts as faster if it takes less than this share of the first trial's time."""
-_MAX_RETESTS_AFTER_CUTS = 8
 _MAX_FRUITLESS_SUSPECT_ROUNDS = 4
 
 _IsDue = Callable[[Suspicion], bool]
@@ -56,9 +52,6 @@ class Scan:
     5. After the last round, do steps 2 to 4 against the floors that `spread` limits give.
     6. Run the blamed nodes that never passed with one another. Two that pass were only behind the same slow uplink.
     7. Record a `ScanEnd`. Without it, the judge treats the scan as cut short.
-
-    `scan_cuts` runs whole cuts instead of rounds, and never lowers the concurrency, since loading the uplinks is its
-    purpose. It retests only the slowest few pairs, after the last cut.
     """
 
     def __init__(self, waves: Waves, task: Task, recorder: Recorder, spreads: Callable[[], Sequence[Limit]]) -> None:
@@ -90,78 +83,6 @@ class Scan:
             self._follow_up(_any_suspicion)
         sampled = [pair for pairs in rounds for pair in pairs] if quick or len(self._nodes) > ALL_PAIRS_UP_TO else None
         self._recorder.add(records.ScanEnd(measurement=self._task.measurement, pairs=sampled))
-
-    def scan_cuts(self) -> None:
-        planned = cuts(self._nodes, self._evidence.switches) if len(self._nodes) > 1 else []
-        planned += self._congested_round()
-        planned += self._cuts_of_quiet_run(besides=planned)
-        # The first pass exhausts this generator. A soak's later passes find its cuts in `planned`.
-        harder = self._harder_cuts()
-        for _ in self._waves.passes(self._task):
-            for cut in planned:
-                self._run_cut(cut)
-            for cut in harder:
-                planned.append(cut)
-                self._run_cut(cut)
-        self._add_spreads()
-        self._retest_slowest_of_cuts()
-        self._pair_up_suspects()
-        self._retest_suspects(lambda suspicion: suspicion.role.is_completion)
-        self._exclude_unresponsive_nodes()
-        pairs = [pair for cut in planned for pair in cut]
-        self._recorder.add(records.ScanEnd(measurement=self._task.measurement, pairs=pairs))
-
-    def _retest_slowest_of_cuts(self) -> None:
-        """Retests pairs alone, slowest first, until one passes. Those that were less slow then need no retest."""
-        for _ in range(_MAX_RETESTS_AFTER_CUTS):
-            if not (slowest := self._slowest_unresolved()):
-                break
-            blame, attempt = slowest
-            self._retest_alone(attempt)
-            self._retest_suspects(lambda suspicion: any(each.is_alone for each in suspicion.attempts))
-            slowed = [each for each in blame.unmet if each.outcome == "fail" and blame.passed_retest(each)]
-            self._repeat_slowed_waves(blame, slowed[:1])
-            if slowed or (attempt.outcome != "fail" and blame.passed_alone(attempt.pair)):
-                break
-
-    def _congested_round(self) -> list[list[Pair]]:
-        """Returns the first wave that the pair scan had to repeat, as a cut. It may be worse than the planned cuts."""
-        scan = matching_pair_scan(self._task.measurement, self._evidence)
-        trials = [trial.start for trial in self._evidence.trials_of(scan)] if scan else []
-        wave = next((each.wave for each in trials if each.repeats_wave), None)
-        pairs = [(each.nodes[0], each.nodes[1]) for each in trials if each.wave == wave]
-        usable = list(filter(self._partners.is_measurable, pairs))
-        return [usable] if len(usable) > 1 else []
-
-    def _cuts_of_quiet_run(self, besides: Sequence[Sequence[Pair]]) -> list[list[Pair]]:
-        """Under load, returns the extra cuts that the quiet run tried, so that `slowdown` compares the same cuts."""
-        measurement, waves = self._task.measurement, defaultdict(list)
-        for trial in self._evidence.trials_of(measurement.when_quiet()) if measurement.load else ():
-            if trial.start.purpose == "first":
-                waves[trial.start.wave].append((trial.start.nodes[0], trial.start.nodes[1]))
-        return [cut for cut in waves.values() if not any(set(cut) <= set(each) for each in besides)]
-
-    def _harder_cuts(self) -> Iterator[list[Pair]]:
-        """Yields harder cuts until one fails.
-
-        It yields none when a switch map is known, since the map shows the worst cut, nor under contention, where the
-        load itself slows flows.
-        """
-        if self._evidence.switches or self._task.measurement.load or self._has_unexplained_miss():
-            return
-        healthy = [node for node in self._nodes if not self._blames[0].is_at_fault(node)]
-        for cut in harder_cuts(self._task.measurement, healthy, self._evidence):
-            if usable := list(filter(self._partners.is_measurable, cut)):
-                yield usable
-            if self._has_unexplained_miss():
-                return
-
-    def _has_unexplained_miss(self) -> bool:
-        misses = ((blame, each) for blame in self._blames for each in blame.unmet if each.outcome != "inconclusive")
-        return any(not blame.has_faulty_node(each.pair) for blame, each in misses)
-
-    def _run_cut(self, cut: Sequence[Pair]) -> None:
-        self._run([pair for pair in cut if self._partners.is_measurable(pair)], coupled=True)
 
     def _run(self, pairs: Sequence[Sequence[str]], **how: Any) -> None:
         self._waves.run(self._task, pairs, **how)
@@ -313,25 +234,6 @@ class Scan:
             # a flapping link would otherwise slow the scan down again and again.
             self._has_halved_as_precaution = True
             self._limiter.limit(wave, wave, 2)
-
-    def _slowest_unresolved(self) -> tuple[Blame, Attempt] | None:
-        """Returns the slowest attempt that needs a retest, misses first.
-
-        One that passed is retested too, because its two figures give the estimate of oversubscription.
-        """
-        unresolved = [
-            ((attempt.outcome == "fail", reading.badness), blame, attempt)
-            for blame in self._blames
-            for attempts in blame.attempts.values()
-            for attempt in attempts
-            if self._needs_retest(blame, attempt)
-            for reading in attempt.readings
-            if reading.assessment
-        ]
-        if not unresolved:
-            return None
-        _, blame, attempt = max(unresolved, key=lambda each: each[0])
-        return blame, attempt
 
     def _retest_suspects(self, is_due: _IsDue) -> None:
         """Runs each suspect with known-good partners, one pair at a time, until it is blamed or cleared."""

@@ -5,7 +5,8 @@ from pytest_fabric.analysis.spread import floor_of, plain_floor, read_trials
 from pytest_fabric.checks.checks import Limit, SpreadCheck
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.findings import advice
-from pytest_fabric.judge.measured.scans import caveat_on_cuts, cut_gaps, deciding_attempts, obstacle_of
+from pytest_fabric.judge.measured.cuts import caveat_on_cuts, cut_gaps
+from pytest_fabric.judge.measured.scans import deciding_attempts, obstacle_of
 from pytest_fabric.judge.measured.summaries import Gap, gap_of, place_of, with_gaps
 from pytest_fabric.judge.measured.timed import gap_on, planned_trials
 from pytest_fabric.judge.results import Result

@@ -9,7 +9,7 @@ from pytest_fabric.analysis.readings import LAST, Reading, flows_of
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.evidence.index import Evidence
-from pytest_fabric.judge.measured.scans import readings_by_pair
+from pytest_fabric.judge.measured.cuts import readings_by_pair
 from pytest_fabric.judge.measured.timed import timed_readings
 from pytest_fabric.judge.results import Result
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Picture

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from pytest_fabric.cluster.scan import scan as scanning
+from pytest_fabric.cluster.scan import cuts as scanning
 from tests.support.simulator.job_model import JobModel
 from tests.support.simulator.model import Model
 
