@@ -6,15 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_fabric.evidence import storage
-from tests.support.hardware.scenarios import hgx_h100
-from tests.support.hardware.surveying import Node, survey_with
 from tests.support.running import ROOT, clean_environment
-from tests.support.simulator.model import Model
+from tests.support.simulator.hgx import hgx_cluster, surveyed_hgx
 from tests.support.simulator.simulation import measure
 
 SIZES = (102, 1024)
@@ -53,24 +50,6 @@ print(json.dumps({
 _PLANTED = [["node", "n7"], ["node", "n41"], ["node", "n77"], ["pair", "n3", "n4"]]
 
 
-@dataclass
-class HgxCluster(Model):
-    """Each node answers with what the real survey found on a stand-in for an HGX H100."""
-
-    surveyed: Node | None = None
-
-    def _inventory(self, node):
-        found = self.surveyed.inventory.model_dump(mode="json")
-        for rail, gpu in enumerate(found["gpus"]):
-            gpu["uuid"] = f"{gpu['uuid'][:-8]}{int(node[1:]):07}{rail}"
-        return found | {"hostname": node, "boot_id": node, "addresses": {"eth0": node}, "main_interface": "eth0"}
-
-    def _reply(self, member, call, times):
-        if call["method"] == "strain":
-            return next(iter(self.surveyed.readings.values()))
-        return super()._reply(member, call, times)
-
-
 class Cost(NamedTuple):
     cpu: float
     wall: float
@@ -79,8 +58,7 @@ class Cost(NamedTuple):
 
 
 def build(count, folder, surveyed):
-    leaves = [32] * (count // 32) + [count % 32] * bool(count % 32)
-    model = HgxCluster(leaves, rails=8, uplink=32, nvlink=7.9, variation=0.04, stalls=0.002, surveyed=surveyed)
+    model = hgx_cluster(count, surveyed)
     model.slow_node("n7", 0.5).slow_node("n41", 0.3, ["out"], rails=[5]).slow_pair("n3", "n4", 0.4)
     model.slow[("n77", "inside")] = 0.6
     folder.mkdir(parents=True)
@@ -141,7 +119,7 @@ def main():
         parser.error(f"{keep} exists already")
     with tempfile.TemporaryDirectory() as name:
         scratch, columns = Path(name), []
-        surveyed = survey_with(hgx_h100().install(scratch / "node"), scratch / "node")
+        surveyed = surveyed_hgx(scratch / "node")
         for count in SIZES:
             folder = keep.resolve() if keep and count == max(SIZES) else scratch / str(count)
             build(count, folder, surveyed)

@@ -1,0 +1,49 @@
+"""Prints how long whole runs take under the real controller on a simulated clock, and where the time goes."""
+
+import argparse
+import gc
+import sys
+import tempfile
+from pathlib import Path
+
+from pytest_fabric.checks.loader import load_thresholds
+from pytest_fabric.cluster.estimate import plan_for
+from pytest_fabric.evidence.storage import THRESHOLDS
+from tests.support.simulator.clock import Clocked
+from tests.support.simulator.hgx import hgx_cluster, surveyed_hgx
+from tests.support.simulator.simulation import UnwrittenRecorder, judge, measure
+
+ACCEPTANCE = "extends: [hgx-h100, network-400g]"
+_TARGET_SECONDS = 360
+_ESTIMATE_ERROR = 0.25
+
+
+def print_profile(clock):
+    for purpose, seconds in clock.spent.most_common():
+        print(f"  {seconds:6.1f} s  {purpose}")
+
+
+def acceptance(folder, count):
+    """All pairs and rails of a healthy cluster. Returns whether the targets are met."""
+    clock = Clocked(hgx_cluster(count, surveyed_hgx(folder / "node")))
+    run = judge(folder, measure(clock, ACCEPTANCE, folder, recorder=UnwrittenRecorder))
+    assert run.verdict == "accept", run.unmet
+    checks = [result.check for result in run.results.values()]
+    error = plan_for(checks, load_thresholds(folder / THRESHOLDS), clock.nodes, 0).seconds / clock.seconds - 1
+    print(f"{count} nodes: {clock.seconds:.0f} s, or {clock.seconds / 60:.1f} min. The estimate is off by {error:+.0%}")
+    print_profile(clock)
+    return clock.seconds <= _TARGET_SECONDS and abs(error) <= _ESTIMATE_ERROR
+
+
+ROWS = {"acceptance": (acceptance, 64)}
+"""Each row's function, and its usual number of nodes."""
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("row", choices=ROWS)
+    parser.add_argument("--nodes", type=int)
+    options = parser.parse_args()
+    row, usual = ROWS[options.row]
+    gc.disable()  # It would scan the growing evidence again and again.
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(not row(Path(scratch), options.nodes or usual))

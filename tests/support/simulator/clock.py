@@ -1,0 +1,78 @@
+"""A simulated clock, which tells how long a run on a modelled cluster would take under the real controller.
+
+The model gives the time that data spends on the wire. The other costs are assumptions: none was measured on a GPU.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from pytest_fabric.cluster.transport.agents import Answer
+from pytest_fabric.node.protocol import Failure
+
+_WARM_UP_OPERATIONS = {"copy": 4, "message": 4, "collective": 1}
+
+
+@dataclass(frozen=True)
+class Costs:
+    """In seconds."""
+
+    survey: float = 2
+    worker_start: float = 18
+    group_start: float = 3
+    """Leaving the group is included. Groups whose ranks are separate processes start side by side."""
+    prepare: float = 0.05
+    """Allocating the buffers of one round of flows, and filling and checking them."""
+    request: float = 0.003
+    """The trip to a worker and back, and the spinning kernel that holds the stream."""
+
+
+class Clocked:
+    """Wraps a model, and stands in for the agents in its place. `seconds` is the time so far."""
+
+    def __init__(self, model, costs=None):
+        self._model, self._costs = model, costs or Costs()
+        self.spent = Counter()
+        """Seconds by what the controller waited for."""
+        self._operation_seconds = {}
+
+    def __getattr__(self, name):
+        return getattr(self._model, name)
+
+    @property
+    def seconds(self):
+        return self.spent.total()
+
+    def ask(self, requests):
+        answers, charges = self._model.ask(requests), []
+        for node, (value, seconds) in answers.items():
+            if isinstance(value, Failure):
+                charges.append((seconds, "failures"))
+            else:
+                charges.append(self._charge(node, requests[node].message, value, seconds))
+        if charges:
+            seconds, purpose = max(charges)
+            self.spent[purpose] += seconds
+        return {node: Answer(answers[node].value, seconds) for node, (seconds, _) in zip(answers, charges, strict=True)}
+
+    def _charge(self, node, message, replies, modelled_seconds):
+        """Returns the seconds until the node answers, and what they are spent on."""
+        costs = self._costs
+        if message["op"] == "survey":
+            return costs.survey, "surveys"
+        if message["op"] == "start":
+            return costs.worker_start, "starting workers"
+        call = message["calls"][0][1] if message.get("calls") else {"method": None}
+        match call["method"]:
+            case "join":
+                return costs.group_start, "starting groups"
+            case "prepare":
+                operation = self._operation_seconds[node] = max(reply["seconds"] or 0 for reply in replies)
+                operations = 1 + _WARM_UP_OPERATIONS[call["arguments"]["probe"]]
+                return costs.request + costs.prepare + operations * operation, "warming up and verifying"
+            case "sample":
+                return costs.request + modelled_seconds, "sampling"
+            case "finish":
+                return costs.request + self._operation_seconds[node], "warming up and verifying"
+            case "strain":
+                return costs.request + call["arguments"]["seconds"], "GPU stress"
+        return costs.request + message.get("seconds", 0), "other requests"
