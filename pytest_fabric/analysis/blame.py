@@ -115,6 +115,12 @@ class Attempt:
         return self.outcome == "pass" or all(reading.outcome != "error" for reading in self.readings)
 
     @property
+    def is_only_a_hint(self) -> bool:
+        """Whether it was slow, if at all, in the search for a worse cut. That counts against no node and no pair."""
+        is_search = self.trial.start.both_ways or self.trial.start.purpose in ("draw", "climb", "locate")
+        return is_search and self.outcome != "pass" and self.is_complete and not self.has_wrong_data
+
+    @property
     def ran_out_of_time(self) -> bool:
         return self.trial.aborted is not None and self.trial.aborted.kind == "time"
 
@@ -300,6 +306,8 @@ class Blame:
         return (attempt for attempt in self.attempts[pair] if attempt.trial.start.wave >= wave)
 
     def _add(self, attempt: Attempt) -> None:
+        if attempt.is_only_a_hint:
+            return
         if attempt.trial.start.purpose == "first":
             attempt.planned_wave = attempt.trial.start.wave
         elif earlier := self.attempts[attempt.pair]:

@@ -142,8 +142,7 @@ def unmet_by_last_flows(readings: Sequence[Reading], name: str) -> Iterator[Read
 
     Flows that take turns at being slow could each pass, although they never all met the floor at the same time.
     """
-    trial_start = readings[0].trial.start
-    for flows in trial_start.measurement.rounds(trial_start.ranks):
+    for flows in readings[0].trial.start.rounds:
         together = [reading for reading in readings if reading.flow in flows]
         series = slowest_of([reading.series for reading in together])
         last = replace(together[0], flow=name, series=series, assessment=together[0].criterion.assess(series))

@@ -19,11 +19,14 @@ FaultKind = Literal[
     "software",  # Only in format 1, from which it is upgraded.
 ]  # fmt: skip
 """Why a node cannot be used. docs/reference/evidence.md explains each."""
-Purpose = Literal["first", "alone", "again", "partner"]
+Purpose = Literal["first", "alone", "again", "partner", "draw", "climb", "locate"]
 """Why a trial was run. `first` is a planned trial, and the others are retests that locate a fault.
 
 `alone` measures a pair while no other runs, and `partner` measures a suspect node with a different node. `again` with
 `repeats_wave` repeats that whole wave. Without that field, it measures a slow pair with fewer pairs running at once.
+
+Without a switch map, `draw` is a random cut, and `climb` is a cut that keeps the slow pairs of an earlier one.
+`locate` takes a few samples to find the nodes behind a weak link, and decides no limit.
 """
 
 
@@ -185,12 +188,20 @@ class TrialStart(_Record):
     wave: int
     """Trials with the same wave number ran at the same time."""
     repeats_wave: int | None = None
+    both_ways: bool = False
+    """Whether the two directions ran at once, although the measurement asks for one at a time."""
     origin: str | None = None
     """For an imported figure, the file and line."""
 
     @property
     def group_size(self) -> int:
         return self.measurement.group_size(len(self.nodes), self.ranks)
+
+    @property
+    def rounds(self) -> list[tuple[str, ...]]:
+        """The names of its flows, by round. The flows of a round run at once."""
+        rounds = self.measurement.rounds(self.ranks)
+        return [tuple(flow for flows in rounds for flow in flows)] if self.both_ways else rounds
 
 
 class Samples(_Record):
@@ -271,7 +282,9 @@ class ScanEnd(_Record):
     type: Literal["scanned"] = "scanned"
     measurement: Measurement
     pairs: list[tuple[str, str]] | None = None
-    """The pairs that the scan planned to measure. None means all pairs."""
+    """The pairs that the scan planned to measure. None means all pairs. A pair is listed once for each of its cuts."""
+    groups: list[list[str]] | None = None
+    """For cuts, the nodes behind each weak link that the scan located. The judge checks them against the figures."""
 
 
 class TrialAbort(_Record):

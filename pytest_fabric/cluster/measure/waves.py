@@ -29,6 +29,8 @@ class Task:
     soak: Soak
     least_seconds: float
     """The least time that each flow's samples must add up to, even if the limits are decided sooner."""
+    both_ways: bool = False
+    """Whether a cut's two directions run at once, although the measurement asks for one at a time."""
 
 
 class Waves:
@@ -80,7 +82,7 @@ class Waves:
             self._fleet.start_workers(node for nodes in places for node in nodes)
 
         shared = {"measurement": measurement, "ranks": ranks, "rail": rail, "purpose": purpose}
-        shared |= {"wave": next(self._numbers), "repeats_wave": repeats_wave}
+        shared |= {"wave": next(self._numbers), "repeats_wave": repeats_wave, "both_ways": task.both_ways}
         # A single flow is sampled continuously for the whole soak. Several flows take turns, in repeated passes.
         is_continuous = measurement.probe_type.soaks_without_a_break and not measurement.scope_type.needs_two_nodes
         soak_left = task.soak.left(self._fleet.clock) if is_continuous else 0
@@ -126,7 +128,7 @@ class Waves:
                 return
 
     def _run_rounds(self, trials: Sequence[LiveTrial], pacing: Pacing, first_look: int) -> None:
-        rounds = trials[0].start.measurement.rounds(trials[0].start.ranks)
+        rounds = trials[0].start.rounds
         for done, flows in enumerate(rounds):
             for trial in trials:
                 if not trial.is_aborted and trial.remaining <= 0:
