@@ -1,19 +1,25 @@
 """Compares one series of samples with one limit. The controller and the judge both use it, so they always agree."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pytest_fabric.analysis import statistics
+from pytest_fabric.analysis import reduction, statistics
 from pytest_fabric.analysis.outcomes import Outcome
+from pytest_fabric.analysis.statistics import Bounds, Values
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.evidence.digests import SortedRuns
 from pytest_fabric.evidence.index import Series
 
 _TAIL_SAMPLES, _TAIL_SECONDS = 200, 1.0
 _CENTRE_SAMPLES = 8
+_BURST_SAMPLES = 600
+"""The default for a tail, where the time allows. Fewer samples often hold no burst of slow ones at all."""
 
 
 class Assessment(NamedTuple):
@@ -21,6 +27,15 @@ class Assessment(NamedTuple):
     value: float
     bound: float | None = None
     """The end of the confidence interval that decided. For `inconclusive`, it is the end that must meet the limit."""
+
+
+class _Estimate(NamedTuple):
+    """The range in which a statistic of the samples lies. It is a single value unless some were kept as digests."""
+
+    best: float
+    worst: float
+    bounds: Callable[[float, float], Bounds]
+    """Gives the confidence bounds for a quantile and a risk."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +85,12 @@ class Criterion:
         return max(self.min_samples, self._samples_for_bound)
 
     @cached_property
+    def planned_samples(self) -> int:
+        """How many samples to take for the first look. If the time runs out first, `first_look` can still pass."""
+        is_default_tail = self._is_tail and not (self.limit.min_samples or self.is_single)
+        return max(self.first_look, _BURST_SAMPLES) if is_default_tail else self.first_look
+
+    @cached_property
     def _is_tail(self) -> bool:
         return self.limit.statistic == "max" or (self.quantile or 0) > 0.5
 
@@ -80,36 +101,67 @@ class Criterion:
         return statistics.samples_needed(self.quantile, statistics.risk_at(1, self.confidence))
 
     def has_enough(self, series: Series) -> bool:
-        return len(series.seconds) >= self.min_samples and series.window >= self.min_duration
+        return series.count >= self.min_samples and series.window >= self.min_duration
 
     def sees_only_means(self, series: Series) -> bool:
         """Returns whether the limit is on single operations while each sample is a mean, which hides the tail."""
         return (series.repeats > 1 or self.is_single) and not self.limit.is_rate and self.limit.statistic != "mean"
 
-    def assess(self, series: Series) -> Assessment:
-        seconds = np.asarray(series.seconds, dtype=np.float64)
-        # The values are negated for a floor, so that larger is always worse below.
-        sign = -1 if self.limit.is_floor else 1
-        values = sign * (self.work / seconds if self.limit.is_rate else seconds)
-        limit = sign * self.limit.quantity.value
-        enough = self.has_enough(series)
+    def misses(self, seconds: Values) -> NDArray[np.bool_]:
+        """Returns which of those times of one operation are on the wrong side of the limit."""
+        return self._signed(seconds) > self._signed_limit
 
+    @cached_property
+    def _sign(self) -> int:
+        return -1 if self.limit.is_floor else 1
+
+    @cached_property
+    def _signed_limit(self) -> float:
+        return self._sign * self.limit.quantity.value
+
+    def _signed(self, seconds: Values) -> Values:
+        """Returns the figure of each time. It is negated for a floor, so that larger is always worse."""
+        return self._sign * (self.work / seconds if self.limit.is_rate else seconds)
+
+    def assess(self, series: Series) -> Assessment:
+        sign, limit, enough = self._sign, self._signed_limit, self.has_enough(series)
+        best, worst, bounds = self._from_digests(series) if series.digests else self._from_samples(series)
+        if self.sees_only_means(series):
+            return Assessment("inconclusive", sign * worst)
+        if not (self.quantile and self.confidence):
+            if best > limit and (enough or self.limit.statistic == "max"):
+                return Assessment("fail", sign * worst)
+            return Assessment("pass" if enough and worst <= limit else "inconclusive", sign * worst)
+
+        lower, upper = bounds(self.quantile, statistics.risk_at(series.look, self.confidence))
+        if lower is not None and lower > limit:
+            return Assessment("fail", sign * worst, sign * lower)
+        met = enough and upper is not None and upper <= limit
+        return Assessment("pass" if met else "inconclusive", sign * worst, None if upper is None else sign * upper)
+
+    def _from_samples(self, series: Series) -> _Estimate:
+        values = self._signed(np.asarray(series.raw, dtype=np.float64))
         if self.is_single:
             value = float(values.max())  # If the tool ran several times, its worst run counts.
         elif self.quantile:
-            value = statistics.plain_quantile(values, self.quantile)
+            value = statistics.plain_quantile(np.sort(values), self.quantile)
         else:
             value = float(values.max() if self.limit.statistic == "max" else values.mean())
-        if self.sees_only_means(series):
-            return Assessment("inconclusive", sign * value)
-        if not (self.quantile and self.confidence):
-            if value > limit and (enough or self.limit.statistic == "max"):
-                return Assessment("fail", sign * value)
-            return Assessment("pass" if enough and value <= limit else "inconclusive", sign * value)
+        return _Estimate(value, value, partial(statistics.quantile_bounds, values, limit=self._signed_limit))
 
-        risk = statistics.risk_at(series.look, self.confidence)
-        lower, upper = statistics.quantile_bounds(values, self.quantile, risk, limit)
-        if lower is not None and lower > limit:
-            return Assessment("fail", sign * value, sign * lower)
-        met = enough and upper is not None and upper <= limit
-        return Assessment("pass" if met else "inconclusive", sign * value, None if upper is None else sign * upper)
+    def _from_digests(self, series: Series) -> _Estimate:
+        """A pass must hold if every sample that was not kept is as slow as it can be, and a miss if it is as fast."""
+        envelope, raw = series.envelope(), np.asarray(series.raw, dtype=np.float64)
+        values = self._signed(envelope.slow.values)
+        low, high = SortedRuns(values, envelope.fast.ends), SortedRuns(values, envelope.slow.ends)
+
+        def bounds(quantile: float, risk: float) -> Bounds:
+            of_misses = reduction.miss_correlation(raw, series.digests, self.misses)
+            of_ranks = partial(reduction.rank_correlation, raw, series.digests, envelope)
+            return statistics.bounds_between(low, high, quantile, risk, self._signed_limit, of_misses, of_ranks)
+
+        if self.quantile:
+            best, worst = (statistics.plain_quantile(each, self.quantile) for each in (low, high))
+        else:
+            best = worst = high[-1] if self.limit.statistic == "max" else self._sign * series.mean
+        return _Estimate(best, worst, bounds)

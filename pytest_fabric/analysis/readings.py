@@ -116,8 +116,8 @@ def flows_of(measurement: Measurement, ranks: int) -> tuple[str, ...]:
 
 def _is_valid(series: Series) -> bool:
     verified = series.verified
-    is_complete = verified is not None and not verified.faults and 0 < len(series.seconds) == verified.samples
-    return is_complete and all(0 < seconds < math.inf for seconds in series.seconds)
+    is_complete = verified is not None and not verified.faults and 0 < series.count == verified.samples
+    return is_complete and all(0 < seconds < math.inf for seconds in series.raw)
 
 
 def nodes_of(check: MeasuredCheck, evidence: Evidence) -> list[str]:

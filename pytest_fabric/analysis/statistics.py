@@ -2,8 +2,9 @@
 
 import math
 from bisect import bisect_right
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,14 @@ _WIDE_MARGIN = 3
 
 The interval could then be 7 times as wide, as a correlation of 0.96 would make it, and still decide the same way.
 """
+
+
+class Ordered(Protocol):
+    """Values in ascending order."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> float: ...
 
 
 class Bounds(NamedTuple):
@@ -35,9 +44,9 @@ def samples_needed(quantile: float, risk: float) -> int:
     return math.ceil(math.log(risk) / math.log(quantile))
 
 
-def plain_quantile(values: Values, quantile: float) -> float:
+def plain_quantile(ordered: Ordered, quantile: float) -> float:
     """Returns the median for 0.5, and otherwise the nearest-rank quantile, which is always one of the samples."""
-    ordered, count = np.sort(values), len(values)
+    count = len(ordered)
     if quantile == 0.5:
         return (float(ordered[(count - 1) // 2]) + float(ordered[count // 2])) / 2
     return float(ordered[math.ceil(round(quantile * count, 6)) - 1])
@@ -45,20 +54,38 @@ def plain_quantile(values: Values, quantile: float) -> float:
 
 def quantile_bounds(values: Values, quantile: float, risk: float, limit: float) -> Bounds:
     """Returns confidence bounds on the quantile, to compare with the limit. The values must have the limit's sign."""
-    ordered = np.sort(values)
-    correlation = _lag_one((values > limit).astype(np.float64)) if ordered[0] <= limit < ordered[-1] else 0
-    independent = _order_bounds(ordered, quantile, risk, 0)
+    ordered, count = np.sort(values), len(values)
+    has_both_sides = ordered[0] <= limit < ordered[-1]
+    of_misses = cautious_correlation(lag_one((values > limit).astype(np.float64)), count) if has_both_sides else 0
+
+    def of_ranks() -> float:
+        return cautious_correlation(lag_one(mid_ranks(values)), count) if ordered[0] < ordered[-1] else 0
+
+    return bounds_between(ordered, ordered, quantile, risk, limit, of_misses, of_ranks)
+
+
+def bounds_between(
+    low: Ordered,
+    high: Ordered,
+    quantile: float,
+    risk: float,
+    limit: float,
+    miss_correlation: float,
+    rank_correlation: Callable[[], float],
+) -> Bounds:
+    """Returns confidence bounds on the quantile of sorted samples that are known to lie between `low` and `high`."""
+    independent, correlation = _order_bounds(low, high, quantile, risk, 0), miss_correlation
     if not _is_far_from(limit, independent):
-        correlation = max(correlation, _lag_one(_ranks(values)))
-    return _order_bounds(ordered, quantile, risk, correlation) if correlation else independent
+        correlation = max(correlation, rank_correlation())
+    return _order_bounds(low, high, quantile, risk, correlation) if correlation else independent
 
 
-def _order_bounds(ordered: Values, quantile: float, risk: float, correlation: float) -> Bounds:
-    count = len(ordered)
+def _order_bounds(low: Ordered, high: Ordered, quantile: float, risk: float, correlation: float) -> Bounds:
+    count = len(low)
     effective = max(1.0, count * (1 - correlation) / (1 + correlation))
     below = _ranks_outside(count, quantile, risk, effective)
     above = _ranks_outside(count, 1 - quantile, risk, effective)
-    return Bounds(float(ordered[below - 1]) if below else None, float(ordered[-above]) if above else None)
+    return Bounds(float(low[below - 1]) if below else None, float(high[-above]) if above else None)
 
 
 @lru_cache(maxsize=1024)
@@ -84,19 +111,24 @@ def _is_far_from(limit: float, independent: Bounds) -> bool:
     return max(low, -high) > _WIDE_MARGIN * (high - low)
 
 
-def _ranks(values: Values) -> Values:
+def mid_ranks(values: Values) -> Values:
+    """Returns each value's rank. Equal values share the mean of their ranks."""
     _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
     ranks: Values = (np.cumsum(sizes) - sizes / 2)[group]
     return ranks
 
 
-def _lag_one(values: Values) -> float:
-    """Returns a cautious estimate of the lag-1 autocorrelation, between 0 and 1."""
+def lag_one(values: Values) -> float:
+    """Returns the lag-1 autocorrelation, or 0 if the values are all equal."""
     centred = values - values.mean()
     variation = float((centred * centred).sum())
-    if variation == 0:
-        return 0.0
-    estimate = float((centred[1:] * centred[:-1]).sum()) / variation
-    # The estimate is too low and noisy in a short series, so its bias and half its standard error are added.
-    count = len(values)
-    return min(1.0, max(0.0, estimate + (1 + 4 * estimate) / count + math.sqrt((1 - estimate**2) / count) / 2))
+    return float((centred[1:] * centred[:-1]).sum()) / variation if variation else 0.0
+
+
+def cautious_correlation(estimate: float, count: int) -> float:
+    """Returns a lag-1 correlation between 0 and 1 that the true one is unlikely to be far above.
+
+    An estimate from a short series is too low and noisy, so its bias and half its standard error are added.
+    """
+    error = math.sqrt(max(0, 1 - estimate**2) / count)
+    return min(1.0, max(0.0, estimate + (1 + 4 * estimate) / count + error / 2))

@@ -7,13 +7,13 @@ from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.evidence.index import Series, slowest_of
 
 MAX_SAMPLES = 2_000_000
-"""The most samples of one flow. It keeps an undecidable check on a fast operation from filling the disk."""
+"""A flow that has this many samples gets no further look, so an undecidable check cannot fill the disk."""
 
 
 class StoppingRule:
     """Decides how many more samples to take of series that are sampled together.
 
-    The first look comes when every criterion has its minimum samples and duration. Another follows each time the
+    The first look comes when every criterion has its planned samples and duration. Another follows each time the
     samples have doubled, until no limit is undecided. `coupled` flows start each sample at the same moment.
     """
 
@@ -21,7 +21,7 @@ class StoppingRule:
         self, series: Sequence[Series], criteria: Sequence[Criterion], *, look: int = 1, coupled: bool = False
     ) -> None:
         self._series, self._criteria, self._coupled = series, criteria, coupled
-        self._target = max(criterion.first_look for criterion in criteria)
+        self._target = max(criterion.planned_samples for criterion in criteria)
         self._duration = max(criterion.min_duration for criterion in criteria)
         self._is_decided = False
         self.look = look
@@ -29,14 +29,19 @@ class StoppingRule:
 
     def wanted(self) -> int:
         """Returns how many more samples the next look needs, or 0 when sampling is over. Takes a look if one is due."""
-        count, window = len(self._series[0].seconds), min(series.window for series in self._series)
-        wanted = self._target - count
-        if count and window < self._duration:
-            wanted = max(wanted, math.ceil((self._duration - window) * count / window))
+        count = self._series[0].count
+        wanted = self.shortfall(count, min(series.window for series in self._series))
         if wanted <= 0 and not self._is_decided:
             self._take_a_look()
             self._target, wanted = 2 * count, count
-        return 0 if self._is_decided else min(wanted, MAX_SAMPLES - count)
+        return 0 if self._is_decided else max(0, min(wanted, MAX_SAMPLES - count))
+
+    def shortfall(self, count: int, window: float) -> int:
+        """Returns how many samples the next look lacks, if there are `count` that add up to `window` seconds."""
+        lacking = self._target - count
+        if count and window < self._duration:
+            return max(lacking, math.ceil((self._duration - window) * count / window))
+        return lacking
 
     def _take_a_look(self) -> None:
         judged = [*self._series, slowest_of(self._series)] if self._coupled else self._series

@@ -82,7 +82,7 @@ def slow_outliers(trials: Sequence[Trial], evidence: Evidence, *, is_rate: bool)
             start = flow.trial.start
             limit = replace(plain_floor(floor, start.measurement), confidence=_CONFIDENCE)
             criterion = Criterion.of(limit, start.measurement, start.group_size)
-            if len(flow.series.seconds) < criterion.first_look or criterion.assess(flow.series).outcome == "fail":
+            if flow.series.count < criterion.first_look or criterion.assess(flow.series).outcome == "fail":
                 times = f"{usual_rate / rate:.2f} times as long"
                 yield f"{place_of(flow, evidence)} takes {times} as {place_of(usual, evidence)}"
 

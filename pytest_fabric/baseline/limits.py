@@ -99,7 +99,7 @@ class Baseline:
             if not isinstance(check, TimedCheck | FigureCheck):
                 continue
             trials = [] if check.obstacle else _trials_for(check, self._evidence)
-            if not any(series.seconds for trial in trials for series in trial.flows.values()):
+            if not any(series.count for trial in trials for series in trial.flows.values()):
                 unmeasured[check.family, check.name] = check
             elif isinstance(check, TimedCheck):
                 # Under load, healthy flows differ too, so a slow one is no sign of a fault.

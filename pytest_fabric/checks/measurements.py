@@ -85,6 +85,16 @@ class Measurement(BaseModel):
         return SCOPES[self.scope]
 
     @property
+    def soaks_continuously(self) -> bool:
+        """Whether one flow is sampled for a whole soak. Otherwise several take turns, in repeated passes."""
+        return self.probe_type.soaks_without_a_break and not self.scope_type.needs_two_nodes
+
+    @property
+    def has_independent_flows(self) -> bool:
+        """Whether each flow is judged by its own samples, and never sample by sample with others."""
+        return not (self.at_once or self.scope_type.is_cut)
+
+    @property
     def kind(self) -> tuple[object, ...]:
         """The fields that a stock tool's figure must match, besides the size and the group."""
         return self.probe, self.op, self.between, self.direction, self.at_once, self.in_place, self.format

@@ -28,7 +28,7 @@ from pytest_fabric.cluster.fleet import Fleet
 from pytest_fabric.cluster.measure.connectivity import try_connections
 from pytest_fabric.cluster.measure.contention import under_load
 from pytest_fabric.cluster.measure.health import stress_gpus, survey_again
-from pytest_fabric.cluster.measure.rounds import Soak
+from pytest_fabric.cluster.measure.soaking import Soak
 from pytest_fabric.cluster.measure.waves import Task, Waves
 from pytest_fabric.cluster.scan.cuts import CutScan
 from pytest_fabric.cluster.scan.scan import Scan
@@ -120,7 +120,7 @@ class Controller:
         evidence, checks = self._evidence, [check for check, _ in needs]
         limits = list(dict.fromkeys(limit for _, limit in needs if limit != NO_LIMIT)) or [NO_LIMIT]
         windows = [check.window for check in checks if isinstance(check, TimedCheck)]
-        soak = Soak(measurement.soak, min(windows, default=measurement.soak)) if measurement.soak else Soak()
+        soak = Soak(measurement.soak, sorted(set(windows))) if measurement.soak else Soak()
         task = Task(measurement, limits, max(check.timeout for check in checks), soak, least_seconds)
 
         def spreads() -> list[Limit]:

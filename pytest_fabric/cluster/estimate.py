@@ -93,7 +93,7 @@ def _round_seconds(measurement: Measurement, criteria: Sequence[Criterion], pace
     if measurement.timing == "batch" and (batch := measurement.probe_type.batch):
         most, longest = COUPLED_LIMITS if measurement.scope_type.is_cut else batch
         sample *= max(1, min(most, int(longest / operation)))
-    samples = measurement.steps or max(criterion.first_look for criterion in criteria)
+    samples = measurement.steps or max(criterion.planned_samples for criterion in criteria)
     timed = max(samples * sample, *(criterion.min_duration for criterion in criteria))
     untimed = (measurement.warmup or 0) + (PROFILED_STEPS if measurement.workload else _UNTIMED_OPERATIONS)
     is_program = measurement.tool or measurement.command

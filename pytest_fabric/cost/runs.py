@@ -96,6 +96,9 @@ def _steps_of(folder: Path, judgement: Judgement, evidence: Evidence, file: JobF
     readings = [each for trial in planned_trials(wanted[0], evidence)[0] for each in read_flows(trial)]
     if not all(reading.is_valid for reading in readings):
         return UnrankedRun(folder, "accept", f"part of `{job.check}` gave no usable samples")
+    if any(reading.series.digests for reading in readings):
+        why = f"the soak of `{job.check}` kept only digests of its steps, and a forecast needs them in order"
+        return UnrankedRun(folder, "accept", f"{why}. Name an entry without a long soak")
     seconds = tuple(step for reading in readings for step in reading.series.seconds)
     if len(seconds) < FEWEST_STEPS:
         why = f"it measured {counted(len(seconds), 'step')}, and a forecast needs {FEWEST_STEPS}"

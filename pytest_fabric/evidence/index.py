@@ -1,24 +1,42 @@
 """A run's records, arranged for look-up."""
 
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence import records
+from pytest_fabric.evidence.digests import Digest, Envelope, Floats
 from pytest_fabric.evidence.inventory import Inventory
 
 T = TypeVar("T")
 
+_QUANTILES = 1000
+
+
+class Arrival(NamedTuple):
+    """One `samples` record of a series."""
+
+    at: float
+    since: float | None
+    raw_count: int
+    samples: int
+    """How many it has, including those in its digests."""
+    total: float
+    digests: tuple[Digest, ...]
+
 
 @dataclass(slots=True)
 class Series:
-    """One flow's samples, in the order they were taken."""
+    """One flow's samples. A long soak keeps most of them only as digests, so use `count` to count them."""
 
-    seconds: list[float] = field(default_factory=list)
+    raw: list[float] = field(default_factory=list)
+    """The samples that were kept in full, in the order they were taken."""
     window: float = 0.0
     """The total time of the operations that the samples cover."""
     look: int = 1
@@ -27,7 +45,38 @@ class Series:
     repeats: int = 1
     steps: Sequence[int] = ()
     """For an imported log, the step number of each sample."""
-    _arrivals: list[tuple[float, int]] = field(default_factory=list)
+    digests: list[Digest] = field(default_factory=list)
+    arrivals: list[Arrival] = field(default_factory=list)
+    """Only a soak has these."""
+    _digested: int = 0
+
+    @property
+    def count(self) -> int:
+        return len(self.raw) + self._digested
+
+    @property
+    def seconds(self) -> list[float]:
+        """Every sample in order. If there are digests, evenly spaced quantiles that err on the slow side instead."""
+        return self.envelope().slow.evenly_spaced(min(self.count, _QUANTILES)) if self.digests else self.raw
+
+    @property
+    def mean(self) -> float:
+        return math.fsum([*self.raw, *(each.total for each in self.digests)]) / self.count
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The fastest and the slowest sample."""
+        candidates = [*self.raw, *(float(each.seconds[place]) for each in self.digests for place in (0, -1))]
+        return min(candidates), max(candidates)
+
+    def weighted(self) -> Iterator[tuple[float, int]]:
+        """Yields each sample that was kept, with the number of samples that it stands for."""
+        yield from ((seconds, 1) for seconds in self.raw)
+        for digest in self.digests:
+            yield from zip(digest.seconds.tolist(), digest.weights.tolist(), strict=True)
+
+    def envelope(self) -> Envelope:
+        return Envelope.of(self.raw, self.digests)
 
     @property
     def faults(self) -> list[str]:
@@ -38,36 +87,68 @@ class Series:
         """The faults that mean wrong data. GPUs without peer access moved no data, so theirs are left out."""
         return [] if self.verified and self.verified.fault_kind == "no_peer_access" else self.faults
 
+    def by_arrival(self) -> Iterator[tuple[Arrival, list[float]]]:
+        """Yields each record of a soak with its raw samples."""
+        start = 0
+        for arrival in self.arrivals:
+            yield arrival, self.raw[start : start + arrival.raw_count]
+            start += arrival.raw_count
+
+    def raw_by_time(self) -> Iterator[tuple[Floats, list[float]]]:
+        """Yields, for each record of a soak, the times at which its raw samples ended, and those samples."""
+        before = None
+        for arrival, samples in self.by_arrival():
+            if samples:
+                yield ending_times(np.array(samples), self.repeats, before, arrival.at), samples
+            before = arrival.at
+
     def by_time(self) -> Iterator[tuple[float, float]]:
-        """Yields each sample of a soak with the time at which it ended.
-
-        Samples that arrived in one record are spread over the time since the previous record, by their lengths.
-        """
-        for (before, start), (at, end) in pairwise([(0, 0), *self._arrivals]):
-            seconds = self.seconds[start:end]
-            total = sum(seconds)
-            span = at - before if start else min(at, total * self.repeats)
-            for so_far, sample in zip(accumulate(seconds), seconds, strict=True):
-                yield at - span * (1 - so_far / total), sample
-
-    def longest_silence(self) -> float:
-        """Returns the longest time between two records of a soak that their samples do not account for."""
-        batches = pairwise(self._arrivals)
-        return max(
-            (at - before - sum(self.seconds[start:end]) * self.repeats for (before, start), (at, end) in batches),
-            default=0,
-        )
+        """Yields a time and a sample for each raw sample of a soak, and for each digest's fastest and slowest."""
+        for times, samples in self.raw_by_time():
+            yield from zip(times.tolist(), samples, strict=True)
+        for digest in self.digests:
+            yield from ((digest.end, float(digest.seconds[place])) for place in (0, -1))
 
     def joined(self, later: "Series") -> "Series":
         return Series(
-            self.seconds + later.seconds, self.window + later.window, repeats=max(self.repeats, later.repeats)
+            self.raw + later.raw,
+            self.window + later.window,
+            repeats=max(self.repeats, later.repeats),
+            digests=[*self.digests, *later.digests],
+            _digested=self._digested + later._digested,
         )
 
-    def extend(self, seconds: list[float], repeats: int, look: int, at: float = 0) -> None:
-        self.seconds += seconds
-        self.window += sum(seconds) * repeats
+    def extend(
+        self,
+        seconds: list[float],
+        repeats: int,
+        look: int,
+        at: float | None = None,
+        since: float | None = None,
+        digests: tuple[Digest, ...] = (),
+    ) -> None:
+        """Adds the samples of one record. `at` and `since` are for a soak."""
+        count, total = self.count, sum(seconds)
+        self.raw += seconds
+        if digests:
+            self.digests += digests
+            self._digested += sum(each.count for each in digests)
+            total += sum(each.total for each in digests)
+        self.window += total * repeats
         self.look, self.repeats = max(self.look, look), repeats
-        self._arrivals.append((at, len(self.seconds)))
+        if at is not None:
+            self.arrivals.append(Arrival(at, since, len(seconds), self.count - count, total, digests))
+
+
+def ending_times(seconds: Floats, repeats: int, before: float | None, at: float) -> Floats:
+    """Returns when each sample of one record of a soak ended.
+
+    They are spread by their lengths over the time since the flow's previous record, which arrived at `before`.
+    """
+    so_far = np.cumsum(seconds)
+    span = min(at, so_far[-1] * repeats) if before is None else at - before
+    times: Floats = at - span * (1 - so_far / so_far[-1])
+    return times
 
 
 def slowest_of(together: Sequence[Series]) -> Series:
@@ -221,11 +302,17 @@ class Evidence:
 
     def _add_samples(self, record: records.Samples) -> None:
         series = self._open_series(record.id, record.flow)
-        series.extend(record.seconds, record.repeats, record.look, record.at)
+        measurement = self._trial(record.id).start.measurement
+        if record.digests and not (measurement.soak and measurement.has_independent_flows):
+            raise ValueError(f"measurement {record.id} has digests, but it needs every sample")
+        if measurement.soak:
+            digests = tuple(map(Digest.of, record.digests or ()))
+            series.extend(record.seconds, record.repeats, record.look, record.at, record.since, digests)
+            self.soaked[measurement] = max(record.at, self.soaked.get(measurement, 0))
+        else:
+            series.extend(record.seconds, record.repeats, record.look)
         if record.steps:
             series.steps = [*series.steps, *record.steps]
-        if (measurement := self._trial(record.id).start.measurement).soak:
-            self.soaked[measurement] = max(record.at, self.soaked.get(measurement, 0))
 
     def _shared_ending(self, record: records.FlowEnd) -> records.FlowEnd:
         is_dated = "time" in record.model_fields_set and record.time.tzinfo is not None

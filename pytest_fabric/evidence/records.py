@@ -3,7 +3,7 @@
 from datetime import datetime, timezone
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, field_validator, model_validator
 
 from pytest_fabric.checks.devices import DEVICES, DeviceType
 from pytest_fabric.checks.measurements import Measurement, UnknownName
@@ -204,6 +204,41 @@ class TrialStart(_Record):
         return [tuple(flow for flows in rounds for flow in flows)] if self.both_ways else rounds
 
 
+_Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_SoakTime = Annotated[float, Field(ge=0, le=10**9)]
+_Count = Annotated[int, Field(ge=0, le=10**10)]
+
+
+class SampleDigest(BaseModel):
+    """What a long soak keeps of samples that follow each other within one window."""
+
+    start: _SoakTime
+    """The time at which the first sample ended."""
+    end: _SoakTime
+    """The time at which the last sample ended."""
+    total: _Seconds
+    """The sum of all samples."""
+    ranks: list[_Count] = Field(min_length=1)
+    """The ranks of the samples that were kept, ascending from 1 for the fastest. The last is the count of all."""
+    seconds: list[_Seconds]
+    """The sample at each of those ranks."""
+    first: _Seconds
+    last: _Seconds
+    correlation: float = Field(ge=-1, le=1)
+    """The lag-1 correlation of the samples' ranks."""
+    bursts: list[tuple[_Count, _Count]]
+    """For each limit of the run, how many samples met it, and in how many unbroken runs the others came."""
+
+    @model_validator(mode="after")
+    def _require_order(self) -> "SampleDigest":
+        ranks, seconds = self.ranks, self.seconds
+        if len(ranks) != len(seconds) or ranks[0] != 1 or ranks != sorted(set(ranks)) or seconds != sorted(seconds):
+            raise ValueError("`ranks` must ascend from 1, with one ascending value of `seconds` for each")
+        if self.start > self.end or any(bursts > ranks[-1] - met for met, bursts in self.bursts):
+            raise ValueError("its times or its `bursts` are impossible")
+        return self
+
+
 class Samples(_Record):
     type: Literal["samples"] = "samples"
     id: int
@@ -212,8 +247,12 @@ class Samples(_Record):
     """The look of the stopping rule that these samples were taken for. Later looks use a stricter bound."""
     repeats: PositiveInt = Field(le=10**12)
     seconds: list[float]
-    at: float = 0
+    digests: list[SampleDigest] | None = None
+    """In a long soak, what was kept of further samples."""
+    at: _SoakTime = 0
     """In a soak, the seconds from its start until these samples arrived."""
+    since: _SoakTime | None = None
+    """In a soak, the `at` of the record that this one follows on from."""
     steps: list[int] | None = None
     """From an imported log, each step's number."""
 

@@ -48,8 +48,9 @@ def test_a_floor_at_the_true_median_is_rarely_decided_either_way(correlation):
     assert shares["fail"] <= 0.05
 
 
-def test_rare_bursts_are_caught_by_the_1000_samples_advised_for_contracts():
-    budget = ceiling("p95", 2 * STEP, min_samples=1000)
+@pytest.mark.parametrize("min_samples", [None, 1000])
+def test_rare_bursts_are_caught_by_default_and_by_the_1000_samples_advised_for_contracts(min_samples):
+    budget = ceiling("p95", 2 * STEP, min_samples=min_samples)
     assert outcome_shares(lambda random: bursty_steps(random, 2000, 0.8, 0.055), budget, RUNS)["pass"] <= 0.05
 
 
@@ -65,9 +66,9 @@ def test_drift_towards_the_floor_is_not_passed_early():
     assert decide(throttling, floor(0.85 / STEP))[0].outcome != "pass"
 
 
-def test_a_tail_waits_for_200_samples_and_one_second():
+def test_a_tail_waits_for_600_samples_and_one_second():
     random = np.random.default_rng(1)
-    assert decide(lognormal_steps(random, 5000, 0), ceiling("p95", 10))[1] == 200
+    assert decide(lognormal_steps(random, 5000, 0), ceiling("p95", 10))[1] == 600
     assert decide([2**-10] * 5000, ceiling("p95", 10))[1] == 1024
 
 

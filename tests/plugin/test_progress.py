@@ -45,7 +45,7 @@ def test_a_scan_takes_its_rounds_times_its_samples_at_the_floor(plan, nodes, rou
 @pytest.mark.parametrize(
     ("keys", "least", "most"),
     [
-        ("budget: {p95: 500 ms}", 100, 120),
+        ("budget: {p95: 500 ms}", 300, 320),
         ("budget: {p95: 500 ms}, min_samples: 1000", 500, 520),
         ("budget: {p50: 500 ms}, min_duration: 5 min", 300, 320),
         ("budget: {p50: 500 ms, p95: 600 ms}, soak: 2 h", 7200, 7200),

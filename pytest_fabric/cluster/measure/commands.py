@@ -59,7 +59,7 @@ class CommandRun:
             last_step = now if is_moving else last_step
             self._arrivals = dict.fromkeys(keys, now) | self._arrivals
             # Anew each time: a rank that was slow to print its first step changes those before.
-            look, series.seconds, series.window = rule.look, [], 0
+            look, series.raw, series.window = rule.look, [], 0
             series.extend([self._table.slowest[key] for key in keys], stride_of(keys), look)
             has_soaked = bool(keys) and self._times(keys)[-1] >= (measurement.soak or 0)
             is_hopeless = series.repeats > 1 and all(each.limit.statistic != "mean" for each in self._criteria)
@@ -103,10 +103,11 @@ class CommandRun:
         by_arrival: dict[float, list[float]] = {}
         for key, at in zip(keys, accumulate(self._times(keys), max), strict=True):
             by_arrival.setdefault(at if self._begun.measurement.soak else 0, []).append(self._table.slowest[key])
+        since = 0.0
         for at, seconds in by_arrival.items():
-            self._recorder.add(
-                records.Samples(id=number, flow=WHOLE_GROUP, look=look, repeats=stride, seconds=seconds, at=at)
-            )
+            record = records.Samples(id=number, flow=WHOLE_GROUP, look=look, repeats=stride, seconds=seconds, at=at)
+            record.since, since = since if self._begun.measurement.soak else None, at
+            self._recorder.add(record)
         ranks = [
             records.RankTimes(node=node, rank=self._program.members.index((node, rank)), seconds=own)
             for (node, rank), steps in sorted(self._table.by_rank.items())

@@ -1,6 +1,5 @@
 """Runs one round of flows on all trials of a wave: prepares them, samples until decided, and verifies the data."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -10,29 +9,21 @@ from pytest_fabric.analysis.stopping_rule import MAX_SAMPLES, StoppingRule
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.probes import Batch
 from pytest_fabric.cluster.fleet import Fleet, WorkerCalls
+from pytest_fabric.cluster.measure.soaking import Soak
 from pytest_fabric.cluster.measure.trials import LiveTrial, Replies
 from pytest_fabric.node.protocol import Failure
 
 PROFILED_STEPS = 7
 _REQUEST_SECONDS = 2.0
-"""Samples are fetched about this often, which is all that a killed run loses."""
+"""Samples are fetched about this often, so a killed run loses only a few seconds."""
+_SOAK_REPLY_VALUES, _SOAK_LEAST_REQUEST = 1_000_000, 1000
+"""To bound the controller's memory in a soak, all ranks together send this many times, or each this many if more."""
 COUPLED_LIMITS = Batch(1024, 0.1)
 """The largest sample of flows that must start together."""
 _OVERRUN = 1.5
 """How far a slow trial's sample may exceed its share of the time. Shares are sized for two looks, so one still fits."""
 _SKEW_ALLOWANCE = 0.004
 """Seconds added to a coupled sample for each node, so that the skew between the nodes' starts stays negligible."""
-
-
-@dataclass
-class Soak:
-    length: float = 0
-    window: float = math.inf
-    began: float | None = None
-    """The fleet's clock when sampling began. Setting up is not part of a soak."""
-
-    def left(self, clock: float) -> float:
-        return self.length if self.began is None else max(0, self.began + self.length - clock)
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,13 @@ class Round:
             self._choose_repeats(estimates)
             self._sample(list(estimates), first_look)
         training = [each for each in estimates if each.start.measurement.probe_type.is_workload and not each.is_aborted]
-        profiling = {trial: trial.job("profile", trial.prepare_seconds, count=PROFILED_STEPS) for trial in training}
+        # The samples may have used up the timeout, so this request needs time of its own.
+        profiling = {
+            trial: trial.job(
+                "profile", trial.prepare_seconds + PROFILED_STEPS * trial.sample_seconds, count=PROFILED_STEPS
+            )
+            for trial in training
+        }
         for trial, replies in self._call(profiling).items():
             trial.record_profile(replies)
         finishing = {trial: trial.job("finish", trial.prepare_seconds) for trial in trials if not trial.is_aborted}
@@ -111,14 +108,22 @@ class Round:
         trial_sets = [trials] if self._coupled else [[trial] for trial in trials]
         soak = self._pacing.soak
         began = soak.began = self._fleet.clock if soak.began is None else soak.began
+        most = MAX_SAMPLES
+        if soak.length:
+            most = max(_SOAK_LEAST_REQUEST, _SOAK_REPLY_VALUES // sum(trial.rank_count for trial in trials))
+            for trial in trials:
+                trial.start_soaking(soak, self._criteria, is_coupled=self._coupled)
         active = []
         for trial_set in trial_sets:
             series = [each for trial in trial_set for each in trial.series]
             coupled = len(trial_set) > 1 or trial_set[0].start.measurement.at_once
             active.append((trial_set, StoppingRule(series, self._criteria, look=first_look, coupled=coupled)))
-        while active := [(trial_set, rule) for trial_set, rule in active if self._should_continue(trial_set, rule)]:
+        while wanting := [(*each, wanted) for each in active if (wanted := self._wanted(*each))]:
+            active = [(trial_set, rule) for trial_set, rule, _ in wanting]
             plans = {
-                trial: (self._request_size(trial, rule), rule.look) for trial_set, rule in active for trial in trial_set
+                trial: (min(most, self._request_size(trial, rule, wanted)), rule.look)
+                for trial_set, rule, wanted in wanting
+                for trial in trial_set
             }
             before = {trial: trial.remaining for trial in plans}
             jobs = {
@@ -129,15 +134,23 @@ class Round:
                 count, look = plans[trial]
                 trial.sample_seconds = (before[trial] - trial.remaining) / count
                 trial.record_samples(replies, look, self._fleet.clock - began)
+        for trial in trials:
+            trial.flush()
 
-    def _should_continue(self, trial_set: Sequence[LiveTrial], rule: StoppingRule) -> bool:
-        if any(trial.is_aborted for trial in trial_set) or not self._wanted(trial_set[0], rule):
-            return False
-        return not trial_set[0].series[0].seconds or all(self._time_left(trial, rule) > 0 for trial in trial_set)
-
-    def _wanted(self, trial: LiveTrial, rule: StoppingRule) -> int:
+    def _wanted(self, trial_set: Sequence[LiveTrial], rule: StoppingRule) -> int:
+        """Returns how many more samples those trials need, or 0 if they are decided, aborted or out of time."""
+        count = trial_set[0].sample_count
+        if any(trial.is_aborted or (count and self._time_left(trial, rule) <= 0) for trial in trial_set):
+            return 0
         if self._pacing.is_continuous and self._pacing.soak.left(self._fleet.clock):
-            return MAX_SAMPLES - len(trial.series[0].seconds)
+            return MAX_SAMPLES
+        if self._pacing.soak.length:
+            # The rule looks only at what has been written.
+            lacking = rule.shortfall(count, min(trial.sampled_seconds for trial in trial_set))
+            if lacking > 0 and count < MAX_SAMPLES and any(trial.has_unwritten for trial in trial_set):
+                return lacking
+            for trial in trial_set:
+                trial.flush()
         return rule.wanted()
 
     def _time_left(self, trial: LiveTrial, rule: StoppingRule) -> float:
@@ -151,12 +164,12 @@ class Round:
         """
         return self._coupled or Flow.parse(trial.flows[0]).together
 
-    def _request_size(self, trial: LiveTrial, rule: StoppingRule) -> int:
+    def _request_size(self, trial: LiveTrial, rule: StoppingRule, wanted: int) -> int:
         if self._is_lockstep(trial):
             return 1
         # The time of a sample is only an estimate at first, so requests start small and grow.
-        cautious = 64 + 8 * len(trial.series[0].seconds)
+        cautious = 64 + 8 * trial.sample_count
         affordable = (
             min(self._time_left(trial, rule), _REQUEST_SECONDS, self._pacing.soak.window / 4) / trial.sample_seconds
         )
-        return max(1, int(min(self._wanted(trial, rule), cautious, affordable)))
+        return max(1, int(min(wanted, cautious, affordable)))

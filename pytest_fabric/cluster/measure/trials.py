@@ -6,11 +6,13 @@ from itertools import product
 from statistics import fmean
 from typing import Any
 
+from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.checks.devices import DeviceType
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.cluster.fleet import WorkerCalls, call_of
 from pytest_fabric.cluster.groups import Group
+from pytest_fabric.cluster.measure.soaking import Soak, SoakWriter
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.index import Series
 from pytest_fabric.evidence.steps import Member
@@ -33,11 +35,12 @@ def groups_for(
 
 
 class LiveTrial:
-    def __init__(self, trial_start: records.TrialStart, timeout: float, recorder: Recorder) -> None:
+    def __init__(self, trial_start: records.TrialStart, timeout: float, recorder: Recorder, soak: float = 0) -> None:
+        """`soak` is how long it will sample in addition to its timeout."""
         recorder.add(trial_start)
         self.start, self._timeout, self._recorder = trial_start, timeout, recorder
         self._trial = recorder.evidence.trials[trial_start.id]
-        self.remaining = timeout
+        self.remaining = timeout + soak
         """The seconds left of its timeout. Waiting for a slower trial of the same wave does not count."""
         self.repeats = 1
         self.sample_seconds = 0.0
@@ -45,6 +48,7 @@ class LiveTrial:
         self.prepare_seconds = 0.0
         self.flows: Sequence[str] = ()
         self._names: dict[Member, dict[str, str]] = {}
+        self._writers: dict[str, SoakWriter] = {}
 
     @property
     def is_aborted(self) -> bool:
@@ -54,7 +58,39 @@ class LiveTrial:
     def series(self) -> list[Series]:
         return [self._trial.series(flow) for flow in self.flows]
 
+    @property
+    def rank_count(self) -> int:
+        return len(self._names)
+
+    @property
+    def sample_count(self) -> int:
+        """How many samples each flow of this round has, whether written or not."""
+        writer = self._writers.get(self.flows[0])
+        return self._trial.series(self.flows[0]).count + (len(writer.unwritten) if writer else 0)
+
+    @property
+    def sampled_seconds(self) -> float:
+        """In a soak, the least time that the samples of a flow of this round add up to."""
+        return min(self._trial.series(flow).window + writer.unwritten_window for flow, writer in self._writers.items())
+
+    @property
+    def has_unwritten(self) -> bool:
+        return any(writer.unwritten for writer in self._writers.values())
+
+    def start_soaking(self, soak: Soak, criteria: Sequence[Criterion], *, is_coupled: bool) -> None:
+        """Makes this round's samples go through a `SoakWriter` for each flow."""
+        may_reduce = self.start.measurement.has_independent_flows and not is_coupled
+        self._writers = {
+            flow: SoakWriter(self._recorder, self.start, flow, soak, criteria, may_reduce=may_reduce)
+            for flow in self.flows
+        }
+
+    def flush(self) -> None:
+        for writer in self._writers.values():
+            writer.flush()
+
     def abort(self, failure: Failure) -> None:
+        self.flush()
         self._recorder.add(records.TrialAbort(id=self.start.id, **failure.to_message()))
 
     def abort_for_time(self) -> None:
@@ -73,7 +109,8 @@ class LiveTrial:
         return self.job("prepare", 0, probe=measurement.probe, **parameters)
 
     def job(self, method: str, expected_seconds: float, **arguments: Any) -> WorkerCalls:
-        timeout = max(self.remaining, 3 * expected_seconds) + GRACE_SECONDS
+        # A hang in a soak is noticed after the timeout, and not only when the soak would have ended.
+        timeout = max(min(self.remaining, self._timeout), 3 * expected_seconds) + GRACE_SECONDS
         return WorkerCalls(dict.fromkeys(self._names, call_of(method, **arguments)), timeout)
 
     def _by_flow(self, replies: Replies) -> dict[str, list[Any]]:
@@ -93,10 +130,12 @@ class LiveTrial:
             if not seconds or min(seconds) == 0:
                 self.abort(Failure("timer", "the timer gave no positive, finite number"))
                 return
-            at = at if self.start.measurement.soak else 0
-            self._recorder.add(
-                records.Samples(id=self.start.id, flow=flow, look=look, repeats=self.repeats, seconds=seconds, at=at)
-            )
+            if self._writers:
+                self._writers[flow].add(seconds, self.repeats, look, at)
+            else:
+                self._recorder.add(
+                    records.Samples(id=self.start.id, flow=flow, look=look, repeats=self.repeats, seconds=seconds)
+                )
 
     def record_profile(self, replies: Replies) -> None:
         ranks = [
@@ -110,7 +149,7 @@ class LiveTrial:
     def record_verified(self, replies: Replies) -> None:
         kind: Any = next((reply["fault_kind"] for reply in replies.values() if "fault_kind" in reply), "wrong_data")
         for flow, faults in self._by_flow({member: reply["faults"] for member, reply in replies.items()}).items():
-            samples = len(self._trial.series(flow).seconds)
+            samples = self._trial.series(flow).count
             self._recorder.add(
                 records.FlowEnd(
                     id=self.start.id, flow=flow, samples=samples, faults=faults, fault_kind=kind if faults else None

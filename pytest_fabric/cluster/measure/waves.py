@@ -10,7 +10,8 @@ from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.cluster.fleet import Fleet
 from pytest_fabric.cluster.groups import Groups
 from pytest_fabric.cluster.measure.commands import CommandRun
-from pytest_fabric.cluster.measure.rounds import Pacing, Round, Soak
+from pytest_fabric.cluster.measure.rounds import Pacing, Round
+from pytest_fabric.cluster.measure.soaking import Soak
 from pytest_fabric.cluster.measure.tools import ToolWave
 from pytest_fabric.cluster.measure.trials import LiveTrial, groups_for
 from pytest_fabric.evidence import records
@@ -83,15 +84,13 @@ class Waves:
 
         shared = {"measurement": measurement, "ranks": ranks, "rail": rail, "purpose": purpose}
         shared |= {"wave": next(self._numbers), "repeats_wave": repeats_wave, "both_ways": task.both_ways}
-        # A single flow is sampled continuously for the whole soak. Several flows take turns, in repeated passes.
-        is_continuous = measurement.probe_type.soaks_without_a_break and not measurement.scope_type.needs_two_nodes
-        soak_left = task.soak.left(self._fleet.clock) if is_continuous else 0
+        soak_left = task.soak.left(self._fleet.clock) if measurement.soaks_continuously else 0
         trials = []
         for nodes in filter(self._is_usable, groups):
             trial_start = records.TrialStart.model_validate(
                 {"id": len(self._evidence.trials) + 1, "nodes": nodes, **shared}
             )
-            trials.append(LiveTrial(trial_start, task.timeout + soak_left, self._recorder))
+            trials.append(LiveTrial(trial_start, task.timeout, self._recorder, soak_left))
         if not trials or measurement.obstacle(trials[0].start.group_size):
             return
         if measurement.tool:
@@ -108,7 +107,7 @@ class Waves:
             {each: groups[each.start.nodes] for each in trials}, join_timeout
         ).items():
             trial.abort(failure)
-        pacing = Pacing(criteria, coupled, task.soak, is_continuous)
+        pacing = Pacing(criteria, coupled, task.soak, measurement.soaks_continuously)
         self._run_rounds(trials, pacing, first_look)
         for trial in trials:
             if trial.is_aborted:

@@ -94,7 +94,7 @@ def slowdown_of(measurement: Measurement, limit: Limit, node: str | None, eviden
     is_complete = loaded.keys() == quiet.keys() and all(
         each.outcome in ("pass", "fail") for pair in pairs for each in pair
     )
-    is_complete &= all(len(each.series.seconds) >= each.criterion.min_samples for pair in pairs for each in pair)
+    is_complete &= all(each.series.count >= each.criterion.min_samples for pair in pairs for each in pair)
     # If more pairs ran at once when quiet than under load, they lowered the quiet figure and may hide a slowdown.
     wave_sizes = evidence.derive("wave sizes", lambda: Counter(trial.start.wave for trial in evidence.trials.values()))
     if measurement.scope_type.is_pair_scan:
@@ -133,7 +133,7 @@ def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
         measured=f"{found.share:.1%}",
         value=found.share,
         bound_text="plain",
-        samples=len(found.loaded.series.seconds),
+        samples=found.loaded.series.count,
         window=found.loaded.series.window,
         is_complete=bool(is_complete),
         coverage=1 if is_complete else None,

@@ -1,7 +1,7 @@
 """What a training job's steps and its ranks' own times say: throughput, waiting, scaling, and stragglers."""
 
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import median
 
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.readings import read_flows
@@ -24,8 +24,8 @@ def _steps(trial: Trial) -> list[float]:
 
 
 def _tokens_per_second(trial: Trial) -> float | None:
-    steps, profile = _steps(trial), trial.profile
-    return profile.tokens / fmean(steps) if steps and profile and profile.tokens else None
+    [steps], profile = read_flows(trial), trial.profile
+    return profile.tokens / steps.series.mean if steps.is_valid and profile and profile.tokens else None
 
 
 def job_figures(check: MeasuredCheck, evidence: Evidence) -> JobFigures | None:
@@ -123,7 +123,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
     statement = (
         f"{figure.noun} is {measured}; required at {'least' if check.is_floor else 'most'} {check.quantity.text}"
     )
-    statement += f" (compared plainly, {len(series.seconds):,} steps{'' if is_enough else ', which are too few'})"
+    statement += f" (compared plainly, {series.count:,} steps{'' if is_enough else ', which are too few'})"
     if check.statistic in ("compute", "straggler"):
         statement += f": {_straggling(job)}"
     return Result(
@@ -134,7 +134,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
         measured=measured,
         value=figure.value,
         bound_text="plain",
-        samples=len(series.seconds),
+        samples=series.count,
         window=series.window,
         is_complete=is_enough,
         coverage=1,

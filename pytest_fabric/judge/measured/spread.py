@@ -62,7 +62,7 @@ def judge_spread(check: SpreadCheck, evidence: Evidence) -> Result:
         measured=f"{spread:.1%}",
         value=spread,
         bound_text="plain",
-        samples=len(worst.series.seconds),
+        samples=worst.series.count,
         window=worst.series.window,
         is_complete=not gaps,
         coverage=len(ranked) / (len(ranked) + len(gaps)),

@@ -11,6 +11,7 @@ from pytest_fabric.checks.devices import DEVICES
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.units import format_duration, format_size
 from pytest_fabric.evidence.index import Evidence, Series
+from pytest_fabric.evidence.records import RunStart
 from pytest_fabric.judge.coverage import Coverage
 from pytest_fabric.judge.findings import advice
 from pytest_fabric.judge.nodes import MEASURE_AGAIN, why_absent
@@ -50,8 +51,8 @@ def place_of(reading: FlowSamples, evidence: Evidence) -> str:
 def gap_of(reading: FlowSamples, evidence: Evidence) -> Gap:
     """Returns the gap that explains why a flow has no valid samples."""
     series, trial = reading.series, reading.trial
-    if series.verified and series.verified.samples != len(series.seconds):
-        why = f"the evidence holds {len(series.seconds)} of {series.verified.samples} samples", MEASURE_AGAIN
+    if series.verified and series.verified.samples != series.count:
+        why = f"the evidence holds {series.count} of {series.verified.samples} samples", MEASURE_AGAIN
     elif series.verified:
         why = "the timer gave no positive, finite number", "use a larger size, and run it again."
     elif trial.aborted:
@@ -75,7 +76,7 @@ def sum_up(check: TimedCheck, readings: Sequence[Reading], gaps: Sequence[Gap], 
     result = Result(check, "error", "", coverage=len(assessed) / flows, is_complete=not (gaps or faulty), trials=trials)
     result = result.covering(Coverage("flows", flows, len(assessed)))
     if assessed:
-        result = _with_worst_reading(check, result, assessed, flows, device)
+        result = _with_worst_reading(check, result, assessed, flows, evidence.run)
         if result.outcome == "fail":
             result = replace(result, advice=advice.after_miss(missed[0].trial.start, device))
     if faulty:
@@ -97,7 +98,10 @@ def with_gaps(result: Result, gaps: Sequence[Gap]) -> Result:
     return replace(result, outcome="error", statement=statement, advice=gaps[0].advice, lost_node=gaps[0].lost_node)
 
 
-def _with_worst_reading(check: TimedCheck, result: Result, readings: list[Reading], flows: int, device: str) -> Result:
+def _with_worst_reading(
+    check: TimedCheck, result: Result, readings: list[Reading], flows: int, run: RunStart
+) -> Result:
+    device, is_format_1 = run.device, run.format == 1
     ranked = sorted(readings, key=lambda reading: (WORST_FIRST.index(reading.outcome), -reading.badness))
     worst = ranked[0]
     assert worst.assessment
@@ -108,6 +112,11 @@ def _with_worst_reading(check: TimedCheck, result: Result, readings: list[Readin
     )
     if worst.outcome == "inconclusive":
         statement += f". Undecided: {_why_undecided(worst.criterion, worst.series)}"
+    if worst.outcome == "pass" and not is_format_1 and (short := _short_of_plan(readings)):
+        statement += (
+            f". Only {short.series.count:,} of the default {short.criterion.planned_samples:,} samples fit in the "
+            "run, so a burst of slow ones may have been missed"
+        )
     gpu = None
     if worst.outcome != "pass" and flows > 1:
         same_outcome = [reading for reading in ranked if reading.outcome == worst.outcome]
@@ -126,12 +135,18 @@ def _with_worst_reading(check: TimedCheck, result: Result, readings: list[Readin
         value=worst.value,
         bound=bound,
         bound_text=_bound_text(worst.criterion, bound),
-        samples=len(worst.series.seconds),
+        samples=worst.series.count,
         window=worst.series.window,
         confidence=worst.criterion.confidence,
         seconds=worst.series.seconds,
         gpu=gpu,
     )
+
+
+def _short_of_plan(readings: Sequence[Reading]) -> Reading | None:
+    """Returns the reading with the fewest samples, if it has fewer than its criterion takes when there is time."""
+    fewest = min(readings, key=lambda reading: reading.series.count)
+    return fewest if fewest.series.count < fewest.criterion.planned_samples else None
 
 
 def _where(name: str) -> str:
@@ -159,10 +174,10 @@ def _subject(check: TimedCheck, criterion: Criterion) -> str:
 def _method(reading: Reading, bound: float | None) -> str:
     """Returns how the figure was compared with the limit, and on how many samples."""
     criterion, series = reading.criterion, reading.series
-    basis = f"{counted(len(series.seconds), 'sample')} over {format_duration(series.window)}"
+    basis = f"{counted(series.count, 'sample')} over {format_duration(series.window)}"
     caveat = f"; {series.verified.caveat}" if series.verified and series.verified.caveat else ""
     if criterion.is_single:
-        count, origin = len(series.seconds), reading.trial.start.origin
+        count, origin = series.count, reading.trial.start.origin
         figures = "single figure" if count == 1 else f"worst of {count} figures"
         return f"the {figures} {f'in {origin}' if origin else 'from the tool'}, compared plainly{caveat}"
     if not criterion.confidence:
@@ -178,10 +193,12 @@ def _why_undecided(criterion: Criterion, series: Series) -> str:
         return f"a mean cannot prove {criterion.limit.statistic}"
     if criterion.sees_only_means(series):
         return "the log does not show every step, and only `mean` can be judged from it"
-    if len(series.seconds) < criterion.first_look:
+    if series.count < criterion.first_look:
         return f"a pass needs at least {criterion.first_look:,} samples"
     if series.window < criterion.min_duration:
         return f"a pass needs samples that add up to {format_duration(criterion.min_duration)}"
+    if series.digests:
+        return "the samples are too near the limit, or the soak's digests were made for other limits"
     return "the samples are too near the limit, or drift too much"
 
 

@@ -33,17 +33,17 @@ def step_plots(groups: Sequence[Sequence[Result]], evidence: Evidence) -> Iterat
         judged = [each for each in valid if budgets and each.series.seconds == budgets[0].worst.seconds]
         for reading in (judged or valid)[:1]:
             series = reading.series
-            axis = around("step time", [*series.seconds, *_lines(budgets).values()], SECONDS)
+            axis = around("step time", [*series.extremes, *_lines(budgets).values()], SECONDS)
             caption = _caption(series, budgets)
             if len(valid) > 1:
                 caption += f" One of {len(valid)} runs."
-            histogram = _histogram(series.seconds, axis, budgets)
+            histogram = _histogram(series, axis, budgets)
             yield Picture(f"{title}: distribution", caption, histogram, results=[each.worst for each in budgets])
             yield _in_order(f"{title}: over time", series, axis, budgets, is_soak=bool(measurement.soak))
 
 
 def _caption(series: Series, budgets: Sequence[Timed]) -> str:
-    count = len(series.seconds)
+    count = series.count
     basis = counted(count, "step") if series.repeats == 1 else f"{counted(count, 'mean')} of several steps"
     judged = [each for each in budgets if each.worst.value is not None]
     figures = [
@@ -52,8 +52,10 @@ def _caption(series: Series, budgets: Sequence[Timed]) -> str:
     return f"{basis}{''.join(figures)}."
 
 
-def _histogram(seconds: Sequence[float], axis: Axis, budgets: Sequence[Timed]) -> Plot:
-    counts = Counter(int(axis.share(each) * _BINS) for each in seconds)
+def _histogram(series: Series, axis: Axis, budgets: Sequence[Timed]) -> Plot:
+    counts: Counter[int] = Counter()
+    for seconds, count in series.weighted():
+        counts[int(axis.share(seconds) * _BINS)] += count
     plot = Plot(axis, from_zero("samples", counts.values(), COUNT, room=1.2))
     width = (plot.right - plot.left) / _BINS
     for place, count in sorted(counts.items()):
