@@ -8,6 +8,7 @@ from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence import records
+from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.storage import Recorder, read_evidence
 from pytest_fabric.run.stored import judge_folder
 
@@ -18,6 +19,7 @@ def record(folder, entries, lots, faults=(), fault_kind=None):
     path.write_text(f"device: cpu\ncollectives: {{{entries}}}")
     measurements = [check.measurement for check in expand_checks(load_thresholds(path), ["n"])[1:]]
     recorder = Recorder(folder, records.RunStart(version="0", device="cpu", nodes=["n"]))
+    recorder.add(records.Survey(node="n", inventory=Inventory(hostname="n")))
     recorder.add(records.WorkersStart(node="n", ranks=[records.Rank(pid=1, torch="2")] * 2))
     for number, measurement in enumerate(measurements):
         recorder.add(records.TrialStart(id=number, measurement=measurement, nodes=["n"], ranks=2, wave=number))
