@@ -235,7 +235,7 @@ A log lacks a size, or a measurement times out:
 
 One of several tries is good:
   stand-in:
-    - cluster/scan/test_blame.py::test_remeasuring_does_not_erase_a_miss
+    - cluster/scan/test_blame.py::test_a_retest_does_not_erase_a_miss
     - importers/test_import.py::test_a_good_repeat_erases_neither_a_miss_nor_a_run_that_broke_off
 
 Tests are skipped, or the run is terminated:

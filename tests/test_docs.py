@@ -139,6 +139,7 @@ def test_each_command_that_takes_input_has_an_example():
     assert {each.values[0].split()[0] for each in COMMANDS} == set(INPUTS)
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("line", COMMANDS)
 def test_commands_succeed_as_written(line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

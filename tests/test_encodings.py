@@ -97,6 +97,7 @@ def test_short_utf_8_is_not_taken_for_another_encoding():
         assert decoded(text.encode()) == text
 
 
+@pytest.mark.slow
 def test_thresholds_that_a_run_stored_read_back_exactly(tmp_path):
     stored = sorted((ROOT / "tests/stored").rglob("thresholds.yaml"))
     assert stored
@@ -143,6 +144,7 @@ def test_a_binary_file_is_refused_as_one(tmp_path):
             read_file(path)
 
 
+@pytest.mark.process
 def test_the_library_is_imported_only_when_a_file_is_read():
     code = "import sys, pytest_fabric.plugin, pytest_fabric.checks.loader; print('chardet' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "False\n"

@@ -43,6 +43,7 @@ def test_the_wheel_holds_every_module_suite_and_profile(wheel):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
+@pytest.mark.slow
 def test_an_installed_wheel_runs_under_the_checkouts_ids(wheel, project, tmp_path):
     # It borrows our dependencies. A folder named in a .pth file does not bring its editable installs along.
     venv.create(tmp_path / "env")

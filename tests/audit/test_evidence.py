@@ -31,6 +31,7 @@ def test_every_record_and_field_is_documented():
     assert names - set(re.findall(r"`(\w+)`", page)) == set()
 
 
+@pytest.mark.process
 def test_the_hardware_can_be_told_from_any_other_and_no_secret_is_recorded(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     (tmp_path / "nccl.conf").write_text("NCCL_PROTO=Simple\nNCCL_PLUGIN_PASSWORD=hunter2\nOTHER=hunter2\n")

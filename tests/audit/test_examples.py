@@ -23,12 +23,14 @@ def lint(*command):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.process
 def test_actionlint_accepts_the_github_workflow():
     if not shutil.which("actionlint"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("actionlint is not installed")
     lint("actionlint", GITHUB)
 
 
+@pytest.mark.process
 def test_the_gitlab_job_fits_gitlabs_schema():
     lint(sys.executable, "-m", "check_jsonschema", "--builtin-schema=vendor.gitlab-ci", GITLAB)
 

@@ -42,6 +42,7 @@ def newest(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.process
 def test_an_old_run_passes_with_the_same_agreed_file_and_its_revision_is_named(command, old):
     for arguments in (("gate", NAMED), ("sla", NAMED), ("sla",), ("verify", f"--signers={STORED / 'signers'}")):
         status, output = command(*arguments, old)

@@ -72,7 +72,7 @@ def test_the_shipped_schema_is_current():
     )
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def editor():
     schema = json.loads((PROFILES / "schema.json").read_text())
     jsonschema.Draft202012Validator.check_schema(schema)

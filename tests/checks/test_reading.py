@@ -151,6 +151,7 @@ SLIPS = [
 ]
 
 
+@pytest.mark.slow
 @settings(
     derandomize=True,
     database=None,

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from pytest_fabric.cli import main
 from tests.support.running import DEADLINE
 
@@ -34,6 +36,7 @@ def test_profiles_are_listed(capsys):
     assert (len(listed), listed[:2], listed[-1]) == (14, ["cpu-smoke", "dgx-h100"], "pcie-gen5")
 
 
+@pytest.mark.process
 def test_validating_starts_no_process_and_loads_no_gpu_library(tmp_path):
     script = """
 import runpy, sys

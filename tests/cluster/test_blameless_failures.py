@@ -83,6 +83,7 @@ def test_a_wrong_interpreter(start):
     assert "--fabric-python" in finding["command"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("said", "remedy"),
     [
@@ -106,6 +107,7 @@ def test_one_absent_node_among_working_ones_is_still_named(start):
     assert (run.verdict, (run.folder / "bad_nodes.txt").read_text()) == ("reject", "n2\n"), run.output
 
 
+@pytest.mark.slow
 def test_all_agents_lost_at_once(start):
     process, folder = start(thresholds=ENDLESS_RAILS)
     wait_for_samples(process, folder)
@@ -114,6 +116,7 @@ def test_all_agents_lost_at_once(start):
     assert sorted(only_finding_without_blame(finish(process, folder))["nodes"]) == HOSTS
 
 
+@pytest.mark.slow
 def test_a_paused_controller(start, project):
     """The agents give up after 8 s here, in place of a minute."""
     project.write(
@@ -137,6 +140,7 @@ def test_a_paused_controller(start, project):
     assert "the controller was paused for" in only_finding_without_blame(finish(process, folder))["message"]
 
 
+@pytest.mark.slow
 def test_a_pause_that_the_agents_outlast_costs_nothing(start):
     process, folder = start(thresholds=RAILS.replace("1 B/s", "1 B/s, soak: 2 s, timeout: 3 s"))
     wait_for_samples(process, folder)
@@ -147,6 +151,7 @@ def test_a_pause_that_the_agents_outlast_costs_nothing(start):
     assert (run.records("node_fault"), run.records("aborted")) == ([], []), run.output
 
 
+@pytest.mark.slow
 def test_a_second_run_on_the_same_nodes_is_refused_and_the_first_goes_on(start):
     first, folder = start(thresholds=ENDLESS_RAILS)
     try:
@@ -158,6 +163,7 @@ def test_a_second_run_on_the_same_nodes_is_refused_and_the_first_goes_on(start):
     assert second.records("samples") == finish(first, folder).records("node_fault") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", ["SIGKILL", "SIGSTOP"])
 def test_a_worker_that_dies_or_freezes_between_two_checks_is_replaced(project, sent):
     project.write(
@@ -176,6 +182,7 @@ def test_a_worker_that_dies_or_freezes_between_two_checks_is_replaced(project, s
     assert (run.verdict, len(run.records("workers"))) == ("accept", 2), run.output
 
 
+@pytest.mark.slow
 def test_another_plugins_timeout_during_the_start_costs_only_its_test(project):
     """pytest-timeout raises from a signal handler, as this does once torch is being imported."""
     project.write(
@@ -221,6 +228,7 @@ def test_a_hang_or_a_crash_keeps_nccls_last_warning_even_without_a_writable_fold
     assert warning in run.checks["sum-all_reduce-8B-p50-quiet"]["message"]
 
 
+@pytest.mark.slow
 def test_a_torch_that_is_too_new_for_the_driver(project):
     env = one_gpu(project, driver_cuda="12.2", torch_cuda="13.0") | {"NCCL_HOSTID": "a"}
     thresholds = "device: cuda\nbandwidth: {pcie: {between: host, floor: 1 GB/s}}"

@@ -25,6 +25,7 @@ def worker(folder, rank):
     return psutil.Process(read_records(folder, "workers")[0]["ranks"][rank]["pid"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sent", "timeout", "message"),
     [(signal.SIGKILL, "2 min", "rank 1 was killed by SIGKILL"), (signal.SIGSTOP, "3 s", "no answer from rank")],
@@ -42,6 +43,7 @@ def test_a_failed_worker_costs_one_check_and_the_run_goes_on(project, sent, time
     assert_all_end(started)
 
 
+@pytest.mark.slow
 def test_the_only_agent_being_lost_blames_nobody_and_takes_its_workers_along(project):
     process, folder = project.start_fabric(thresholds=LONG_THEN_SHORT % "2 min")
     started = wait_for_samples(process, folder)
@@ -53,6 +55,7 @@ def test_the_only_agent_being_lost_blames_nobody_and_takes_its_workers_along(pro
     assert_all_end(started)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM], ids=lambda sent: sent.name)
 def test_a_signal_leaves_evidence_reports_and_no_process(project, sent):
     process, folder = project.start_fabric("--junitxml=own.xml", thresholds=LONG_THEN_SHORT % "2 min")
@@ -96,6 +99,7 @@ def test_a_file_in_the_users_folder_does_not_shadow_the_agents_imports(project):
     assert project.fabric("-k", "nodes", thresholds=LONG_THEN_SHORT % "2 min").outcomes == {"nodes": "pass"}
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_keeps_what_was_written(project):
     project.write("fabric.yaml", LONG_THEN_SHORT % "2 min")
     process = subprocess.Popen(

@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support.cuda.pretend_nodes import one_gpu
 from tests.support.gpu_records import FILE, HEADING, NOTHING_YET, what_has_run
 from tests.support.running import NODE, ROOT
@@ -44,6 +46,7 @@ def run_tests(project, *, has_gpu):
     return project.pytest("test_it.py", env=one_gpu(project) | {"PYTHONPATH": ROOT})
 
 
+@pytest.mark.slow
 def test_a_run_leaves_a_record_of_its_gpu_tests_which_gives_the_readmes_row(project):
     run = run_tests(project, has_gpu=True)
     assert str(project.path / FILE) in run.output
@@ -57,6 +60,7 @@ def test_a_run_leaves_a_record_of_its_gpu_tests_which_gives_the_readmes_row(proj
     assert what_has_run(project.path).splitlines() == [*HEADING, row]
 
 
+@pytest.mark.slow
 def test_without_a_gpu_there_is_no_record(project):
     assert "4 skipped" in run_tests(project, has_gpu=False).output
     assert what_has_run(project.path) == NOTHING_YET

@@ -17,6 +17,8 @@ from tests.support.cuda.pretend_nodes import one_gpu
 from tests.support.processes import assert_all_end, wait_for_samples
 from tests.support.running import DEADLINE, Project, finish, read_records
 
+pytestmark = [pytest.mark.process, pytest.mark.slow]
+
 GPU = pytest.param("real", marks=pytest.mark.gpu)
 PATTERNS = ("all_to_all", "incast", "permutation")
 # A sample that is timed in the wrong unit falls outside these.

@@ -1,16 +1,8 @@
 import os
-from pathlib import Path
 
 import pytest
 
 from tests.lab.machine import why_no_lab
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.path.is_relative_to(Path(__file__).parent):
-            item.add_marker(pytest.mark.lab)
 
 
 @pytest.hookimpl(tryfirst=True)

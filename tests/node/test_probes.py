@@ -73,6 +73,7 @@ def test_one_wrong_element_fails_every_path(project):
     assert ": rank 0 -> rank 2: wrong data in 1 of 256 elements.\n" in run.checks["one-quiet"]["message"]
 
 
+@pytest.mark.slow
 def test_planted_delays_are_measured_exactly_and_fail_only_the_checks_that_they_slow(project):
     # The ranks share a fake clock, so the machine's load cannot change a result. Each byte in the file is a delay of
     # 20 ms, and each reading of the clock takes 10 us.
@@ -125,6 +126,7 @@ def test_planted_delays_are_measured_exactly_and_fail_only_the_checks_that_they_
     assert run.checks["tail-p90-quiet"]["value"] == pytest.approx(0.2, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_workload_really_trains_and_a_nan_fails_it(project):
     watch = """
         step, loss_of = torch.optim.AdamW.step, torch.nn.functional.cross_entropy
@@ -156,6 +158,7 @@ def test_the_workload_really_trains_and_a_nan_fails_it(project):
     assert "the loss is not finite" in run.output
 
 
+@pytest.mark.slow
 def test_four_ranks_copy_at_once_and_keep_a_slow_flow_company(project):
     faults = """
         import threading

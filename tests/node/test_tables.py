@@ -45,6 +45,7 @@ def test_a_probe_needs_only_its_entry_in_the_table(worker, monkeypatch):
     assert worker.measure(2, 1, probe="constant", seconds=0.5) == {"gloo": [0.5, 0.5]}
 
 
+@pytest.mark.process
 def test_the_agent_and_the_table_of_devices_load_without_torch():
     script = "import sys; sys.modules['torch'] = None; import pytest_fabric.node.agent, pytest_fabric.node.devices"
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, timeout=DEADLINE)

@@ -81,6 +81,7 @@ def test_selection_in_a_project_with_its_own_ways(project, in_process, selection
     assert sum(line.startswith("suites/test_") for line in run.output.splitlines()) == count
 
 
+@pytest.mark.slow
 def test_stopping_early_then_rerunning_the_failure_measures_only_what_is_needed(project):
     stopped = project.fabric("-x", thresholds=HOST_COPIES)
     assert (stopped.status, stopped.verdict, sizes_measured(stopped)) == (1, "reject", [4, 8])
@@ -133,6 +134,7 @@ def test_ini_keys_are_relative_to_the_ini_file(project, smoke):
     assert (run.status, run.verdict) == (0, "accept")
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

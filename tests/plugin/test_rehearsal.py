@@ -148,6 +148,7 @@ def test_no_command_takes_a_rehearsal_for_a_real_run(rehearsed, project, capsys)
     assert "it is a rehearsal" in " ".join(capsys.readouterr().out.split())
 
 
+@pytest.mark.slow
 def test_editing_the_first_line_does_not_make_a_real_run(project, tmp_path):
     """Nothing in this file is cut, so the samples would meet it."""
     project.write("pytest.ini", "[pytest]\nfabric_rehearse = 2\n")
@@ -162,6 +163,7 @@ def test_editing_the_first_line_does_not_make_a_real_run(project, tmp_path):
     assert "pretend2 is the same machine as pretend1" in unmet.message
 
 
+@pytest.mark.slow
 def test_host_ids_do_not_let_one_machine_pass_as_two_in_a_normal_run(project):
     launcher = "--fabric-exec=env NCCL_HOSTID={host}"
     run = project.fabric("--fabric-hosts=pretend1,pretend2", launcher, "-k", "test_node_works", thresholds=SMALL)
@@ -170,6 +172,7 @@ def test_host_ids_do_not_let_one_machine_pass_as_two_in_a_normal_run(project):
     assert run.status == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "verdict", "words"),
     [
@@ -196,6 +199,7 @@ def test_a_fault_fails_the_run_even_in_an_entry_that_is_not_required(project, fa
     assert "This was a rehearsal" in run.last_line
 
 
+@pytest.mark.slow
 def test_a_torch_that_does_not_work_on_one_pretend_node_fails_the_run_and_blames_none(project):
     code = "if os.environ['NCCL_HOSTID'] == 'pretend2': torch.ones = None"
     run = project.fabric("--fabric-rehearse=2", thresholds=SMALL, env=planted(project, code))
@@ -205,6 +209,7 @@ def test_a_torch_that_does_not_work_on_one_pretend_node_fails_the_run_and_blames
     assert (run.folder / "bad_nodes.txt").read_text() == ""
 
 
+@pytest.mark.slow
 def test_a_job_or_an_own_test_that_breaks_fails_the_run_and_an_assertion_does_not(project):
     project.write("job.py", JOB)
     own = """

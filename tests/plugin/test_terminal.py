@@ -132,6 +132,7 @@ def test_progress_shows_under_capture_and_leaves_only_pytests_own_lines(live):
     assert re.search(lines, live.output), live.output
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_soak_under_v_and_s_leaves_a_clean_screen_and_a_verdict(project):
     project.write("fabric.yaml", "device: cpu\nbandwidth: {long: {between: host, floor: 1 B/s, soak: 10 min}}")
     project.write("mine.py", "def test_never_reached(fabric): ...")

@@ -41,6 +41,7 @@ def test_a_run_is_judged_as_it_was_and_keeps_its_fields(stored, run):
         assert new["value"] == pytest.approx(old["value"])
 
 
+@pytest.mark.process
 def test_a_signature_still_verifies(stored):
     assert main(["verify", str(stored / "live"), f"--signers={stored / 'signers'}"]) == 0
 

@@ -25,6 +25,7 @@ def run_pytest(arguments, folder, env, deadline):
 
     Python has already started, so variables such as PYTHONPATH reach only the processes that the run starts.
     """
+    sys.audit("os.fork")  # tests/conftest.py cannot see the server's own fork.
     server = _server()
     with tempfile.NamedTemporaryFile("r") as output:
         request = {"arguments": arguments, "folder": str(folder), "env": env, "output": output.name}

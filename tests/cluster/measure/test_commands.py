@@ -55,28 +55,33 @@ def run(tmp_path_factory):
     return project.fabric(*selection, thresholds="device: cpu\nstep_time:\n" + "".join(entries))
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("kind", ["uniform", "one"])
 def test_a_known_p95_is_reported_without_the_warm_up(run, kind):
     check = run.checks[f"{kind}-p95-quiet"]
     assert (check["outcome"], check["value"]) == ("pass", pytest.approx(0.195, rel=0.05))
 
 
+@pytest.mark.process
 def test_a_good_median_with_a_slow_tail_is_rejected(run):
     assert (run.outcomes["tail-p50-quiet"], run.outcomes["tail-p95-quiet"], run.verdict) == ("pass", "fail", "reject")
 
 
+@pytest.mark.process
 def test_the_slowest_rank_counts_and_is_named(run):
     check = run.checks["straggler-p95-quiet"]
     assert (check["outcome"], check["value"]) == ("fail", pytest.approx(3 * 0.195, rel=0.05))
     assert re.search(r"[Rr]ank 1 on \S+ takes .* 200% more than the others", check["message"])
 
 
+@pytest.mark.process
 def test_a_log_of_every_tenth_step_proves_a_mean_but_no_percentile(run):
     assert (run.outcomes["tenth-p95-quiet"], run.outcomes["tenth-mean-quiet"]) == ("inconclusive", "pass")
     assert "does not show every step" in run.checks["tenth-p95-quiet"]["message"]
     assert run.checks["tenth-mean-quiet"]["samples"] == 20
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("kind", "reason", "last_line"),
     [
@@ -93,6 +98,7 @@ def test_a_broken_job_is_an_error_that_shows_its_last_lines(run, kind, reason, l
     assert last_line in check["message"]
 
 
+@pytest.mark.process
 def test_jobs_are_stopped_and_the_workers_come_back(run):
     pids = [int(path.read_text()) for path in run.folder.parent.glob("*.pid")]
     assert len(pids) == 16
@@ -100,6 +106,7 @@ def test_jobs_are_stopped_and_the_workers_come_back(run):
     assert (run.outcomes["after-reduce-8B-p50-quiet"], len(run.records("workers"))) == ("pass", 2)
 
 
+@pytest.mark.slow
 def test_a_killed_agent_takes_the_job_and_its_children_along(project):
     job = "sh -c 'sleep 600 & echo $! > $RANK.pid; wait'"
     thresholds = f'device: cpu\nstep_time: {{a: {{command: "{job}", format: nemo, budget: {{p95: 1 s}}}}}}'

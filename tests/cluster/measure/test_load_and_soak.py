@@ -5,6 +5,8 @@ import pytest
 from tests.support.faults import planted
 from tests.support.running import NODE, Project
 
+pytestmark = [pytest.mark.process, pytest.mark.slow]
+
 TINY = "workload: ddp-v1, model: {layers: 1, hidden: 8, heads: 1, sequence: 4, batch: 1, vocabulary: 16}"
 THRESHOLDS = f"""
     device: cpu

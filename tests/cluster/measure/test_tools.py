@@ -51,6 +51,7 @@ def run(captures, tmp_path_factory):
     )
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("label", "outcome", "message"),
     [

@@ -222,6 +222,7 @@ def test_a_sampled_scan_states_its_coverage_and_the_table_stays_short(simulate):
     assert any("rails-quiet (129 nodes)" in line for line in lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_mixtures_of_faults_blame_exactly_what_was_planted(simulate, seed):
     draw = random.Random(seed)

@@ -15,6 +15,7 @@ RAILS = "bandwidth:\n  rails: {between: nodes, floor: 300 Gb/s}\n"
 HALVES = "  cut: {between: halves, floor: 300 Gb/s}\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_seeded_scenarios_find_what_was_planted_and_nothing_else(tmp_path, kind):
     scenario = draw_scenario(kind, 16, 1 + (kind in ("slow rails", "mixtures")), seed=1)

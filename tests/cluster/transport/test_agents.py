@@ -12,6 +12,8 @@ from pytest_fabric.cluster.transport.agents import Agents, Request
 from tests.support.agents import stand_in_site
 from tests.support.stand_in_worker import COPY_SECONDS
 
+pytestmark = pytest.mark.process
+
 NODES = ["n1", "n2", "n3", "n4"]
 START = Request({"op": "start", "calls": [(0, call_of("open_device"))]}, 30)
 SLOW_CALL = {"op": "call", "calls": [(0, call_of("prepare", probe="copy", flows=[]))]}

@@ -122,6 +122,7 @@ def test_a_launcher_that_fails_has_its_cause_named(behind, script, kind, ending)
     assert only_failure(behind(script), kind).endswith(ending)
 
 
+@pytest.mark.process
 def test_a_launcher_that_cannot_be_run_fails_its_node():
     message = only_failure(site_of(hosts="a", exec_template="/absent/{host}"), "launcher_usage")
     assert message == "/absent/a could not be run: No such file or directory"
@@ -214,6 +215,8 @@ def test_the_command_holds_nothing_that_a_login_shell_mangles():
     assert set("".join(shipping.python_command(None))) & set("'\\!\n") == set()
 
 
+@pytest.mark.process
+@pytest.mark.slow
 def test_an_agent_that_hears_nothing_ends_itself_and_its_workers():
     with connected(replace(site_of(), silence_limit=2)) as outcomes:
         [link] = outcomes.values()

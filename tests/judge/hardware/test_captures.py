@@ -117,6 +117,7 @@ def described(inventory):
     return {port.name: (port.state, port.rate * 8 / 1e9, port.link_layer) for port in inventory.ports}
 
 
+@pytest.mark.process
 def test_the_ports_of_a_real_h100_node(captures, tmp_path):
     node = survey_of_captured_ports(captures, "h100-gpud.json", tmp_path)
     rails = {f"mlx5_{number}:1": ("ACTIVE", 400, "InfiniBand") for number in (0, 1, 4, 5, 6, 7, 8, 9)}
@@ -127,6 +128,7 @@ def test_the_ports_of_a_real_h100_node(captures, tmp_path):
     assert result.statement.endswith("Not counted: mlx5_bond_0:1 (ACTIVE, 200 Gb/s, Ethernet)")
 
 
+@pytest.mark.process
 def test_real_counters_since_boot_are_no_alarm_and_a_saturated_one_is_unknown(captures, tmp_path):
     node = survey_of_captured_ports(captures, "h100-gpud.json", tmp_path)
     first = node.inventory.ports[0]
@@ -137,6 +139,7 @@ def test_real_counters_since_boot_are_no_alarm_and_a_saturated_one_is_unknown(ca
     assert node.judge("nics: {errors: 0, link_layer: InfiniBand}").outcome == "pass"
 
 
+@pytest.mark.process
 def test_the_ports_of_older_adapters(captures, tmp_path):
     assert described(survey_of_captured_ports(captures, "procfs-fixture.json", tmp_path).inventory) == {
         "hfi1_0:1": ("ACTIVE", 100, "InfiniBand"),

@@ -68,6 +68,7 @@ def test_what_does_no_harm_is_not_told(h100):
         assert judge_nodes(LIMITS, *[changed(h100, memlock=SMALL, **without_rdma)] * 2).findings == []
 
 
+@pytest.mark.process
 def test_the_limits_are_those_of_the_process():
     script = """
 import json, resource, shutil

@@ -75,6 +75,7 @@ def test_trouble_in_closing_nvml_loses_nothing(survey):
     assert survey(machine).judgement(H100_LIMITS).verdict == "accept"
 
 
+@pytest.mark.process
 def test_a_survey_that_hangs_in_the_driver_is_ended_and_the_agent_lives(tmp_path, monkeypatch):
     machine = scenarios.hgx_h100()
     machine.gpus[3].failures["Name"] = HANG

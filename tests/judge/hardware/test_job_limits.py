@@ -13,6 +13,7 @@ from tests.support.hardware.sysfs import write_files
 from tests.support.running import DEADLINE, clean_environment
 
 
+@pytest.mark.process
 def test_the_cpus_are_those_of_the_process_and_of_the_real_machine(tmp_path):
     cpu = max(os.sched_getaffinity(0))
     script = f"""

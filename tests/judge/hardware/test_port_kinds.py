@@ -62,12 +62,14 @@ def test_each_member_s_counters_are_watched(survey):
     assert result.statement.startswith("mlx5_bond_1:1 net-mlx5_bond_1-p1 rx_crc_errors rose by 4")
 
 
+@pytest.mark.process
 def test_a_member_that_has_its_own_rdma_device_adds_no_rate(tmp_path):
     variables = roce(members=(Member(), Member())).install(tmp_path)
     write_files(tmp_path / "sys/class/net/net-mlx5_1-p1/device/infiniband/mlx5_7", {})
     assert [port.rate for port in survey_with(variables, tmp_path).inventory.ports] == [25e9, 25e9]
 
 
+@pytest.mark.process
 def test_a_vlan_is_followed_down_to_its_bond(tmp_path):
     variables = bonded().install(tmp_path)
     write_files(tmp_path / "sys/class/infiniband/mlx5_bond_1/ports/1/gid_attrs/ndevs", {"0": "vlan7"})

@@ -69,6 +69,7 @@ def test_the_structures_are_laid_out_as_in_pynvml():
         assert getattr(ours, ours._fields_[-1][0]).offset == getattr(theirs, theirs._fields_[-1][0]).offset
 
 
+@pytest.mark.process
 def test_a_pynvml_that_is_older_than_the_driver_hides_no_fault(tmp_path):
     machine = scenarios.gb200()
     machine.gpus[0].fabric, machine.gpus[0].repairs = Fabric(health=1), (0, 1)

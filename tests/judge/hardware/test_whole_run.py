@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.support.cuda.node import Node
 from tests.support.cuda.stand_in import agent_environment
 from tests.support.hardware import scenarios
@@ -25,6 +27,7 @@ THRESHOLDS = f"""
 """
 
 
+@pytest.mark.slow
 def test_the_gpus_are_read_under_load_and_the_counters_after_everything(project, tmp_path):
     machine = scenarios.hgx_h100(gpus=2)
     machine.gpus[1].clock_reasons = 0x80

@@ -36,6 +36,7 @@ def test_copies(opened):
     test_gpu.test_peer_copies_on_all_gpus_at_once_are_plausible_and_no_faster_than_alone(opened)
 
 
+@pytest.mark.slow
 def test_a_collective_and_training(opened):
     test_gpu.test_each_collective_can_be_captured_in_a_graph(opened)
     test_gpu.test_training_steps_agree_with_the_wall_clock(opened)
@@ -50,6 +51,7 @@ def test_the_wall_clock_exposes_a_wrong_timer(opened, monkeypatch, factor):
         test_gpu.test_host_copies_are_plausible_and_agree_with_the_wall_clock(opened, ["host>0"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [1, 0.5, 2])
 def test_a_bare_loop_agrees_only_with_a_right_timer(opened, monkeypatch, factor):
     elapsed = Event.elapsed_time
@@ -63,6 +65,7 @@ def test_a_bare_loop_agrees_only_with_a_right_timer(opened, monkeypatch, factor)
             test(opened, *arguments)
 
 
+@pytest.mark.process
 def test_the_survey_is_held_against_the_output_of_a_real_nvidia_smi(captures, tmp_path):
     """The made-up node is modelled on the captured one, but has its own UUIDs and serial numbers."""
     xml = (captures / "nvidia-smi-xml/h100x8.xml").read_bytes()
@@ -74,6 +77,7 @@ def test_the_survey_is_held_against_the_output_of_a_real_nvidia_smi(captures, tm
     assert found == {f"{inventory.gpus[3].bus_id} ecc", f"{inventory.gpus[4].bus_id} memory"}
 
 
+@pytest.mark.slow
 def test_a_wheel_that_does_not_suit_the_gpu_fails_a_rehearsal(project):
     env = one_gpu(project, driver_cuda="12.2", torch_cuda="13.0")
     run = project.fabric("--fabric-rehearse=2", env=env)
@@ -89,6 +93,8 @@ def test_a_wheel_that_does_not_suit_the_gpu_fails_a_rehearsal(project):
     assert "too old" in run.checks["nodes-pretend1"]["message"]
 
 
+@pytest.mark.process
+@pytest.mark.slow
 def test_a_worker_answers_from_a_process_of_its_own():
     driver = ProcessDriver()
     try:

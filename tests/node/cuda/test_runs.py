@@ -7,6 +7,8 @@ from tests.support.cuda.node import Node
 from tests.support.cuda.stand_in import agent_environment
 from tests.support.hardware import scenarios
 
+pytestmark = pytest.mark.slow
+
 THRESHOLDS = f"""
     version: 1
     device: cuda
