@@ -20,12 +20,14 @@ RUNS = 400
 CORRELATIONS = [0, 0.4, 0.8]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correlation", CORRELATIONS)
 def test_a_p95_budget_that_is_just_missed_rarely_passes(correlation):
     budget = ceiling("p95", exceeded_by(0.055))
     assert outcome_shares(lambda random: lognormal_steps(random, 2000, correlation), budget, RUNS)["pass"] <= 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correlation", CORRELATIONS)
 def test_a_p95_budget_that_is_well_met_passes_within_2000_samples(correlation):
     budget = ceiling("p95", exceeded_by(0.005))
@@ -34,6 +36,7 @@ def test_a_p95_budget_that_is_well_met_passes_within_2000_samples(correlation):
     assert shares["fail"] == 0
 
 
+@pytest.mark.slow
 def test_many_more_looks_do_not_wear_the_rule_down():
     budget = ceiling("p95", exceeded_by(0.05))
     shares = outcome_shares(lambda random: lognormal_steps(random, 20_000, 0), budget, 100)
@@ -41,6 +44,7 @@ def test_many_more_looks_do_not_wear_the_rule_down():
     assert shares["fail"] <= 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correlation", CORRELATIONS)
 def test_a_floor_at_the_true_median_is_rarely_decided_either_way(correlation):
     shares = outcome_shares(lambda random: lognormal_steps(random, 1000, correlation), floor(1 / STEP), RUNS)

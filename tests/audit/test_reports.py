@@ -119,6 +119,7 @@ def test_passes_give_way_first_and_no_failure_is_lost(good, monkeypatch):
     assert list(dict.fromkeys(shapes)) == [(8, 12), (8, 2), (2, 2), (1, 1)]
 
 
+@pytest.mark.slow
 def test_merged_runs_of_1024_nodes_stay_under_30_mb_with_every_failure(good):
     report = on_many_nodes(judge_folder(good), nodes=1024, failing=2)
     long = [replace(each, statement="x" * 8000) for each in report.judgement.results]

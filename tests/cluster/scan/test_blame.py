@@ -212,6 +212,7 @@ def test_a_scan_that_is_not_required_blames_nobody(simulate):
     assert (run.verdict, run.findings, run.unmet) == ("accept", [], {"rails-quiet-n1": "fail"})
 
 
+@pytest.mark.slow
 def test_a_sampled_scan_states_its_coverage_and_the_table_stays_short(simulate):
     run = simulate(Model([13] * 10).slow_node("n41", 0.5), RAILS)
     assert (run.causes, run.unmet) == ([("node", "n41")], {"rails-quiet-n41": "fail"})

@@ -25,6 +25,7 @@ def cuts_in(run, under="quiet"):
     return len({each.wave for each in first if each.measurement.scope == "halves"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entries", [HALVES, RAILS + HALVES], ids=["cuts", "scan"])
 def test_flows_that_slow_down_together_lead_to_the_cut_that_misses(simulate, monkeypatch, entries):
     run = simulate(shuffled(2.4), "bandwidth:\n" + entries)
