@@ -232,6 +232,11 @@ class LiveRun(Run):
             self._record_interruption(self._stop.reason)
 
     def finish(self, interruption: str | None) -> JudgedRun:
+        self.close(interruption)
+        return super().finish(interruption)
+
+    def close(self, interruption: str | None) -> None:
+        """Ends the agents, and closes the evidence with a record of how the run ended."""
         if self._controller:
             with suppress(OSError):
                 self._controller.close()
@@ -241,7 +246,6 @@ class LiveRun(Run):
         else:
             self._record(records.End())
         self._recorder.close()
-        return super().finish(interruption)
 
     def _record_interruption(self, reason: str) -> None:
         if not self.evidence.interrupted:

@@ -1,17 +1,23 @@
-"""A whole run on a modelled cluster: the real controller measures it, and the real judge reads the evidence."""
+"""A whole run on a modelled cluster: the product's own `LiveRun` measures it, and the real judge reads the evidence."""
 
-import hashlib
 import textwrap
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from unittest.mock import patch
 
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.loader import load_thresholds
-from pytest_fabric.cluster.controller import Controller
-from pytest_fabric.evidence import records
+from pytest_fabric.cluster.launchers import Site, SiteOptions
+from pytest_fabric.cluster.launchers.local import LocalLauncher
+from pytest_fabric.cluster.stopping import StopRequest
+from pytest_fabric.evidence import storage
 from pytest_fabric.evidence.storage import THRESHOLDS, Recorder, read_evidence
 from pytest_fabric.judge.judged_run import JudgedRun, SelectedThresholds
 from pytest_fabric.judge.verdict import judge_run
+from pytest_fabric.run.lifecycle import LiveRun, OwnSelection
+from pytest_fabric.run.settings import Settings
+from pytest_fabric.run.stored import choose_file
+from pytest_fabric.run.target import Target
 from tests.support.suite_rules import confirmed_by_the_suites
 
 
@@ -36,24 +42,37 @@ class UnwrittenRecorder(Recorder):
         pass
 
 
+class _ModelTarget(Target):
+    """The model takes the place of the agents, so nothing is launched."""
+
+    def __init__(self, model, switches):
+        super().__init__(Site(LocalLauncher(model.nodes, SiteOptions(), {})), [], switches, StopRequest())
+        self._model = model
+
+    def agents(self, env):
+        return self._model
+
+    def switches(self):
+        """Never asks Slurm, even if the tests run inside an allocation."""
+        return super().switches() if self.given_switches else None
+
+
 def measure(model, thresholds, folder, *, switches=False, automatic=False, recorder=Recorder):
-    """Gives the evidence."""
+    """Gives the evidence of a live run on the model."""
     (folder / THRESHOLDS).write_text(textwrap.dedent(thresholds))
-    limits = load_thresholds(folder / THRESHOLDS)
-    (folder / THRESHOLDS).write_bytes(resolved := limits.to_yaml().encode())
-    checks = expand_checks(limits, model.nodes, automatic=automatic)
-    about = {"version": "0", "thresholds": "simulated", "thresholds_sha256": hashlib.sha256(resolved).hexdigest()}
-    recorder = recorder(folder, records.RunStart(device="cuda", nodes=model.nodes, **about))
+    chosen = replace(choose_file(folder / THRESHOLDS, "simulated"), is_automatic=automatic)
+    (folder / THRESHOLDS).unlink()  # The run writes the resolved file there.
+    checks = expand_checks(chosen.thresholds, model.nodes, automatic=automatic)
+    target = _ModelTarget(model, model.switches if switches else None)
+    settings = Settings(chosen, checks, out=folder, default_parent=folder, source=target, detected=())
+    with patch.object(storage, "Recorder", recorder):
+        run = LiveRun(settings, checks, OwnSelection([], set(), []), target, listener=lambda record: None)
     try:
-        if switches:
-            recorder.add(records.Switches(paths=model.switches))
-        controller = Controller(model, limits, checks, recorder)
         for check in checks:
-            controller.gather(check)
-        recorder.add(records.End())
+            run.gather(check)
     finally:
-        recorder.close()
-    return recorder.evidence
+        run.close(None)
+    return run.evidence
 
 
 def judge(folder, evidence=None, *, automatic=False):
