@@ -123,15 +123,22 @@ def test_a_rack_that_took_nvlink_in_place_of_the_named_transport_is_not_a_list_o
 
 
 @pytest.mark.parametrize(
-    ("fabric", "variables", "outcome"), [(RACK, {}, "error"), (RACK, OFF, "pass"), (None, {}, "pass")]
+    ("fabric", "variables", "entry", "outcome"),
+    [
+        (RACK, {}, OWN_COLLECTIVE, "error"),
+        (RACK, {}, "", "pass"),
+        (RACK, OFF, OWN_COLLECTIVE, "pass"),
+        (None, {}, OWN_COLLECTIVE, "pass"),
+    ],
+    ids=["NVLink is on", "the layer turns it off", "the nodes turn it off", "there is none"],
 )
-def test_a_silent_log_proves_the_nics_only_where_nvlink_cannot_be_taken(simulate, fabric, variables, outcome):
+def test_a_silent_log_proves_the_nics_only_where_nvlink_cannot_be_taken(simulate, fabric, variables, entry, outcome):
     model = trays([])
     for node, inventory in model.inventories.items():
         gpus = [gpu | {"fabric": fabric} for gpu in model._inventory(node)["gpus"]]
         inventory |= {"gpus": gpus, "variables": variables}
-    run = simulate(model, LAYER + "topology: {nics: {distance: null}}")
-    assert {result.outcome for result in floors(run)} == {outcome}
+    run = simulate(model, LAYER + entry + "topology: {nics: {distance: null}}")
+    assert {result.outcome for result in floors(run) if result.check.family == "bandwidth"} == {outcome}
 
 
 def test_evidence_without_the_variable_is_judged_unless_an_entry_depends_on_it(simulate, written):
