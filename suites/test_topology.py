@@ -35,6 +35,13 @@ def test_network_has_limits(fabric_result: Result) -> None:
     assert fabric_result.met, fabric_result.message
 
 
+def test_no_hardware_fault(fabric_result: Result) -> None:
+    """The node's driver and diagnostics report no fault, such as a hardware Xid or a failed `dcgmi diag`."""
+    assert fabric_result.value == 0  # The faults reported.
+    assert not fabric_result.shortfalls
+    assert fabric_result.met, fabric_result.message
+
+
 def test_expectation(fabric_result: Result) -> None:
     """The node has the hardware, health and versions that `topology` lists."""
     value, limit = fabric_result.value, fabric_result.limit

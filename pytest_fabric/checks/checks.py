@@ -133,11 +133,19 @@ class NetworkLimitsCheck(ImplicitCheck):
 
 @dataclass(frozen=True, kw_only=True)
 class LogsCheck(ImplicitCheck):
-    """No imported log shows wrong data or a failed start."""
+    """No imported log shows wrong data or a failed start, or leaves a possible fault undecided."""
 
     family: str = "collectives"
     test: str = "test_logs_are_sound"
     name: str = "logs"
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardwareFaultCheck(ImplicitCheck):
+    """It exists only for a node whose driver or diagnostic reported a fault, so it cannot pass."""
+
+    test: str = "test_no_hardware_fault"
+    name: str = "faults"
 
 
 @dataclass(frozen=True, kw_only=True)

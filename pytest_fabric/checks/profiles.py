@@ -49,7 +49,8 @@ def require_known_revision(revision: int) -> None:
 
 def model_of(gpu_name: str) -> str:
     """Returns a GPU's name without the brand, which differs between driver versions."""
-    return re.sub(r"^(NVIDIA |HGX |Tesla )+", "", " ".join(gpu_name.split()))
+    model = re.sub(r"^(NVIDIA |HGX |Tesla )+", "", " ".join(gpu_name.split()))
+    return re.sub(r"^A100[- ]SXM4?[- ]", "A100-SXM4-", model)  # Some drivers leave out the 4.
 
 
 def profile_for(gpu_names: Iterable[str]) -> str | None:

@@ -1,12 +1,12 @@
 """The command that turns other tools' output into evidence."""
 
-import os
 import shlex
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pytest_fabric.checks.entries import NCCL_TESTS_NAMES, OPERATIONS
 from pytest_fabric.cli.commands import Commands, add_command
@@ -15,23 +15,34 @@ from pytest_fabric.errors import InputError, suggest
 from pytest_fabric.evidence import storage
 from pytest_fabric.evidence.records import Source
 from pytest_fabric.importers.assemble import ImportedRun
+from pytest_fabric.importers.files import FileFinder
+from pytest_fabric.importers.model import ImportOptions
 from pytest_fabric.report.hosts import fold
 from pytest_fabric.text import counted, printable
 
 _MAX_NOTES_SHOWN = 30
+_MAX_RANKS_PER_NODE = 1024
 
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(
         commands, "import", import_files, "turn the output of nccl-tests and other stock tools into evidence"
     )
-    parser.add_argument("paths", nargs="+", metavar="FILE_OR_DIR", help="a tool's output, or a folder of them")
+    parser.add_argument(
+        "paths", nargs="+", metavar="FILE_OR_DIR", help="a tool's output, or a folder or archive of them"
+    )
     parser.add_argument("--out", required=True, metavar="DIR", help="a new folder for the evidence")
     parser.add_argument("--op", metavar="OP", help="the collective, for logs that do not name it")
     parser.add_argument(
         "--node",
         metavar="NAME",
         help="the node, for files that do not name it; CLIENT,SERVER for perftest. It may hold {file} and {folder}",
+    )
+    parser.add_argument(
+        "--ranks-per-node",
+        type=int,
+        metavar="N",
+        help="for nccl-tests without its `Rank` lines; --node lists the nodes",
     )
 
 
@@ -40,8 +51,15 @@ def import_files(options: Namespace) -> int:
     storage.refuse_used_folder(folder)
     if options.node is not None and not options.node.strip(", "):
         raise InputError("--node is empty. Was it meant to come from a variable that is not set?")
-    paths = list(dict.fromkeys(file for path in options.paths for file in _files_at(read_path("FILE_OR_DIR", path))))
-    imported = ImportedRun(paths, _operation(options.op), options.node)
+    if options.ranks_per_node is not None and not 1 <= options.ranks_per_node <= _MAX_RANKS_PER_NODE:
+        raise InputError(f"--ranks-per-node must be from 1 to {_MAX_RANKS_PER_NODE}.")
+    given = ImportOptions(_operation(options.op), options.node, options.ranks_per_node)
+    with TemporaryDirectory(prefix="pytest-fabric-") as scratch:
+        finder = FileFinder(Path(scratch))
+        files = [
+            file for path in dict.fromkeys(options.paths) for file in finder.files_at(read_path("FILE_OR_DIR", path))
+        ]
+        imported = ImportedRun(list(dict.fromkeys(files)), given)
     run = imported.run_record()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -65,25 +83,6 @@ def _operation(name: str | None) -> str | None:
     if op is not None and op not in OPERATIONS:
         raise InputError(f"--op={op} is not known. {suggest(op, OPERATIONS)}")
     return op
-
-
-def _files_at(path: Path) -> list[Path]:
-    """The file itself, or every file under the folder apart from hidden ones."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: cannot be read: {error.strerror}.")
-
-    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a path that cannot be read
-        return [path]
-    files = []
-    for parent, folders, names in os.walk(path, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        # A link to a folder is not followed. It is listed with the files, so that it is refused and not skipped.
-        links = [name for name in folders if Path(parent, name).is_symlink()]
-        files += [Path(parent, name) for name in names + links if not name.startswith(".")]
-    if not files:
-        raise InputError(f"{path} holds no file.")
-    return sorted(files)
 
 
 def _notes(sources: Sequence[Source]) -> Iterator[str]:

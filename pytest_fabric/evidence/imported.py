@@ -14,8 +14,42 @@ from pytest_fabric.evidence import records
 from pytest_fabric.evidence.index import Evidence, Series, Trial
 from pytest_fabric.evidence.steps import StepTable, stride_of
 
+ALONE_CAUSE = "That happens when nccl-tests is built without `MPI=1`, or when srun lacks `--mpi=pmix`"
+"""Why each process of a job runs as a job of one rank."""
+
+_ChannelsByRank = dict[int, set[records.NcclChannel]]
+
 
 class ImportedEvidence(Evidence):
+    def __init__(self, run: records.RunStart) -> None:
+        super().__init__(run)
+        self._channels_of_runs: dict[tuple[int, str], _ChannelsByRank] = {}
+        """By wave and node. NCCL logs its connections once for a run, and they serve all of that run's sizes."""
+
+    def channels_of(self, measurement: Measurement, node: str) -> _ChannelsByRank:
+        found: _ChannelsByRank = {}
+        for _, by_rank in self.channels_by_run(measurement, node):
+            for rank, channels in by_rank.items():
+                found.setdefault(rank, set()).update(channels)
+        return found
+
+    def channels_by_run(self, measurement: Measurement, node: str) -> list[tuple[int, _ChannelsByRank]]:
+        """Returns, for each run with a figure on this node, its number of ranks there and the paths they logged."""
+
+        def by_node() -> dict[str, dict[int, int]]:
+            found: dict[str, dict[int, int]] = defaultdict(dict)
+            for trial in (trial for trial in self.trials_of(measurement) if not trial.aborted):
+                for each in trial.start.nodes:
+                    found[each][trial.start.wave] = trial.start.ranks
+            return found
+
+        waves = self.derive(("logged runs", measurement), by_node)[node]
+        return [(ranks, self._channels_of_runs.get((wave, node), {})) for wave, ranks in waves.items()]
+
+    def _add_channels(self, record: records.Channels) -> None:
+        by_rank = self._channels_of_runs.setdefault((self._trial(record.id).start.wave, record.node), {})
+        by_rank.setdefault(record.rank, set()).update(record.channels)
+
     def is_scanned(self, measurement: Measurement) -> bool:
         return True
 

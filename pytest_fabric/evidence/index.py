@@ -194,6 +194,7 @@ class Evidence:
         self.closing_surveys: dict[str, records.ClosingSurvey] = {}
         self.strains: dict[str, records.GpuStress] = {}
         self.ranks: dict[str, list[records.Rank]] = {}
+        self.hardware_faults: dict[str | None, list[records.HardwareFault]] = {}
         self.node_faults: dict[str, records.NodeFault] = {}
         self.reached: dict[tuple[str, int], records.ConnectionTest] = {}
         """The connection tests, by node and rail."""
@@ -219,6 +220,10 @@ class Evidence:
     def trials_of(self, measurement: Measurement, node: str | None = None) -> list[Trial]:
         """Returns the measurement's trials in order. With `node`, returns only those that ran on that node alone."""
         return self._trials_of[measurement, node]
+
+    def channels_of(self, measurement: Measurement, node: str) -> dict[int, set[records.NcclChannel]]:
+        """Returns, by local rank, the paths that the node's traffic took in that measurement."""
+        return self.channels.get((measurement, node), {})
 
     def is_scanned(self, measurement: Measurement) -> bool:
         """Returns whether the measurement's scan has finished."""
@@ -257,6 +262,8 @@ class Evidence:
                 self.strains[record.node] = record
             case records.WorkersStart():
                 self.ranks[record.node] = record.ranks
+            case records.HardwareFault():
+                self.hardware_faults.setdefault(record.node, []).append(record)
             case records.NodeFault():
                 self.node_faults.setdefault(record.node, record)
             case records.ConnectionTest():

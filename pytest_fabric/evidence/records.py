@@ -87,6 +87,26 @@ class Source(_Record):
     notes: list[str] = []
     unplaced: list[str] = []
     """Runs that broke off before they showed which nodes they were on."""
+    undecided: list[str] = []
+    """What may be a fault, such as an unknown Xid or a diagnostic that was not read. Each prevents a pass."""
+
+
+class HardwareFault(_Record):
+    """A fault that a node's own driver or diagnostic reported. It rejects the run, whatever the thresholds say."""
+
+    type: Literal["hardware_fault"] = "hardware_fault"
+    node: str | None = None
+    """None if an imported log does not show which of several nodes it is from."""
+    tool: str
+    message: str
+    gpus: list[int] = []
+    bus_id: str | None = None
+    """The device, where the report gives its PCI address and not its number."""
+    xid: int | None = None
+    is_about_setup: bool = False
+    """Whether the failed test is of the installed software or of other processes. Then the node is not blamed."""
+    origin: str | None = None
+    """For an import, the file and line."""
 
 
 class OwnTest(BaseModel):
@@ -354,7 +374,7 @@ class End(_Record):
 
 Record = (
     RunStart | Source | Selection | PytestOutcome | Interruption | End
-    | Survey | ClosingSurvey | GpuStress | WorkersStart | NodeFault | ConnectionTest | Switches
+    | Survey | ClosingSurvey | GpuStress | WorkersStart | NodeFault | HardwareFault | ConnectionTest | Switches
     | TrialStart | Samples | FlowEnd | TrialAbort | JobProfile | Channels | LoadSummary | ScanEnd
 )  # fmt: skip
 RECORDS: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])

@@ -1,12 +1,14 @@
 """Reads the output of stock tools, such as nccl-tests and ibstat, and turns it into evidence.
 
-An import has four steps:
+An import has five steps:
 
-1. `text` turns a file's bytes into numbered lines, without colours and launchers' prefixes.
-2. `reading` gives each line to the reader of every format. A file is recognised by its content, never by its name,
-   and may hold several tools' output. Each run or dump that a reader finds is one `Content` (see `model`).
-3. Each `Content` adds its trials, hardware and notes to the `FileEvidence` of its file.
-4. `assemble` joins all the files into the records of one run. `inventory` merges what they show of each node.
+1. `files` lists the files, and unpacks archives.
+2. `text` turns a file's bytes into numbered lines, without colours and launchers' prefixes.
+3. `reading` gives each line to the reader of every format. A file is recognised by its content, never by its name,
+   and may hold several tools' output. Each run or dump that a reader finds is one `Content` (see `model`). `commands`
+   picks out pasted command lines, and `unread` keeps track of the lines that no reader claimed.
+4. Each `Content` adds its trials, hardware, faults and notes to the `FileEvidence` of its file. `nodes` names its node.
+5. `assemble` joins all the files into the records of one run. `inventory` merges what they show of each node.
 
 To add a format:
 

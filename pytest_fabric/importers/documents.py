@@ -6,7 +6,7 @@ import re
 from pytest_fabric.importers.formats import FORMATS
 from pytest_fabric.importers.formats.base import JsonOutput, Reader, XmlOutput
 from pytest_fabric.importers.model import Content, Unreadable
-from pytest_fabric.importers.text import MAX_DOCUMENT_LENGTH
+from pytest_fabric.importers.text import MAX_DOCUMENT_LENGTH, add_note
 
 _JSON_OUTPUTS = [each.json for each in FORMATS if each.json]
 _XML_OUTPUTS = [each.xml for each in FORMATS if each.xml]
@@ -24,7 +24,7 @@ _LINES_SEARCHED_FOR_XML_ROOT = 20
 class DocumentReader(Reader):
     """Collects each document's lines and gives them to its format's parser.
 
-    Other programs' documents, such as a training job's settings, are ignored.
+    Other programs' documents, such as a training job's settings, get a note.
     """
 
     def __init__(self, notes: list[str]) -> None:
@@ -34,12 +34,12 @@ class DocumentReader(Reader):
         self._first = self._size = self._depth = 0
         self._is_xml = False
 
-    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
+    def feed(self, number: int, line: str, is_whole: bool = True) -> bool:
         if len(self._lines) == 1 and self._lines[0].strip() == "{" and line.strip() and not _IS_FIRST_KEY(line):
             self._lines = []
         if not self._lines:
             if not (("{" in line or "<" in line) and _OPENS(line)):
-                return
+                return False
             line = line.lstrip()
             self._first, self._size, self._depth, self._is_xml = number, 0, 0, line.startswith("<")
         self._lines.append(line)
@@ -53,6 +53,7 @@ class DocumentReader(Reader):
             has_ended = self._depth <= 0
         if has_ended or self._size > MAX_DOCUMENT_LENGTH:
             self._read()
+        return True
 
     def finish(self) -> list[Content]:
         self._read()
@@ -62,6 +63,8 @@ class DocumentReader(Reader):
         text, self._lines = "\n".join(self._lines), []
         output = _xml_output_of(text) if self._is_xml else _json_output_of(text)
         if output is None:
+            if text:
+                add_note(self._notes, self._first, "the JSON or XML document that starts here was not read")
             return
         if self._size > MAX_DOCUMENT_LENGTH:
             raise Unreadable(f"a document of more than {MAX_DOCUMENT_LENGTH >> 20} MiB starts here", self._first)

@@ -3,20 +3,21 @@
 Values are in bytes, seconds and bytes per second. A `line` counts from 1.
 """
 
-import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.scopes import Scope
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.inventory import Gpu, Inventory
+from pytest_fabric.importers.commands import Command
 
-_DEFAULT_NODE = "node"
-_PLACEHOLDER = re.compile(r"\{(file|folder)\}")
+if TYPE_CHECKING:
+    from pytest_fabric.importers.nodes import NodeNames
 
 
 class Unreadable(Exception):
@@ -33,6 +34,8 @@ class Content(ABC):
 
     line: int
     """Where it starts in its file."""
+    command: Command | None = field(default=None, kw_only=True)
+    """The last command line above it in the file. It is set before `resolve_hosts` is called."""
 
     @abstractmethod
     def add_to(self, file: "FileEvidence") -> None:
@@ -45,6 +48,10 @@ class Content(ABC):
         """The hosts that the output or its prefix names."""
         return []
 
+    def prompt_hosts(self) -> list[str]:
+        """The hosts that only its command line names."""
+        return [self.command.host] if self.command and self.command.host else []
+
 
 @dataclass
 class Hardware(Content):
@@ -54,16 +61,37 @@ class Hardware(Content):
     inventory: Inventory
     notes: list[str] = field(default_factory=list)
     host: str | None = None
+    has_last_line: bool = True
+    """False for output that still looks whole when some devices are left out of it."""
 
     def resolve_hosts(self, prefix_host: str | None) -> None:
         self.host = prefix_host
+        if not self.has_last_line and self.command and self.command.leaves_out_devices:
+            self.inventory.gpus_observed = self.inventory.ports_observed = False
+            self.notes.append(f"line {self.command.line}: this command may not show all of the node's devices")
 
     def named_hosts(self) -> list[str]:
         return [self.host] if self.host else []
 
     def add_to(self, file: "FileEvidence") -> None:
-        file.add_hardware(self.host or file.node(self.line), self)
-        file.source.notes += self.notes
+        # A job's script often runs nvidia-smi on one of its nodes. That must not stop the import of the job.
+        node = file.node_if_known(self, self.host) if file.has_runs else file.node_of(self, self.host)
+        for problem in self.inventory.lost_gpus:
+            fault = records.HardwareFault(node=file.node_of_fault(self, self.host), tool="nvidia-smi", message=problem)
+            file.add_fault(self.line, fault)
+        if node:
+            file.add_hardware(node, self)
+            file.source.notes += self.notes
+        elif any(map(_shows_damage, self.inventory.gpus)):
+            file.add_undecided(self.line, "this output shows a GPU with errors, and not its node. Add --node=NAME")
+        else:
+            file.add_note(self.line, "no check uses this output, because it does not name its node. Add --node=NAME")
+
+
+def _shows_damage(gpu: Gpu) -> bool:
+    repairs = (gpu.channel_repair_pending, gpu.tpc_repair_pending, gpu.unrepairable_memory)
+    memory = (gpu.ecc_errors, gpu.remap_pending, gpu.remap_failed, gpu.sram_threshold_exceeded, *repairs)
+    return any((*memory, gpu.nvlinks_down, gpu.fabric and gpu.fabric.problem))
 
 
 @dataclass(frozen=True)
@@ -75,6 +103,7 @@ class LoggedDevice:
     """Its number on its host."""
     name: str | None
     bus_id: str | None
+    pid: int | None = field(default=None, compare=False)
 
     def with_resolved_host(self, prefix_host: str | None = None) -> "LoggedDevice":
         """Drops the name `localhost`, which does not tell one node from another."""
@@ -82,10 +111,11 @@ class LoggedDevice:
         return replace(self, host=None if host == "localhost" else host)
 
 
-def gpus_by_node(devices: Sequence[LoggedDevice], default_node: str) -> dict[str, list[Gpu]]:
+def gpus_by_node(devices: Sequence[LoggedDevice]) -> dict[str, list[Gpu]]:
+    """Groups devices that all have a host."""
     by_node = defaultdict(list)
     for device in devices:
-        by_node[device.host or default_node].append(Gpu(name=device.name, bus_id=device.bus_id))
+        by_node[device.host or ""].append(Gpu(name=device.name, bus_id=device.bus_id))
     return by_node
 
 
@@ -112,6 +142,8 @@ class LoggedTrial:
     """Whether the tool itself chose not to run this test."""
     steps: list[int] | None = None
     """For a training job, the step number of each sample."""
+    channels: dict[tuple[str, int], list[records.NcclChannel]] = field(default_factory=dict)
+    """By node and local rank, the paths that NCCL logged to other nodes. Only the first trial of a run has them."""
 
     def start_record(self, number: int, wave: int, origin: str) -> records.TrialStart:
         return records.TrialStart(
@@ -119,6 +151,8 @@ class LoggedTrial:
         )
 
     def outcome_records(self, number: int) -> Iterator[records.Record]:
+        for (node, rank), channels in self.channels.items():
+            yield records.Channels(id=number, node=node, rank=rank, channels=channels)
         faults = [self.fault] if self.fault else []
         for flow, seconds in self.flows.items():
             if seconds:
@@ -144,44 +178,13 @@ def caveat_of(*parts: str | None) -> str | None:
     return "; ".join(filter(None, parts)) or None
 
 
-class NodeNames:
-    """Decides which node a file is about, when the file does not say."""
+@dataclass(frozen=True)
+class ImportOptions:
+    """What the user says about logs that do not show it."""
 
-    def __init__(self, option: str | None, named_in_files: Iterable[str]) -> None:
-        """`option` is the value of --node."""
-        self._option, self._named = option, sorted(set(named_in_files))
-
-    def from_option(self, path: Path) -> list[str]:
-        """The names that --node gives this file, with `{file}` and `{folder}` filled in."""
-        parts = {"file": path.name.removesuffix(".gz").rsplit(".", 1)[0], "folder": path.absolute().parent.name}
-        text = _PLACEHOLDER.sub(lambda found: parts[found[1]], self._option or "")
-        return [name.strip() for name in text.split(",") if name.strip()]
-
-    def one_node(self, path: Path, line: int) -> str:
-        """The name from --node, or else the only host that any file names."""
-        given = self.from_option(path)
-        if len(given) > 1:
-            raise Unreadable(f"it is about one node, and --node names {len(given)}. Import it separately", line)
-        if given:
-            return given[0]
-        if len(self._named) > 1:
-            raise Unreadable(
-                f"it does not name its node, and the other files name {len(self._named)}. "
-                "Add --node=NAME. In NAME, `{file}` and `{folder}` stand for each file's name and folder",
-                line,
-            )
-        return self._named[0] if self._named else _DEFAULT_NODE
-
-    def client_and_server(self, path: Path) -> tuple[str, str] | None:
-        """None if the two cannot be told. Made-up names are used only if no file names a real host."""
-        given = self.from_option(path)
-        if not given and not self._named:
-            return "client", "server"
-        return (given[0], given[1]) if len(given) == len(set(given)) == 2 else None
-
-    def default_nodes(self, path: Path) -> list[str]:
-        """The nodes of an import in which no figure and no hardware belongs to a particular node."""
-        return self.from_option(path) or self._named or [_DEFAULT_NODE]
+    op: str | None = None
+    node: str | None = None
+    ranks_per_node: int | None = None
 
 
 @dataclass
@@ -190,9 +193,10 @@ class FileEvidence:
 
     path: Path
     source: records.Source
-    node_names: NodeNames
-    op: str | None
-    """The value of --op."""
+    node_names: "NodeNames"
+    options: ImportOptions
+    has_runs: bool
+    """Whether the file holds anything but hardware dumps."""
     nodes: set[str] = field(default_factory=set)
     waves: list[list[LoggedTrial]] = field(default_factory=list)
     """Complete trials, with one list for each run of the tool."""
@@ -203,34 +207,65 @@ class FileEvidence:
     hardware: list[tuple[str, Hardware]] = field(default_factory=list)
     variables: list[dict[str, str]] = field(default_factory=list)
     """The environment variables that each run is shown to have had."""
+    faults: list[records.HardwareFault] = field(default_factory=list)
+    operations: set[str] = field(default_factory=set)
+    """The collective of each run of nccl-tests."""
+    against_op: list[Unreadable] = field(default_factory=list)
+    """For each run that was not read as --op, the error to raise if no run at all is."""
 
     def add_run(self, format_name: str, line: int, problem: str | None, variables: dict[str, str]) -> None:
         """Every run of a benchmark or job calls this first. `problem` says why the run did not finish."""
-        self._add_format(format_name)
+        self.add_format(format_name)
         self.variables.append(variables)
         if problem:
             self.add_note(line, problem)
 
     def add_hardware(self, node: str, hardware: Hardware) -> None:
-        self._add_format(hardware.format)
+        self.add_format(hardware.format)
         self.hardware.append((node, hardware))
         self.nodes.add(node)
 
     def add_note(self, line: int, text: str) -> None:
         self.source.notes.append(f"line {line}: {text}")
 
+    def add_fault(self, line: int, fault: records.HardwareFault) -> None:
+        """Records a fault that a node's own hardware or diagnostic reported. It rejects the import."""
+        self.faults.append(fault.model_copy(update={"origin": f"{self.path}:{line}"}))
+        if fault.node:
+            self.nodes.add(fault.node)
+        self.add_note(line, f"{fault.node or 'on a node that it does not name'}: {fault.message}")
+
+    def add_undecided(self, line: int, text: str) -> None:
+        """Records something that may be a fault. It prevents a pass and blames no node."""
+        self.source.undecided.append(f"line {line}: {text}")
+        self.add_note(line, text)
+
     def add_run_without_nodes(self, line: int, problem: str | None) -> None:
         """Records a run that failed before its list of devices was complete. It prevents a pass and blames no node."""
         self.source.unplaced.append(f"line {line}: {problem or 'the run has no figure'}")
 
-    def node(self, line: int) -> str:
-        """The node of output that names none."""
-        return self.node_names.one_node(self.path, line)
+    def node_of(self, content: Content, host: str | None) -> str:
+        """Returns the node of output that is about one node. `host` is the name that the output gives, if any."""
+        if host:
+            return self.node_names.canonical(host)
+        return self.node_names.one_node(self.path, content.line, content.command.host if content.command else None)
 
-    def default_node(self, devices: Sequence[LoggedDevice], line: int) -> str:
-        """The node of the devices that have no host. It is empty if they all have one."""
-        return "" if all(device.host for device in devices) else self.node(line)
+    def node_if_known(self, content: Content, host: str | None) -> str | None:
+        """Like `node_of`, but returns None if the output could be from any of several nodes."""
+        try:
+            return self.node_of(content, host)
+        except Unreadable:
+            return None
 
-    def _add_format(self, name: str) -> None:
+    def node_of_fault(self, content: Content, host: str | None) -> str | None:
+        """A fault rejects the import anyway, so a prompt's host may add a node that no other output names."""
+        return self.node_if_known(content, host) or (content.command.host if content.command else None)
+
+    def placed(self, content: Content, devices: Sequence[LoggedDevice]) -> list[LoggedDevice]:
+        """Returns the devices with the name of its node as each one's host."""
+        nodes = {host: self.node_of(content, host) for host in {device.host for device in devices}}
+        return [replace(device, host=nodes[device.host]) for device in devices]
+
+    def add_format(self, name: str) -> None:
         if name not in self.source.formats:
             self.source.formats.append(name)

@@ -3,11 +3,13 @@
 import re
 import stat
 import zlib
+from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_fabric.importers import documents
+from pytest_fabric.importers.commands import Command, read_command
 from pytest_fabric.importers.formats import FORMATS
 from pytest_fabric.importers.model import Content, Unreadable
 from pytest_fabric.importers.text import (
@@ -18,16 +20,19 @@ from pytest_fabric.importers.text import (
     decoded_lines,
     split_prefix,
 )
+from pytest_fabric.importers.unread import UnreadParts
 
 _TEXT_OUTPUTS = [each.text for each in FORMATS if each.text]
 _OPENS = re.compile("|".join([documents.OPENING, *(each.opening for each in _TEXT_OUTPUTS if each.opening)])).match
 _MARKS = [mark for each in _TEXT_OUTPUTS for mark in each.marks]
 _HAS_FAILED = re.compile("|".join(each.failure for each in _TEXT_OUTPUTS if each.failure)).search
+_STARTS_WITH_LABEL = re.compile("|".join(each.labels for each in _TEXT_OUTPUTS if each.labels)).match
 _EXPECTED = f"expected the output of {', '.join(each.title for each in FORMATS[:-1])} or {FORMATS[-1].title}"
 
 # Files that people import by mistake. If nothing in a file is recognised, the error says which of these it is.
 _UNSUPPORTED = {
     "this is a binary file": r".*\0",
+    "this is NCCL's debug log, which is read only in one file with the output of nccl-tests": r".{0,300} NCCL INFO ",
     "this is Slurm's topology.conf, which describes a cluster and measures nothing": r"\s*(?:Switch|Block)Name=",
     "this is a copy of /sys/class/infiniband, whose ports `ibstat` prints": r'.{0,200}"[^"/]+/ports/\d+/',
 }
@@ -39,28 +44,38 @@ class ParsedFile:
     sha256: str
     size: int
     contents: list[Content]
+    """It is empty only if the file is in a known format that is not read."""
     notes: list[str]
     """Remarks about what was recognised but not used, each with its line."""
+    unread: UnreadParts
 
 
 def read_file(path: Path) -> ParsedFile:
     """Raises Unreadable for any file that cannot be used, and no other error."""
-    notes: list[str] = []
+    parser = _Parser()
     try:
         # Opening a pipe would wait for ever.
         if not stat.S_ISREG(path.stat().st_mode):
             raise Unreadable("it is not a plain file")
         with path.open("rb") as file:
             hashed = HashingReader(file)
-            contents = _read(decoded_lines(hashed), notes)
+            contents = parser.parse(decoded_lines(hashed))
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         raise Unreadable(f"it cannot be read: {getattr(error, 'strerror', None) or error}") from None
-    return ParsedFile(hashed.hash.hexdigest(), hashed.size, contents, notes)
+    return ParsedFile(hashed.hash.hexdigest(), hashed.size, contents, parser.notes, parser.unread)
 
 
 def read_lines(lines: Iterable[str]) -> list[Content]:
     """Reads the output of a tool that a live run started. A last line without its newline may have been cut short."""
-    return _read(lines, [])
+    parser = _Parser()
+    if not (contents := parser.parse(lines)):
+        raise refusal_of_unread_format(parser.unread)
+    return contents
+
+
+def refusal_of_unread_format(unread: UnreadParts) -> Unreadable:
+    """Returns the error for a file that has nothing but a known format that is not read."""
+    return next(Unreadable(part.format.description, part.first) for part in unread.parts if part.format)
 
 
 class _ProcessOutput:
@@ -75,61 +90,116 @@ class _ProcessOutput:
         self._readers = [each.reader(notes) for each in _TEXT_OUTPUTS]
         self.has_found_job = False
 
-    def feed(self, number: int, line: str, is_whole: bool) -> None:
-        self._documents.feed(number, line)
+    def feed(self, number: int, line: str, is_whole: bool) -> bool:
+        """Returns whether any reader claimed the line."""
+        is_read = self._documents.feed(number, line)
         if len(line) > MAX_LINE_LENGTH:
             line, is_whole = line[:MAX_LINE_LENGTH], False
         for reader in self._readers:
-            reader.feed(number, line, is_whole)
+            if reader.feed(number, line, is_whole):
+                is_read = True
         self.has_found_job = self.has_found_job or any(reader.has_found_job() for reader in self._readers)
+        return is_read or _has_mark(line)
 
     def feed_failure_of_other_rank(self, number: int, line: str) -> None:
         for reader in self._readers:
             reader.feed_failure_of_other_rank(number, line)
 
-    def finish(self) -> list[Content]:
+    def finish(self, commands: list[Command]) -> list[Content]:
         contents = [content for reader in (self._documents, *self._readers) for content in reader.finish()]
         for content in contents:
+            if above := bisect_right(commands, content.line, key=lambda command: command.line):
+                content.command = commands[above - 1]
             content.resolve_hosts(self._host)
         return contents
 
 
+def _has_mark(line: str) -> bool:
+    return any(map(line.__contains__, _MARKS))
+
+
 def _starts_known_output(line: str) -> bool:
-    return bool(_OPENS(line, 0, MAX_LINE_LENGTH)) or any(map(line.__contains__, _MARKS))
+    return bool(_OPENS(line, 0, MAX_LINE_LENGTH)) or _has_mark(line)
 
 
 def _is_host_prefix(prefix: re.Match[str]) -> bool:
-    """`word: ` is taken for a host if a tool's first line follows it. NeMo's own lines start with `global_step: `."""
-    return prefix[1] != "global_step" and _starts_known_output(split_prefix(prefix.string[prefix.end() :])[1])
+    """`word: ` is taken for a host if a tool's first line follows it, unless the tool prints that word itself."""
+    if prefix[1] == "global_step" or _STARTS_WITH_LABEL(prefix.string):
+        return False
+    return _starts_known_output(split_prefix(prefix.string[prefix.end() :])[1])
 
 
-def _read(lines: Iterable[str], notes: list[str]) -> list[Content]:
-    processes: dict[str, _ProcessOutput] = {}
-    hosts: set[str] = set()
-    latest_job = None
-    refusal = None
-    for number, prefixed_line, is_whole in clean_lines(lines):
-        name, line = split_prefix(prefixed_line)
-        host = None
-        if (match := HOST_PREFIX.match(line)) and (match[1] in hosts or _is_host_prefix(match)):
-            hosts.add(host := match[1])
-            inner, line = split_prefix(line[match.end() :])
-            name += f"{host} {inner}"
-        if name not in processes and _starts_known_output(line):
-            processes[name] = _ProcessOutput(host, notes)
-        if process := processes.get(name):
-            process.feed(number, line, is_whole)
+class _Parser:
+    """Gives each line of one file to the readers of the process that printed it."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.unread = UnreadParts()
+        self._processes: dict[str, _ProcessOutput] = {}
+        self._file_readers = [each.file_reader() for each in _TEXT_OUTPUTS if each.file_reader]
+        self._hosts: set[str] = set()
+        self._commands: list[Command] = []
+        self._last_command_line = 0
+        self._latest_job: _ProcessOutput | None = None
+
+    def parse(self, lines: Iterable[str]) -> list[Content]:
+        refusal, number = None, 0
+        for number, prefixed_line, is_whole in clean_lines(lines):
+            writer, host, line = self._split(prefixed_line)
+            is_read = self._feed(writer, host, number, line, is_whole)
+            line = line[:MAX_LINE_LENGTH]
+            if self._feed_command(number, line):
+                self.unread.add_command(self._commands[-1])
+            elif is_read:
+                self.unread.add_read_line()
+            else:
+                self.unread.add_unread_line(number, line)
+            if number <= _LINES_SEARCHED_FOR_UNSUPPORTED and refusal is None:
+                refusal = _unsupported_format(number, line)
+        contents = [content for process in self._processes.values() for content in process.finish(self._commands)]
+        if not (contents or any(part.format for part in self.unread.parts)):
+            what = "nothing in it is recognised" if number else "it is empty, which shows nothing"
+            raise refusal or Unreadable(f"{what}: {_EXPECTED}", 1)
+        contents.sort(key=lambda content: content.line)
+        for reader in self._file_readers:
+            reader.add_to(contents)
+        return contents
+
+    def _split(self, prefixed_line: str) -> tuple[str, str | None, str]:
+        """Returns the process that the line's prefixes name, the host among them, and the text after them."""
+        writer, line = split_prefix(prefixed_line)
+        if not ((match := HOST_PREFIX.match(line)) and (match[1] in self._hosts or _is_host_prefix(match))):
+            return writer, None, line
+        self._hosts.add(host := match[1])
+        inner, line = split_prefix(line[match.end() :])
+        return f"{writer}{host} {inner}", host, line
+
+    def _feed(self, writer: str, host: str | None, number: int, line: str, is_whole: bool) -> bool:
+        if writer not in self._processes and _starts_known_output(line):
+            self._processes[writer] = _ProcessOutput(host, self.notes)
+        process = self._processes.get(writer)
+        is_read = bool(process and process.feed(number, line, is_whole))
+        line = line[:MAX_LINE_LENGTH]
         # One rank prints a job's figures, but any rank may print why the job stopped.
         if process and process.has_found_job:
-            latest_job = process
-        elif latest_job and _HAS_FAILED(line, 0, MAX_LINE_LENGTH):
-            latest_job.feed_failure_of_other_rank(number, line[:MAX_LINE_LENGTH])
-        if number <= _LINES_SEARCHED_FOR_UNSUPPORTED and refusal is None:
-            refusal = _unsupported_format(number, line[:MAX_LINE_LENGTH])
-    contents = [content for process in processes.values() for content in process.finish()]
-    if not contents:
-        raise refusal or Unreadable(f"nothing in it is recognised: {_EXPECTED}", 1)
-    return sorted(contents, key=lambda content: content.line)
+            self._latest_job = process
+        elif self._latest_job and _HAS_FAILED(line):
+            self._latest_job.feed_failure_of_other_rank(number, line)
+        for reader in self._file_readers:
+            if is_whole and reader.feed(number, line):
+                is_read = True
+        return is_read
+
+    def _feed_command(self, number: int, line: str) -> bool:
+        """Keeps the line if it is a command line or continues one, and returns whether it is."""
+        if self._commands and self._commands[-1].is_continued and number == self._last_command_line + 1:
+            self._commands[-1] = self._commands[-1].continued_with(line)
+        elif command := read_command(number, line):
+            self._commands.append(command)
+        else:
+            return False
+        self._last_command_line = number
+        return True
 
 
 def _unsupported_format(number: int, line: str) -> Unreadable | None:

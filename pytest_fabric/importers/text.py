@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
+from pytest_fabric.importers.files import GZIP_MAGIC
 from pytest_fabric.importers.model import Unreadable
 from pytest_fabric.node.step_log import plain
 from pytest_fabric.text import encoding_of, printable, shortened
@@ -24,12 +25,13 @@ MAX_LINE_LENGTH = 8192
 _BUFFER_BYTES = 2**16
 _MAX_NOTES = 100
 
-_MPI_TAG = r"\[(?P<mpi>\d+(?:,\d+)?)\](?:\[[^\]\s]+\])?<std(?:out|err)>:"
+_MPI_TAG = r"\[(?:[\w.-]+@)?(?P<mpi>\d+(?:,\d+)?)\](?:\[[^\]\s]+\])?<std(?:out|err)>:"
 _MPI_TAGS = re.compile(_MPI_TAG)
-# What mpirun, srun, kubectl, torchrun and Ray write before each line, and the usual timestamps.
+# What mpirun, srun, kubectl, torchrun and Ray write before each line, the usual timestamps, and a mail's quote mark.
 _PREFIX = re.compile(
-    rf"""(?:{_MPI_TAG}
-    | [ ]{{0,6}}(?P<srun>\d{{1,6}}):(?:[ ]|$)
+    rf"""[ \t]{{0,16}}(?![ \t])(?:{_MPI_TAG}
+    | >(?:[ ]|$)
+    | (?P<srun>\d{{1,6}}):(?:[ ]|$)
     | \[(?P<bracketed>pod/[^\]\s]+|(?:rank|default)?\d+)\](?::|[ ]|$)
     | \((?P<ray>[\w.-]+,?[ ]pid=\d+)[^)]*\)[ ]?
     | (?:\d{{4}}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?(?:[ ]std(?:out|err)[ ]F)?
@@ -40,7 +42,7 @@ _PREFIX = re.compile(
     )""",
     re.VERBOSE,
 )
-HOST_PREFIX = re.compile(r"([A-Za-z0-9][\w.-]{0,252}):(?: |$)")
+HOST_PREFIX = re.compile(r"[ \t]{0,16}(?![ \t])([A-Za-z0-9][\w.-]{0,252}):(?: |$)")
 """The `host: ` that pdsh and clush write before each line. Many ordinary lines match it too."""
 
 
@@ -66,7 +68,7 @@ class HashingReader(io.RawIOBase):
 def decoded_lines(file: HashingReader) -> Iterator[str]:
     """Streams a plain or gzipped file's lines, with their newlines. A line is cut short at MAX_DOCUMENT_LENGTH."""
     stream = io.BufferedReader(file, _BUFFER_BYTES)
-    if stream.peek(2).startswith(b"\x1f\x8b"):
+    if stream.peek(2).startswith(GZIP_MAGIC):
         unzipped: Any = gzip.GzipFile(fileobj=stream)
         stream = io.BufferedReader(unzipped, _BUFFER_BYTES)
     with io.TextIOWrapper(stream, encoding_of(stream.peek()), errors="replace") as text:
@@ -103,7 +105,7 @@ def _cleaned(line: str) -> str:
 def split_prefix(line: str) -> tuple[str, str]:
     """Splits a line into the process that a launcher's prefix names, if any, and the text that it printed."""
     writer = ""
-    for _ in range(4):  # Prefixes can be nested, such as kubectl's pod and time, then mpirun's tag.
+    for _ in range(5):  # Prefixes can be nested, such as kubectl's pod and time, then mpirun's tag.
         if not (match := _PREFIX.match(line)):
             break
         line = line[match.end() :]
@@ -111,7 +113,15 @@ def split_prefix(line: str) -> tuple[str, str]:
             writer += f"{match[match.lastgroup]} "
         if match.lastgroup == "mpi" and "<std" in line:
             line = _MPI_TAGS.sub("", line)  # mpirun tags every write, and one row takes several writes.
+        elif match.lastgroup == "bracketed" and (tag := match[0].strip()) in line:
+            line = _without_inner_tags(line, tag)
     return writer, line
+
+
+def _without_inner_tags(line: str, tag: str) -> str:
+    """Removes the tag that MPICH puts before every write. NCCL's messages have the same form, in `1[0] -> 0[0]`."""
+    row, *message = line.partition(" NCCL ")
+    return re.sub(rf"(?<=\S){re.escape(tag)}(?=\s|$)", "", row) + "".join(message)
 
 
 def add_note(notes: list[str], number: int, text: str) -> None:
@@ -127,6 +137,12 @@ def rounding_range(printed: str) -> tuple[float, float]:
     digits, _, exponent = printed.partition("e")
     half = 0.5001 * 10.0 ** (int(exponent or 0) - len(digits.partition(".")[2]))
     return max(float(printed) - half, 0.0), float(printed) + half
+
+
+def pci_address(text: str | None) -> str | None:
+    """Spells a PCI address as sysfs does, with four digits of domain. Tools print eight, or upper case."""
+    domain, colon, rest = (text or "").lower().partition(":")
+    return f"{int(domain, 16):04x}:{rest}" if colon else None
 
 
 def quoted(line: str) -> str:

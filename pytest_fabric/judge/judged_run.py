@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pytest_fabric.checks.checks import Check, LogsCheck
+from pytest_fabric.checks.checks import Check, HardwareFaultCheck, LogsCheck
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.profiles import shipped_profiles
 from pytest_fabric.checks.rehearsal import changes_to
@@ -73,4 +73,5 @@ def checks_for(chosen: SelectedThresholds, evidence: Evidence) -> list[Check]:
     checks = expand_checks(chosen.thresholds, evidence.run.nodes, automatic=chosen.is_automatic, from_logs=is_import)
     if is_import and has_unsound_runs(evidence):
         checks.append(LogsCheck())
+    checks += [HardwareFaultCheck(node=node) for node in evidence.hardware_faults]
     return checks

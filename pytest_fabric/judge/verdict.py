@@ -10,6 +10,7 @@ from pytest_fabric.checks.checks import (
     ConnectivityCheck,
     ExpectationCheck,
     FigureCheck,
+    HardwareFaultCheck,
     IdenticalNodesCheck,
     ImplicitCheck,
     LogsCheck,
@@ -23,6 +24,7 @@ from pytest_fabric.checks.checks import (
     SpreadCheck,
     TimedCheck,
 )
+from pytest_fabric.checks.expansion import NEEDS_NODES
 from pytest_fabric.checks.schema import FAMILIES, Thresholds
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import PytestOutcome
@@ -30,6 +32,7 @@ from pytest_fabric.judge.attendance import attendance
 from pytest_fabric.judge.conditions import other_conditions
 from pytest_fabric.judge.findings.causes import find_causes
 from pytest_fabric.judge.findings.finding import Finding
+from pytest_fabric.judge.hardware.faults import judge_hardware_faults
 from pytest_fabric.judge.hardware.topology import judge_expectation, judge_identical
 from pytest_fabric.judge.logs import judge_logs, why_not_logged
 from pytest_fabric.judge.measured.contention import (
@@ -47,6 +50,7 @@ from pytest_fabric.judge.measured.soak import with_windows
 from pytest_fabric.judge.measured.spread import judge_spread
 from pytest_fabric.judge.measured.timed import judge_timed
 from pytest_fabric.judge.nodes import (
+    ASK_FOR_LOGS,
     MEASURE_AGAIN,
     judge_connectivity,
     judge_network_limits,
@@ -127,7 +131,9 @@ def _with_requirement(result: Result, check: Check) -> Result:
 
 def _judge(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
     if check.obstacle and not isinstance(check, NetworkLimitsCheck):
-        return Result(check, "error", f"not measured: {check.obstacle}", advice="change or remove the entry.")
+        lacks_logs = evidence.run.source == "import" and check.obstacle == NEEDS_NODES
+        advice = ASK_FOR_LOGS if lacks_logs else "change or remove the entry."
+        return Result(check, "error", f"not measured: {check.obstacle}", advice=advice)
     judge = next((_JUDGES[kind] for kind in type(check).__mro__ if kind in _JUDGES), None)
     if judge is None:
         raise TypeError(f"no function judges a {type(check).__name__}")
@@ -181,6 +187,7 @@ _JUDGES: dict[type[Check], Callable[[Any, Thresholds, Evidence], Result]] = {
     ConnectivityCheck: judge_connectivity,
     NetworkLimitsCheck: judge_network_limits,
     LogsCheck: judge_logs,
+    HardwareFaultCheck: judge_hardware_faults,
     ExpectationCheck: judge_expectation,
     IdenticalNodesCheck: judge_identical,
     TimedCheck: _measured(_judge_samples),

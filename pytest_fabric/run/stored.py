@@ -46,7 +46,10 @@ def own_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
         names = [gpu.name for inventory in evidence.inventories.values() for gpu in inventory.gpus if gpu.name]
         if run.source == "import" and names:
             return choose_profile(require_profile(names), f"chosen for {names[0]}")
-        raise InputError(f"{folder} has no {THRESHOLDS}. Name some with --fabric-thresholds=FILE.")
+        why = f"{folder} has no {THRESHOLDS}"
+        if run.source == "import":
+            why = f"the logs in {folder} do not name every GPU's model, so no thresholds can be chosen"
+        raise InputError(f"{why}. Name some with --fabric-thresholds=FILE.")
     thresholds = load_thresholds(path, may_lack_checks=run.thresholds == NO_PROFILE, for_stored_run=True)
     resolved = read_file(path)
     if hashlib.sha256(resolved).hexdigest() == run.thresholds_sha256:

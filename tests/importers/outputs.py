@@ -7,6 +7,7 @@ from pytest_fabric.importers.formats.nvbandwidth.run import CopyRun
 from pytest_fabric.importers.formats.perftest import PerftestRun
 from pytest_fabric.importers.formats.step_logs import StepLog
 from pytest_fabric.importers.reading import read_lines
+from tests.importers import pasted
 
 NCCL = """\
 # nccl-tests version 2.17.8 nccl-headers=22902 nccl-library=22902
@@ -210,10 +211,17 @@ def figures(contents):
 SAMPLES = {
     "nccl-tests": [NCCL, json.dumps(nccl_json(), indent=1) + "\n"],
     "nvbandwidth": [NVBANDWIDTH, json.dumps(nvbandwidth_json(), indent=1) + "\n"],
+    "p2pBandwidthLatencyTest": [pasted.P2P],
     "perftest": [PERFTEST, PERFTEST_LATENCY],
+    "`nvidia-smi`": [pasted.smi_table()],
+    "`nvidia-smi -q`": [pasted.SMI_QUERY],
+    "`nvidia-smi nvlink -s`": [pasted.NVLINK],
     "`nvidia-smi topo -m`": [TOPO_MATRIX],
     "`nvidia-smi -q -x`": [smi_xml()],
     "ibstat": [IBSTAT],
+    "ibstatus": [pasted.IBSTATUS],
+    "`dcgmi diag`": [pasted.DCGM_FAILED, pasted.dcgm_json("Fail") + "\n"],
+    "the kernel log": [pasted.xid(79)],
     "a Megatron or NeMo job": [MEGATRON, NEMO],
 }
 """By the title of each format, a sample of each kind of output that it reads."""

@@ -130,7 +130,7 @@ def test_a_single_figure_meets_floors_and_means_and_proves_no_percentile(desk, c
         (collective("floor: {busbw: 1 GB/s}, scope: node", size="1 GiB"), "at scope node"),
         (collective("floor: {busbw: 1 GB/s}, scope: rail", size="1 GiB"), "at scope rail"),
         (collective("floor: {busbw: 1 GB/s}, soak: 1 min", size="1 GiB"), "neither a load nor a soak"),
-        (collective("floor: {busbw: 1 GB/s}, transport: IB", size="1 GiB"), "no connection to another node"),
+        (collective("floor: {busbw: 1 GB/s}, transport: IB", size="1 GiB"), "none of NCCL's lines about this node"),
         (
             "contention: {busy: {external: true}}\n" + collective("floor: {busbw: 1 GB/s}, under: busy", size="1 GiB"),
             "neither a load nor a soak",
@@ -357,11 +357,15 @@ def test_a_folder_for_each_node_names_them(desk, captures):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (nccl_log("ab", "all_gather", is_named=False), [], "bad.log:1: the log does not name its collective. Add --op"),
+        (
+            nccl_log("ab", "all_gather", is_named=False, wrong="N/A").partition("# Out")[0],
+            [],
+            "bad.log:1: the log does not name its collective. Add --op",
+        ),
         (
             nccl_log("ab", "all_gather", is_named=False),
             ["--op=reduce"],
-            "not those of reduce on 2 ranks. They fit reduce_sc",
+            "not those of reduce on 2 ranks. They fit all_gather",
         ),
         (nccl_log("abc", "all_reduce").replace("Rank 2", "Tank 2"), [], "not those of all_reduce on 2 ranks"),
         (nccl_log("aab"), [], "lists 2 on a, 1 on b"),
@@ -369,7 +373,7 @@ def test_a_folder_for_each_node_names_them(desk, captures):
         (nccl_log("ab"), ["--op=allreduse"], "Did you mean `all_reduce`?"),
         (nccl_log("ab"), ["--node="], "--node is empty"),
         (nccl_log("ab"), ["absent.log"], "absent.log: it cannot be read"),
-        (nccl_log("ab", is_named=False), ["--op=broadcast"], "They fit all_reduce, reduce, sendrecv"),
+        (nccl_log("ab", is_named=False), ["--op=broadcast"], "They fit all_reduce"),
         (nccl_log(["localhost"] * 2), ["--node=a"], "two ranks are on one GPU, or on two nodes of one name"),
         (nccl_log(["localhost"], ranks=2), ["--node=a,b"], "it is about one node, and --node names 2"),
         ("Dear customer,\n", [], "bad.log:1: nothing in it is recognised"),

@@ -47,7 +47,7 @@ def one(text):
 
 def test_several_tools_in_one_file():
     kinds = [type(each).__name__ for each in read(EVERYTHING)]
-    assert kinds == ["Hardware", "CollectiveRun", "StepLog", "PerftestRun", "CopyRun", "CollectiveRun"]
+    assert kinds == ["TopoMatrix", "CollectiveRun", "StepLog", "PerftestRun", "CopyRun", "CollectiveRun"]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,7 @@ def test_several_tools_in_one_file():
     [
         "[1,0]<stdout>:",
         "[1,0]<stdout>: ",
+        "[prterun-n1-41@1,0]<stdout>: ",
         " 0: ",
         "gpu-01.site: ",
         "10.0.0.7: ",
@@ -268,7 +269,7 @@ def test_perftest():
     server = " local address: LID 0x02 QPN 0x1\n remote address: LID 0x01 QPN 0x2\n"
     assert not one(changed(PERFTEST, " #bytes", server + " #bytes")).is_loopback
     assert "Couldn't connect" in one(" RDMA_Write BW Test\nCouldn't connect to n2:18515\n").problem
-    assert "cut off after the row for 1048576" in one(PERFTEST.rstrip("-\n")).problem
+    assert (run.is_cut_off, one(PERFTEST.rstrip("-\n")).is_cut_off) == (False, True)
 
 
 def test_what_follows_a_finished_table_of_perftest(tmp_path):
@@ -278,7 +279,7 @@ def test_what_follows_a_finished_table_of_perftest(tmp_path):
     assert [(run.test, run.problem) for run in file.contents] == [("RDMA_Write BW Test", None), (None, None)]
     assert file.contents[1].rows[0].mean_seconds == 1.5e-6
     assert file.notes == ["line 8: after a finished table of perftest: Failed to exchange data"]
-    assert "cut off" in one(PERFTEST + PERFTEST.splitlines(keepends=True)[-2]).problem
+    assert one(PERFTEST + PERFTEST.splitlines(keepends=True)[-2]).is_cut_off
 
 
 @pytest.mark.parametrize(("old", "new"), [("1.0E+01", "NAN"), ("iterations:   0", "iterations:   1")])

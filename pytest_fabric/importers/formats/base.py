@@ -19,8 +19,11 @@ class Reader(ABC):
         self._notes = [] if notes is None else notes
 
     @abstractmethod
-    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
-        """Reads one line, and raises Unreadable if it is damaged. `is_whole` is false if it may be cut short."""
+    def feed(self, number: int, line: str, is_whole: bool = True) -> bool | None:
+        """Reads one line, and raises Unreadable if it is damaged. `is_whole` is false if it may be cut short.
+
+        Returns True if the line is part of this format's output. Lines that no reader claims get a note.
+        """
 
     @abstractmethod
     def finish(self) -> list[Content]:
@@ -34,6 +37,18 @@ class Reader(ABC):
         """Reads another process's line that matches `TextOutput.failure`."""
 
 
+class FileReader(ABC):
+    """Reads lines that any process in the file may print about a run, such as NCCL's debug messages."""
+
+    @abstractmethod
+    def feed(self, number: int, line: str) -> bool:
+        """Reads one whole line, and returns whether it is of this kind."""
+
+    @abstractmethod
+    def add_to(self, contents: list[Content]) -> None:
+        """Adds what it read to the runs that the other readers found."""
+
+
 @dataclass(frozen=True)
 class TextOutput:
     """A tool's text. No reader sees a process's lines until one of them has some format's `opening` or `marks`."""
@@ -42,9 +57,12 @@ class TextOutput:
     opening: str | None = None
     """A pattern for the start of any line that the output may begin with."""
     marks: tuple[str, ...] = ()
-    """Strings that identify the output wherever they are in a line."""
+    """Strings that identify the output wherever they are in a line. A line that has one counts as read."""
     failure: str | None = None
     """A pattern for what any rank may print when the job fails."""
+    labels: str | None = None
+    """A pattern for the start of its own lines that look as if they began with a host, such as `step: 1`."""
+    file_reader: type[FileReader] | None = None
 
 
 @dataclass(frozen=True)

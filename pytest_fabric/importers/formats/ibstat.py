@@ -57,7 +57,7 @@ class IbstatReader(Reader):
         self._dumps: list[_Dump] = []
         self._device: _Device | None = None
 
-    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
+    def feed(self, number: int, line: str, is_whole: bool = True) -> bool:
         if "CA '" in line and (start := _DEVICE.match(line)):
             if not self._dumps or start[1] in self._dumps[-1].devices:
                 self._dumps.append(_Dump(number))
@@ -71,6 +71,10 @@ class IbstatReader(Reader):
             raise Unreadable("the name of this ibstat device is missing or cut off", number)
         elif self._device:
             self._read_fact(self._device, number, line)
+            return self._device is not None
+        else:
+            return False
+        return True
 
     def _starts_unnamed_device(self, line: str) -> bool:
         if line.startswith("CA type:"):
@@ -120,7 +124,7 @@ def _hardware(dump: _Dump) -> Hardware:
         else:
             ports += [_port(name, device.facts["CA type"], number, facts) for number, facts in device.ports.items()]
     inventory = Inventory(ports=ports, gpus_observed=False, ports_observed=not dump.panic)
-    return Hardware(dump.line, NAME, inventory, notes)
+    return Hardware(dump.line, NAME, inventory, notes, has_last_line=False)
 
 
 def _port(device: str, model: str, number: str, facts: dict[str, str]) -> Port:

@@ -17,6 +17,7 @@ from pytest_fabric.importers.text import (
 )
 
 NAME = "nvidia-smi-topo"
+PCI_ONLY_NAME = "nvidia-smi-topo-pci"
 
 # The header is underlined. Pasted text can lose the escape character and keep the rest of that code.
 _HEADER = re.compile(r"\s*(?:\[4m)?(GPU0\s.*?)(?:\[0m)?$")
@@ -24,6 +25,7 @@ _AFFINITY = re.compile(r"\s(?:CPU|NUMA) Affinity|\sGPU NUMA ID")
 _GPU = re.compile(r"GPU\d+")
 _NIC_ALIAS = re.compile(r"NIC\d+")
 _LEGEND_ENTRY = re.compile(r"\s*(NIC\d+): (\S+)\s*$")
+_LEGEND_LINE = re.compile(r"\s*(?:(?:NIC )?Legend:|(X|SYS|SOC|NODE|PHB|PXB|PIX|NV\\?#?|C2C)\s+= )")
 _NVLINKS = re.compile(r"NV[1-9][0-9]?")
 _P2P_CELLS = {"OK", "NS", "CNS", "GNS", "TNS", "DR", "U"}
 _OLD_NAMES = {"SOC": "SYS"}
@@ -38,10 +40,32 @@ class _Matrix:
     """Each row's cells in the GPU columns."""
     nic_names: dict[str, str] = field(default_factory=dict)
     is_open: bool = True
+    legend: set[str] = field(default_factory=set)
+    """The symbols that its legend explains."""
 
     @property
     def gpus(self) -> list[str]:
         return [column for column in self.columns if _GPU.fullmatch(column)]
+
+
+@dataclass
+class TopoMatrix(Hardware):
+    """`nvidia-smi topo -mp` prints the same matrix with NVLink left out, so only its distances to NICs are used."""
+
+    is_pci_only: bool = False
+
+    def resolve_hosts(self, prefix_host: str | None) -> None:
+        super().resolve_hosts(prefix_host)
+        uses = self.command.invocations("nvidia-smi") if self.command else []
+        is_asked = bool(uses) and all({"-mp", "--matrix_pci"} & set(each.arguments) for each in uses)
+        has_nvlink = any(_NVLINKS.fullmatch(link or "") for row in self.inventory.gpu_links for link in row)
+        if (self.is_pci_only or is_asked) and not has_nvlink:
+            self.format = PCI_ONLY_NAME
+            self.inventory.gpu_links = [[None for _ in row] for row in self.inventory.gpu_links]
+            self.notes.append(
+                f"line {self.line}: this is `nvidia-smi topo -mp`, which leaves NVLink out, so the links between GPUs "
+                "are not shown. Ask for the output of `nvidia-smi topo -m`"
+            )
 
 
 class TopoReader(Reader):
@@ -49,19 +73,26 @@ class TopoReader(Reader):
         super().__init__(notes)
         self._matrices: list[_Matrix] = []
 
-    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
+    def feed(self, number: int, line: str, is_whole: bool = True) -> bool:
         if "GPU0" in line and (header := _HEADER.match(line)) and _is_header(header[1]):
             columns, *affinity = _AFFINITY.split(header[1])
             self._drop_other_programs_table()
             self._matrices.append(_Matrix(number, columns.split(), bool(affinity)))
-        elif self._matrices:
-            matrix = self._matrices[-1]
-            if matrix.is_open:
-                _read_row(matrix, number, line.split())
-                if not matrix.is_open:
-                    self._drop_other_programs_table()
-            elif "NIC" in line and (entry := _LEGEND_ENTRY.match(line)):
-                matrix.nic_names.setdefault(entry[1], entry[2])
+            return True
+        if not self._matrices:
+            return False
+        matrix = self._matrices[-1]
+        rows = len(matrix.rows)
+        if matrix.is_open:
+            _read_row(matrix, number, line.split())
+            if not matrix.is_open:
+                self._drop_other_programs_table()
+        elif "NIC" in line and (entry := _LEGEND_ENTRY.match(line)):
+            matrix.nic_names.setdefault(entry[1], entry[2])
+            return True
+        if legend := _LEGEND_LINE.match(line):
+            matrix.legend.add((legend[1] or "").rstrip("\\#"))
+        return bool(legend) or len(matrix.rows) > rows
 
     def finish(self) -> list[Content]:
         self._drop_other_programs_table()
@@ -144,7 +175,9 @@ def _hardware(matrix: _Matrix) -> Hardware:
         # The matrix leaves out some kinds of NIC, such as EFA.
         ports_observed=False,
     )
-    return Hardware(matrix.line, NAME, inventory, notes)
+    # The legend of -m goes on from PIX to NV#, even on a machine without NVLink.
+    is_pci_only = "PIX" in matrix.legend and "NV" not in matrix.legend
+    return TopoMatrix(matrix.line, NAME, inventory, notes, is_pci_only=is_pci_only)
 
 
 def _weaker(one: str | None, other: str | None) -> str | None:

@@ -39,7 +39,7 @@ _FABRIC_STATES: dict[str, Literal["unsupported", "not started", "in progress", "
     "in progress": "in progress",
     "completed": "completed",
 }
-_LOST = ("GPU is lost", "GPU requires reset")
+LOST = ("GPU is lost", "GPU requires reset")
 
 
 def read_smi_xml(content: bytes) -> list[Content]:
@@ -55,7 +55,7 @@ def read_smi_xml(content: bytes) -> list[Content]:
             raise Unreadable("the XML of `nvidia-smi -q -x` is cut off", line + dump.rstrip().count("\n"))
         has_other_text = bool(_PROLOGUE.sub("", before + after).strip())
         notes = ["the text around the XML was not read"] if has_other_text else []
-        found.append(Hardware(line, NAME, _inventory(_parse(_START + body + _END, line), line), notes))
+        found.append(Hardware(line, NAME, inventory_of(_whole(_parse(_START + body + _END, line), line)), notes))
         before, line = "", line + dump.count("\n")
     return found
 
@@ -69,7 +69,8 @@ def _parse(text: str, line: int) -> Element:
     return root
 
 
-def _inventory(root: Element, line: int) -> Inventory:
+def _whole(root: Element, line: int) -> Element:
+    """Returns the root, and raises Unreadable if some GPUs are missing from it."""
     elements = root.findall("gpu")
     attached = _number(root, "attached_gpus")
     if attached is None:
@@ -80,15 +81,27 @@ def _inventory(root: Element, line: int) -> Inventory:
             "made with `-i`, or a GPU did not answer. Ask for all of `nvidia-smi -q -x`",
             line,
         )
+    return root
+
+
+def inventory_of(root: Element) -> Inventory:
+    elements = root.findall("gpu")
     gpus = [_gpu(element) for element in elements]
     lost = [
         f"GPU {index}: {problem}"
         for index, element in enumerate(elements)
-        for problem in _LOST
+        for problem in LOST
         if any(problem in (part.text or "") for part in element.iter())
     ]
+    lost += [f"GPU {index}: it needs a reset or a reboot" for index, each in enumerate(elements) if _needs_reset(each)]
     driver, cuda = _text(root, "driver_version"), _text(root, "cuda_version")
     return Inventory(gpus=gpus, lost_gpus=lost, driver=driver, cuda=cuda, driver_installed=True, ports_observed=False)
+
+
+def _needs_reset(gpu: Element) -> bool:
+    """Driver 570 replaced the reset status with the recovery action."""
+    action = _text(gpu, "gpu_recovery_action")
+    return bool(_flag(gpu, "gpu_reset_status/reset_required")) or action in ("Reset", "Reboot", "Drain and Reset")
 
 
 def _gpu(gpu: Element) -> Gpu:
@@ -150,7 +163,7 @@ def _is_unsupported(element: Element, path: str) -> bool:
 
 def _text(element: Element, path: str) -> str | None:
     text = " ".join(element.findtext(path, "").split())
-    return None if text in ("", "N/A", "Unknown Error", *_LOST) else text
+    return None if text in ("", "N/A", "Unknown Error", *LOST) else text
 
 
 def _flag(element: Element, path: str) -> bool | None:

@@ -15,6 +15,7 @@ from pytest_fabric.importers.model import (
     Unreadable,
     scope_of,
 )
+from pytest_fabric.importers.nodes import is_same_host
 from pytest_fabric.importers.text import (
     IS_NUMBER,
     add_note,
@@ -26,7 +27,27 @@ NAME = "perftest"
 
 _CAVEAT = "perftest measures one port, and does not check the data"
 _BANNER = r"\s*((?:RDMA_\w+|Send\w*|Atomic)(?: \w+){0,4}? (?:BW|Latency) Test)\s*$"
-_HEADING = r"\s*#bytes\s+#"
+_HEADING = r"\s*(?:\\?#bytes\s+\\?#|bytes\s+#?iterations\s)"
+_PROGRAM = r"ib_(?:write|read|send|atomic)_(?:bw|lat)"
+_ASSUMED_NODES = (
+    "perftest does not name its nodes, so `client` and `server` are assumed to be two machines. "
+    "Name them with --node=CLIENT,SERVER"
+)
+_WHY_UNUSED = {
+    "latency": "no check uses perftest's latency",
+    "sum": "no check uses a run with -b, whose figure is the sum of both directions",
+    "unknown": "no check uses this table. Without its banner or command line, it could be the sum of both directions",
+}
+_LARGEST_SWEPT_SIZE = 2**23
+_SHORT_WITH_VALUE = "wypdimsntuSxcqIoMrQAlDfBTLEJjKkXW"
+_LONG_WITH_VALUE = re.compile(
+    r"--(?:port|ib-dev|ib-port|mtu|size|iters|[rt]x-depth|qp|qp-timeout|sl|gid-index|connection|inline_size|outs|tos"
+    r"|cq-mod|post_list|duration|margin|output|tclass|pkey_index|use_cuda|use_cuda_bus_id|use_rocm|bind_source_ip)"
+).fullmatch
+_IS_OWN_ADDRESS = re.compile(
+    r"localhost(?:\.localdomain)?|127(?:\.\d+){3}|0\.0\.0\.0|::1|\$\(hostname\)|`hostname`|\$\{?HOSTNAME\}?"
+).fullmatch
+_IS_NAME = re.compile(r"[A-Za-z][\w.-]*").fullmatch
 
 _IS_BANNER = re.compile(_BANNER).match
 _IS_HEADING = re.compile(_HEADING).match
@@ -62,26 +83,89 @@ class PerftestRun(Content):
     headings: int = 1
     """How many headings the table has. It has two if client and server wrote to one file."""
     host: str | None = None
+    is_cut_off: bool = False
+    """Whether the table has no closing rule, as with --run_infinitely. Its whole rows still count."""
+    is_reversed: bool = False
+    """Whether --reversed made the server the sender."""
+    peer: str | None = None
+    """The server, as the command line names it."""
 
     def resolve_hosts(self, prefix_host: str | None) -> None:
         self.host = prefix_host
+        uses = self.command.invocations(_PROGRAM) if self.command else []
+        if len({each.program for each in uses}) != 1:
+            return
+        _, verb, kind = uses[0].program.split("_")
+        named = f"{verb} {'BW' if kind == 'bw' else 'Latency'}".lower()
+        if self.test and not all(word in self.test.lower() for word in named.split()):
+            return  # The command belongs to an earlier output.
+        options = [_read_arguments(each.arguments) for each in uses]
+        flags = {flag for each, _ in options for flag in each}
+        if self.test is None:
+            self.test, self.is_bidirectional = named, bool(flags & {"-b", "--bidirectional"})
+        self.is_reversed = "--reversed" in flags
+        peers = {peer for _, peer in options if peer}
+        self.peer = peers.pop() if len(peers) == 1 else None
+        client = self.host or (self.command.host if self.command else None)
+        if self.peer and (_IS_OWN_ADDRESS(self.peer) or (client and is_same_host(client, self.peer))):
+            self.is_loopback = True
 
     def named_hosts(self) -> list[str]:
         return [self.host] if self.host else []
 
+    def prompt_hosts(self) -> list[str]:
+        return super().prompt_hosts() if self.is_loopback else list(self._ends_in_command() or ())
+
     def add_to(self, file: FileEvidence) -> None:
         file.add_run(NAME, self.line, self.problem, variables={})
         if self.is_loopback:
-            client = server = self.host or file.node(self.line)
+            client = server = file.node_of(self, self.host)
             file.add_note(self.line, "no check uses a run with both ends on one machine")
-        elif ends := file.node_names.client_and_server(file.path):
-            client, server = ends
         else:
-            raise Unreadable("perftest does not name its two nodes. Add --node=CLIENT,SERVER", self.line)
-        if _direction(self) != "one":
-            file.add_note(self.line, "no check uses perftest's latency, or its sum of two directions")
+            client, server = self._client_and_server(file)
+        if (direction := _direction(self)) != "one":
+            file.add_note(self.line, _WHY_UNUSED[direction])
+        if self.is_cut_off and not self.problem:
+            file.add_note(self.line, "the table has no closing rule, so only the rows that it has count")
         file.nodes |= {client, server}
         file.partial_trials += _trials(self, client, server)
+
+    def _ends_in_command(self) -> tuple[str, str] | None:
+        """An address does not name the server: it cannot be matched with that node's name in other output."""
+        client = self.host or (self.command.host if self.command else None)
+        return (client, self.peer) if client and self.peer and _IS_NAME(self.peer) else None
+
+    def _client_and_server(self, file: FileEvidence) -> tuple[str, str]:
+        names = file.node_names
+        ends = names.from_option(file.path)
+        if not ends and (in_command := self._ends_in_command()) and all(map(names.is_named, in_command)):
+            ends = [names.canonical(end) for end in in_command]
+        if not ends and not names.has_names:
+            file.add_note(self.line, _ASSUMED_NODES)
+            return "client", "server"
+        if not len(ends) == len(set(ends)) == 2:
+            raise Unreadable("perftest does not name its two nodes. Add --node=CLIENT,SERVER", self.line)
+        return ends[0], ends[1]
+
+
+def _read_arguments(words: list[str]) -> tuple[set[str], str | None]:
+    """Returns the options of a perftest command, and the server that it names."""
+    flags, peer, is_value = set(), None, False
+    for word in words:
+        if is_value:
+            is_value = False
+        elif word.startswith("--"):
+            flags.add("--bidirectional" if len(word) > 4 and "--bidirectional".startswith(word) else word)
+            is_value = bool(_LONG_WITH_VALUE(word))
+        elif word.startswith("-"):
+            # Short options can be joined, as in -Fb. The first that takes a value ends them.
+            letters = re.match(rf"-([^{_SHORT_WITH_VALUE}]*)(.?)(.*)", word)
+            assert letters
+            flags |= {f"-{letter}" for letter in letters[1]}
+            is_value = bool(letters[2]) and not letters[3]
+        else:
+            peer = word
+    return flags, peer
 
 
 class PerftestReader(Reader):
@@ -94,16 +178,19 @@ class PerftestReader(Reader):
         self._is_table_closed = False
         """Whether a line of dashes has closed the table."""
         self._addresses: list[list[str]] = []
+        self._banners = 0
+        """How many banners no table has followed yet."""
 
-    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
+    def feed(self, number: int, line: str, is_whole: bool = True) -> bool:
         if " Test" in line and (match := _IS_BANNER(line)):
             # Client and server may both have printed theirs before either's table.
             if self._run is None or self._columns or self._run.problem or self._run.test != match[1]:
                 self._start(PerftestRun(number, match[1], "Bidirectional" in match[1]))
-        elif "#bytes" in line and _IS_HEADING(line):
+            self._banners += 1
+        elif "bytes" in line and _IS_HEADING(line):
             self._heading(number, line, is_whole)
-        elif (run := self._run) is None or not (text := line.strip()):
-            return
+        elif (run := self._run) is None or not (text := line.strip().removeprefix("^C").strip()):
+            return False
         elif text.startswith(("-----", "*****")):
             self._is_table_closed = bool(run.rows)
         elif _FAILURE.match(text):
@@ -112,11 +199,14 @@ class PerftestReader(Reader):
             else:
                 run.problem = run.problem or quoted(text)
         elif self._columns:
-            self._row(run, number, text, is_whole)
+            return self._row(run, number, text, is_whole)
         elif match := _ADDRESS.match(text):
             self._addresses.append([match[1], match[2]])
         elif text.startswith("GID:") and self._addresses:
             self._addresses[-1].append(text)
+        else:
+            return ":" in text  # The settings between the banner and the table.
+        return True
 
     def finish(self) -> list[Content]:
         self._end()
@@ -126,40 +216,44 @@ class PerftestReader(Reader):
         self._end()
         self._run, self._columns, self._addresses, self._is_table_closed = run, [], [], False
         self._runs.append(run)
+        self._banners = 0
         return run
 
     def _end(self) -> None:
         if (run := self._run) and not run.problem and not self._is_table_closed:
-            where = f"after the row for {run.rows[-1].size} bytes" if run.rows else "before its first row"
-            run.problem = f"the run is cut off {where}"
+            run.is_cut_off = True
+            run.problem = None if run.rows else "the run is cut off before its first row"
 
     def _heading(self, number: int, line: str, is_whole: bool) -> None:
+        line = re.sub(r"(?:\\?#|\b)(bytes|iterations)\b", r"#\1", line)
         columns = [" ".join(name.split()) for name in _COLUMN.findall(line)]
         if is_whole and not {*_BYTES_PER_SECOND, "t_typical[usec]", "t_avg[usec]"} & set(columns):
             raise Unreadable("expected a column `BW average` in MB/sec or Gb/sec, or `t_avg` in usec", number)
         run = self._run
         if run and columns == self._columns and not run.rows and not run.problem:
             run.headings += 1
-        elif run is None or (self._columns and columns != self._columns):
+        elif run is None or (
+            self._columns and (columns != self._columns or not (self._banners or run.is_bidirectional))
+        ):
             run = self._start(PerftestRun(number))
         elif self._columns:
-            # With --report-both one banner has several tables.
-            addresses = self._addresses
+            # With --report-both one banner has several tables. So has a file with the client's and the server's output.
+            addresses, banners = self._addresses, self._banners
             run = self._start(PerftestRun(number, run.test, run.is_bidirectional))
-            self._addresses = addresses
-        self._columns = columns
+            self._addresses, self._banners = addresses, banners
+        self._columns, self._banners = columns, max(self._banners - 1, 0)
         run.is_loopback = _is_loopback(self._addresses)
 
-    def _row(self, run: PerftestRun, number: int, text: str, is_whole: bool) -> None:
+    def _row(self, run: PerftestRun, number: int, text: str, is_whole: bool) -> bool:
         words = text.split()
         numbers = sum(1 for word in words[:50] if IS_NUMBER(word))
         fits = numbers == len(words) == len(self._columns) and "." in words[-1] and "".join(words[:2]).isdecimal()
         if not is_whole and not (fits and len(words[-1].partition(".")[2]) >= (6 if self._unit() else 2)):
-            return
+            return False
         if not fits:
             if not self._is_table_closed and 2 * numbers > len(words):
                 raise Unreadable(f"a damaged row of perftest: {quoted(text)}", number)
-            return
+            return False
         size, cells = int(words[0]), dict(zip(self._columns, words, strict=True))
         rate = None
         if unit := self._unit():
@@ -176,6 +270,7 @@ class PerftestReader(Reader):
             raise Unreadable("a latency of zero: perftest could not find the CPU's clock rate", number)
         self._is_table_closed = False
         run.rows.append(PerftestRow(number, size, rate, typical, mean))
+        return True
 
     def _unit(self) -> str | None:
         return next((name for name in self._columns if name in _BYTES_PER_SECOND), None)
@@ -189,16 +284,16 @@ def _is_loopback(addresses: list[list[str]]) -> bool:
 
 
 def _direction(run: PerftestRun) -> str:
-    """Checks use only "one". A sum of both directions and a one-way latency are stored, but never judged."""
+    """Checks use only "one". The other kinds of figure are stored, but never judged."""
     test = (run.test or "").lower()
     if "latency" in test or any(row.rate is None for row in run.rows):
         return "latency"
-    return "sum" if run.is_bidirectional else "one"
+    return "sum" if run.is_bidirectional else "one" if run.test else "unknown"
 
 
 def _trials(run: PerftestRun, client: str, server: str) -> Iterator[LoggedTrial]:
     # Data goes from the client to the server, except in a read test.
-    sender = server if "read" in (run.test or "").lower() else client
+    sender = server if ("read" in (run.test or "").lower()) != run.is_reversed else client
     nodes = tuple(sorted({client, server}))
     flow = str(Flow.between_nodes(nodes.index(sender), rail=0, together=False))
     between = "loopback" if run.is_loopback else "nodes"
@@ -213,6 +308,12 @@ def _trials(run: PerftestRun, client: str, server: str) -> Iterator[LoggedTrial]
             yield LoggedTrial(measurement, nodes, 1, row.line, problem="perftest measured a rate of zero")
     if run.problem:
         yield LoggedTrial(kind, nodes, 1, run.line, problem=run.problem)
+    elif run.is_cut_off and len(sizes := {row.size for row in run.rows}) > 1:
+        # With -a, perftest doubles the size up to 8 MiB. Another run must not hide that this one stopped.
+        problem, size = f"the run is cut off after the row for {max(sizes)} bytes", 2 * max(sizes)
+        while size <= _LARGEST_SWEPT_SIZE:
+            yield LoggedTrial(kind.model_copy(update={"size": size}), nodes, 1, run.line, problem=problem)
+            size *= 2
 
 
 FORMAT = Format("perftest", text=TextOutput(PerftestReader, opening=f"{_BANNER}|{_HEADING}"))

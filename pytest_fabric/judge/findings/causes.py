@@ -13,6 +13,7 @@ from pytest_fabric.checks.checks import (
     Check,
     ConnectivityCheck,
     ExpectationCheck,
+    HardwareFaultCheck,
     IdenticalNodesCheck,
     MeasuredCheck,
     NodeWorksCheck,
@@ -156,6 +157,8 @@ def _single_node_findings(required: Sequence[Result], evidence: Evidence) -> Ite
             trials = [trial.start for number in result.trials if node in (trial := evidence.trials[number]).start.nodes]
             key = _threshold_key(check)
             subject = f"No node meets {key}: on {node}," if is_everywhere else f"{node} fails {key}:"
+            if isinstance(check, HardwareFaultCheck):
+                subject = f"{node} reports a fault:"
             yield Finding(
                 kind="environment" if is_everywhere or result.is_own_setup or node in withheld else "node",
                 nodes=[node],
@@ -224,6 +227,8 @@ def _lacks_a_contrast(check: Check, outcomes: Counter[Outcome]) -> bool:
     Nodes that could not be measured are ignored. If only one node gave a result, it is still blamed for what its own
     hardware reports, but not for a timed figure.
     """
+    if isinstance(check, HardwareFaultCheck):
+        return False  # The node's own hardware reported it.
     if outcomes.total() < 2 or outcomes["pass"] or outcomes["inconclusive"]:
         return False
     return outcomes["fail"] > 1 or isinstance(check, MeasuredCheck)

@@ -8,6 +8,7 @@ from pytest_fabric.checks.checks import PathCheck, TimedCheck
 from pytest_fabric.checks.network import MNNVL, MNNVL_VARIABLE
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import NcclChannel
+from pytest_fabric.judge.logs import logged_paths
 from pytest_fabric.judge.measured.summaries import Gap, with_gaps
 from pytest_fabric.judge.measured.timed import gap_on
 from pytest_fabric.judge.results import Result
@@ -43,7 +44,7 @@ def requirement(check: PathCheck) -> str:
 
 def judge_path(check: PathCheck, evidence: Evidence) -> Result:
     node = check.node or ""
-    by_rank = evidence.channels.get((check.measurement, node), {})
+    by_rank = evidence.channels_of(check.measurement, node)
     states = evidence.channel_states.get((check.measurement, node), {}).values() if check.nic_per_rail else ()
     shared = list(dict.fromkeys(problem for state in states for problem in _shared_nics(state)))
     problems = _wrong_paths(check, by_rank) + shared
@@ -54,7 +55,7 @@ def judge_path(check: PathCheck, evidence: Evidence) -> Result:
         check, "fail" if problems else "pass", statement, advice=_ADVICE, measured=seen or "-", value=seen or None
     )
     gap = _gap(check, by_rank, evidence)
-    result = replace(result, is_complete=gap is None, wrong_paths=problems)
+    result = replace(result, is_complete=gap is None, wrong_paths=problems).covering(*logged_paths(check, evidence))
     on_nics = {rank: {each for each in channels if each.transport != MNNVL} for rank, channels in by_rank.items()}
     if problems and not shared and not _wrong_paths(check, on_nics):
         # The only wrong path is NVLink. That is NCCL's default inside a rack, so the node is not at fault.

@@ -3,16 +3,15 @@
 import math
 from typing import Any
 
+from pytest_fabric.importers.formats.nccl_tests.operations import operation
+from pytest_fabric.importers.formats.nccl_tests.rows import CollectiveRow, Timing
 from pytest_fabric.importers.formats.nccl_tests.run import (
     CPU_TIME,
-    CollectiveRow,
     CollectiveRun,
-    Timing,
     TimingChecker,
     check_average,
     check_ranks,
     nccl_version,
-    operation,
 )
 from pytest_fabric.importers.model import (
     LoggedDevice,

@@ -1,16 +1,30 @@
 """One run of nccl-tests: what it holds, the checks that its figures agree, and its conversion to trials."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pytest_fabric.checks.entries import OPERATIONS
 from pytest_fabric.checks.flows import WHOLE_GROUP
 from pytest_fabric.checks.measurements import QUIET, Measurement
-from pytest_fabric.checks.probes import COLLECTIVE, bus_factor
+from pytest_fabric.checks.probes import COLLECTIVE
+from pytest_fabric.evidence.imported import ALONE_CAUSE
 from pytest_fabric.evidence.inventory import Inventory
+from pytest_fabric.evidence.records import NcclChannel
+from pytest_fabric.importers.formats.nccl_tests.operations import (
+    fitting_operations,
+    has_bus_factor_of,
+    operation,
+    operation_in_file_name,
+)
+from pytest_fabric.importers.formats.nccl_tests.placement import (
+    NO_RANK_LINES,
+    hosts_in_command,
+    invocation_of,
+    unlisted_ranks,
+)
+from pytest_fabric.importers.formats.nccl_tests.rows import CollectiveRow, Timing
 from pytest_fabric.importers.model import (
     Content,
     FileEvidence,
@@ -26,35 +40,15 @@ from pytest_fabric.importers.text import (
     add_note,
     rounding_range,
 )
+from pytest_fabric.text import counted
 
 NAME = "nccl-tests"
+RAN_ALONE = f"each process ran alone as rank 0, so the ranks never met. {ALONE_CAUSE}"
 CPU_TIME = "this run was made with -C 1, so its times are the CPU's and not the collective's; run it without -C"
 
 # Old versions of these leave a rank's own share out of algbw, and hypercube still does. None is an unnamed operation.
 _MAY_OMIT_OWN_SHARE = (None, "all_gather", "reduce_scatter", "hypercube")
-_PRINTED_PRECISION = 0.0051e9
-_REDUCING = {"all_reduce", "reduce_scatter", "reduce"}
-
-
-@dataclass(frozen=True)
-class Timing:
-    """The out-of-place or the in-place half of a row."""
-
-    seconds: float
-    algbw: float
-    busbw: float
-    wrong: int | None
-    """How many elements were wrong, or None if the log does not say."""
-
-
-@dataclass(frozen=True)
-class CollectiveRow:
-    line: int
-    size: int
-    out_of_place: Timing | None
-    in_place: Timing | None
-    variant: str = ""
-    """The data type, reduction and root. A run may hold a size once for each, and again for each cycle."""
+_OVER_SOCKETS = "NCCL used TCP sockets between the nodes, and not RDMA"
 
 
 @dataclass
@@ -76,37 +70,85 @@ class CollectiveRun(Content):
     """Set if the rows seem to have been edited."""
     variables: dict[str, str] = field(default_factory=dict)
     nccl: str | None = None
+    channels: dict[int, list[NcclChannel]] = field(default_factory=dict)
+    """By rank, its paths to other nodes. A rank is left out if NCCL's debug lines show none of its connections."""
 
     def resolve_hosts(self, prefix_host: str | None) -> None:
         # The prefix names the host that printed the log, which need not be the host of any given rank.
         self.ranks = [rank.with_resolved_host() for rank in self.ranks]
 
     def named_hosts(self) -> list[str]:
-        return [rank.host for rank in self.ranks if rank.host]
+        in_command = None if self.ranks else hosts_in_command(self)
+        return in_command[0] if in_command else [rank.host for rank in self.ranks if rank.host]
 
     def add_to(self, file: FileEvidence) -> None:
         file.add_run(NAME, self.line, self.problem, self.variables)
-        if not (self.rows or self.has_heading):
+        if not (self.rows or (self.has_heading and self.ranks)):
             file.add_run_without_nodes(self.line, self.problem)
             return
-        op = self.op or file.op
-        if op is None:
-            fitting = _fitting_operations(self) if self.ranks and self.rows else []
-            options = " or ".join(f"--op={each}" for each in fitting or ["OP"])
-            raise Unreadable(f"the log does not name its collective. Add {options}", self.line)
-        if op not in OPERATIONS:
-            file.add_note(self.line, f"threshold files have no check for {op}")
-        default_node = file.default_node(self.ranks, self.line)
-        file.waves.append(list(collective_trials(self, op, default_node)))
-        for node, gpus in gpus_by_node(self.ranks, default_node).items():
+        run = self if self.ranks else self._with_unlisted_ranks(file)
+        _refuse_repeated_gpus([rank for rank in run.ranks if rank.host is None], self.line)
+        run = replace(run, ranks=file.placed(self, run.ranks))
+        op = self.op or run._unnamed_operation(file)
+        file.operations.add(op)
+        file.waves.append(list(collective_trials(run, op, default_node="")))
+        for node, gpus in gpus_by_node(run.ranks).items():
             inventory = Inventory(gpus=gpus, gpus_observed=False, ports_observed=False, nccl=self.nccl)
             file.add_hardware(node, Hardware(self.line, NAME, inventory))
+        if op not in OPERATIONS:
+            file.add_note(self.line, f"threshold files have no check for {op}")
+        if len(run.ranks) == 1:
+            file.add_note(self.line, f"the run has one rank, so it moved no data. {ALONE_CAUSE}")
+        if len(judged := _judged_rows(run.rows)) < len(run.rows):
+            file.add_note(self.line, f"the run has several data types or reductions. Checks use `{_label(judged[0])}`")
+        if _used_sockets(run):
+            file.add_note(self.line, _OVER_SOCKETS)
 
+    def _with_unlisted_ranks(self, file: FileEvidence) -> "CollectiveRun":
+        def fits(ranks: int) -> bool:
+            if self.op:
+                return ranks > 1 and has_bus_factor_of(self.op, self.rows, ranks)
+            return ranks > 1 and bool(fitting_operations(self.rows, ranks))
 
-def operation(program: str) -> str | None:
-    """The collective that a program such as all_reduce_perf runs."""
-    match = re.fullmatch(r"(?:.*[/\\])?([a-z][a-z0-9_]*?)_perf(?:_mpi)?(?:\.exe)?", program)
-    return match and {"alltoall": "all_to_all"}.get(match[1], match[1])
+        ranks, source = unlisted_ranks(self, file, fits)
+        remark = f"the log has no `Rank` lines, so its {counted(len(ranks), 'rank')} and their nodes come from {source}"
+        file.add_note(self.line, remark)
+        return replace(self, ranks=ranks, caveat=caveat_of(self.caveat, remark))
+
+    def _unnamed_operation(self, file: FileEvidence) -> str:
+        """Returns the collective that fits the rows. If several do, the command line, file name or --op chooses."""
+        fitting, given = fitting_operations(self.rows, len(self.ranks)), file.options.op
+        invocation = invocation_of(self)
+        in_command = operation(invocation.program) if invocation else None
+        if in_command and in_command not in OPERATIONS:
+            return in_command
+        clues = {
+            "its columns": fitting[0] if len(fitting) == 1 else None,
+            "its command line": in_command,
+            "its file's name": operation_in_file_name(file.path.name),
+            "--op": given,
+        }
+        clue, op = next(((clue, op) for clue, op in clues.items() if op in fitting), (None, None))
+        ranks = counted(len(self.ranks), "rank")
+        instead = f"They fit {', '.join(fitting)}" if fitting else "Are some `Rank` lines missing?"
+        not_given = Unreadable(
+            f"its rows are not those of {given or 'any collective'} on {ranks}. {instead}", self.line
+        )
+        if op is None:
+            if len(self.ranks) == 1 and fitting:
+                return fitting[0]  # One rank's figures meet no limit, so a wrong guess cannot give a pass.
+            if given or not fitting:
+                raise not_given
+            options = " or ".join(f"--op={each}" for each in fitting if each in OPERATIONS)
+            raise Unreadable(
+                f"the log does not name its collective. Add {options}, or put that in the file's name", self.line
+            )
+        if given and op != given:
+            by_clue = Unreadable(f"it is {op}, by {clue}, and no log is the {given} of --op", self.line)
+            file.against_op.append(by_clue if given in fitting else not_given)
+        if clue != "--op" and op != given:
+            file.add_note(self.line, f"it is read as {op}, by {clue}")
+        return op
 
 
 def nccl_version(code: int) -> str:
@@ -122,6 +164,8 @@ def check_ranks(numbers: Sequence[int], groups: set[int], line: int) -> None:
             "communicator; run it without NCCL_TESTS_SPLIT",
             line,
         )
+    if list(numbers).count(0) > 1:
+        raise Unreadable(RAN_ALONE, line)
     for expected, number in enumerate(numbers):
         if number != expected:
             raise Unreadable(f"the list of ranks has rank {number} where rank {expected} belongs", line)
@@ -176,58 +220,76 @@ def check_average(run: CollectiveRun, notes: list[str], line: int) -> None:
         add_note(notes, line, run.caveat)
 
 
-def _fitting_operations(run: CollectiveRun) -> list[str]:
-    """The collectives that could have printed these rows, judged by busbw / algbw and by the redop column."""
-    timings = [timing for row in run.rows for timing in (row.out_of_place, row.in_place) if timing]
-
-    def fits(factor: float) -> bool:
-        return all(abs(each.busbw - each.algbw * factor) <= _PRINTED_PRECISION * (1 + factor) for each in timings)
-
-    fitting = [op for op in OPERATIONS if fits(bus_factor(op, len(run.ranks)))]
-    return fitting if run.op else [op for op in fitting if all(_has_columns(op, row.variant) for row in run.rows)]
-
-
-def _has_columns(op: str, variant: str) -> bool:
-    """Only redop is compared, as some versions print a root for all_gather. Some print a redop for sendrecv too."""
-    has_reduction = any(label.isalpha() and label != "none" for label in variant.split()[1:])
-    return op == "sendrecv" or has_reduction == (op in _REDUCING)
-
-
 def collective_trials(run: CollectiveRun, op: str, default_node: str) -> Iterator[LoggedTrial]:
     """Yields a trial for each half of each row, and one without a size for each half if the run did not finish.
 
     `default_node` is the node of the ranks whose host the log does not give.
     """
     nodes, ranks = _nodes_and_ranks(run, default_node)
-    if op in OPERATIONS and op not in (fitting := _fitting_operations(run)):
+    if op in OPERATIONS and not has_bus_factor_of(op, run.rows, len(run.ranks)):
+        fitting = fitting_operations(run.rows, len(run.ranks))
         instead = f"They fit {', '.join(fitting)}" if fitting else "Are some `Rank` lines missing?"
         raise Unreadable(f"its rows are not those of {op} on {len(run.ranks)} ranks. {instead}", run.line)
     kind = Measurement(probe=COLLECTIVE.name, scope=scope_of(nodes), under=QUIET, op=op, tool=NAME)
-    fault = _wrong_data(run)
+    fault, channels = _wrong_data(run), _channels_by_local_rank(run, default_node)
+    sockets, rows = _OVER_SOCKETS if _used_sockets(run) else None, _judged_rows(run.rows)
     for in_place in (False, True):
-        for row in run.rows:
+        for row in rows:
             if row.size and (timing := row.in_place if in_place else row.out_of_place):
                 measurement = kind.model_copy(update={"size": row.size, "in_place": in_place})
                 unchecked = "the data was not checked" if timing.wrong is None else None
-                caveat = caveat_of(unchecked, run.caveat, run.problem)
-                flows = {WHOLE_GROUP: [timing.seconds]}
-                yield LoggedTrial(measurement, nodes, ranks, row.line, flows, run.iterations or 1, fault, caveat)
+                variant = None if row.is_sum and row.data_type in ("float", "") else f"the run used `{_label(row)}`"
+                caveat = caveat_of(unchecked, variant, sockets, run.caveat, run.problem)
+                flows, repeats = {WHOLE_GROUP: [timing.seconds]}, run.iterations or 1
+                yield LoggedTrial(measurement, nodes, ranks, row.line, flows, repeats, fault, caveat, channels=channels)
+                channels = {}
         if run.problem:
             sizeless = kind.model_copy(update={"in_place": in_place})
             flows = {WHOLE_GROUP: []} if fault else {}
             yield LoggedTrial(sizeless, nodes, ranks, run.line, flows, fault=fault, problem=run.problem)
 
 
+def _judged_rows(rows: list[CollectiveRow]) -> list[CollectiveRow]:
+    """Keeps the rows of float and sum if the run has others too. Limits are set for those, and `prod` is slower."""
+    rows = [row for row in rows if row.is_sum] or rows
+    return [row for row in rows if row.data_type == "float"] or rows
+
+
+def _label(row: CollectiveRow) -> str:
+    return row.data_type if row.redop in (None, "none") else f"{row.data_type} {row.redop}"
+
+
+def _used_sockets(run: CollectiveRun) -> bool:
+    return any(channel.transport == "Socket" for channels in run.channels.values() for channel in channels)
+
+
+def _channels_by_local_rank(run: CollectiveRun, default_node: str) -> dict[tuple[str, int], list[NcclChannel]]:
+    found = {}
+    local_ranks: Counter[str] = Counter()
+    for number, rank in enumerate(run.ranks):
+        node = rank.host or default_node
+        if number in run.channels:
+            found[node, local_ranks[node]] = run.channels[number]
+        local_ranks[node] += 1
+    return found if len(local_ranks) > 1 else {}
+
+
 def _nodes_and_ranks(run: CollectiveRun, default_node: str) -> tuple[tuple[str, ...], int]:
+    if not run.ranks:
+        raise Unreadable(NO_RANK_LINES, run.line)
     hosts = Counter(rank.host or default_node for rank in run.ranks)
     if len(set(hosts.values())) != 1:
-        shares = ", ".join(f"{count} on {host}" for host, count in list(hosts.items())[:8]) or "none"
+        shares = ", ".join(f"{count} on {host}" for host, count in list(hosts.items())[:8])
         raise Unreadable(f"the run must have the same number of ranks on each node, but it lists {shares}", run.line)
     # An old log gives only the bus, which the GPUs of a virtual machine can share.
-    placed = [rank for rank in run.ranks if rank.host is None or ":" in (rank.bus_id or "")]
-    if len(set(placed)) < len(placed):
-        raise Unreadable("two ranks are on one GPU, or on two nodes of one name", run.line)
+    _refuse_repeated_gpus([rank for rank in run.ranks if rank.host is None or ":" in (rank.bus_id or "")], run.line)
     return tuple(hosts), hosts.total() // len(hosts)
+
+
+def _refuse_repeated_gpus(ranks: Sequence[LoggedDevice], line: int) -> None:
+    if twice := next((rank for rank, times in Counter(ranks).items() if times > 1), None):
+        where = f"{twice.host or 'localhost'} has device {twice.index} twice"
+        raise Unreadable(f"two ranks are on one GPU, or on two nodes of one name: {where}", line)
 
 
 def _wrong_data(run: CollectiveRun) -> str | None:

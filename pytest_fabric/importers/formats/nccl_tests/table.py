@@ -7,7 +7,8 @@ message from NCCL can split a row over two lines. The parts are joined again.
 import math
 import re
 
-from pytest_fabric.importers.formats.nccl_tests.run import CPU_TIME, CollectiveRow, CollectiveRun, Timing, TimingChecker
+from pytest_fabric.importers.formats.nccl_tests.rows import CollectiveRow, Timing
+from pytest_fabric.importers.formats.nccl_tests.run import CPU_TIME, CollectiveRun, TimingChecker
 from pytest_fabric.importers.model import (
     Unreadable,
 )
@@ -17,7 +18,9 @@ from pytest_fabric.importers.text import (
     quoted,
 )
 
-HEADING = r"\s*#\s*(?:size\s+count|bytes\s+N)\s+type\s"
+HASH = r"\s*(?:\\?#+\s*)?"
+"""People remove or escape the `#` that starts nccl-tests' comments, because Markdown makes headings of them."""
+HEADING = rf"{HASH}(?:size\s+count|bytes\s+N)\s+type\s"
 ROW_START = r"\s*\d+\s+\d+\s+(?:u?int\d*|b?float\d*|half|double|char|f(?:p)?8\w*)\s+\S+\s+\S+\s+\d"
 
 _MESSAGE = re.compile(r":\d+:\d+ \[-?\d+\] (?:\S+ )?NCCL |NCCL version \d")
@@ -37,6 +40,7 @@ _LABELS = {"redop": r"(?:\s+[a-z]\w*)?", "op": r"(?:\s+[a-z]\w*)?", "root": r"\s
 
 class Table:
     def __init__(self, run: CollectiveRun, number: int, columns: list[str]) -> None:
+        columns = ["#wrong" if name.lstrip("\\#") == "wrong" else name for name in columns]
         if "cputime" in columns:
             raise Unreadable(CPU_TIME, number)
         names = ["error" if name == "res" else name for name in columns[3:] if name not in _LABELS]
@@ -62,18 +66,19 @@ class Table:
         """The line number and text of an incomplete row. It is damage, unless its rest follows or the log ends."""
         self._was_interrupted = False
 
-    def feed(self, number: int, line: str, is_whole: bool) -> None:
+    def feed(self, number: int, line: str, is_whole: bool) -> bool:
+        """Returns whether the line holds a row, or a part of one."""
         message = _MESSAGE.search(line) if "NCCL" in line else None
         if message:
             line = self._before_message(line[: message.start()], has_host=message[0].startswith(":"))
             self._was_interrupted = True
         if not _looks_like_figures(line):
-            return
+            return False
         if self._partial_row:
             if not self._was_interrupted or self._row(line):
                 if is_whole or self._row(line):
                     self.refuse_partial_row()
-                return
+                return True
             number, line = self._partial_row[0], self._partial_row[1] + line
         match = self._row(line)
         if match and (is_whole or not self._ends_with_check or line.endswith((" ", "N/A", " 0"))):
@@ -84,6 +89,7 @@ class Table:
         else:
             self._partial_row, self._was_interrupted = (number, line[:1000]), bool(message)
             self.notice_wrong_data(line)
+        return True
 
     def notice_wrong_data(self, part_of_row: str) -> None:
         """Looks for a #wrong above zero in an incomplete row. A count that has lost digits still shows wrong data."""
@@ -116,6 +122,19 @@ class Table:
                 return _MESSAGE_TIME.sub("", text[:at])
         cell = _BEFORE_HOST.match(text, start) if text[:start].strip() else None
         return _MESSAGE_TIME.sub("", text[:start] + (cell[0] if cell else ""))
+
+
+def columns_of(row: str) -> list[str] | None:
+    """Returns the heading that a whole row must have had, or None if it has other than the usual columns."""
+    words = row.split()
+    labels, cells = words[3:-8], words[-8:]
+    if len(words) < 11 or not all(IS_NUMBER(cell) or cell == "N/A" for cell in cells):
+        return None
+    names = ["redop" if label[0].isalpha() else "root" for label in labels]
+    # The old column `error` is printed like 2e-07, and a large #wrong like 1.2e+06.
+    check = "error" if re.fullmatch(r"\de[+-]\d\d", cells[3]) and float(cells[3]) < 1 else "#wrong"
+    is_usual = names in ([], ["redop"], ["root"], ["redop", "root"])
+    return ["size", "count", "type", *names, *["time", "algbw", "busbw", check] * 2] if is_usual else None
 
 
 def _looks_like_figures(line: str) -> bool:

@@ -3,14 +3,15 @@
 import re
 
 from pytest_fabric.importers.formats.base import Reader
+from pytest_fabric.importers.formats.nccl_tests.operations import operation
 from pytest_fabric.importers.formats.nccl_tests.run import (
+    RAN_ALONE,
     CollectiveRun,
     check_average,
     check_ranks,
     nccl_version,
-    operation,
 )
-from pytest_fabric.importers.formats.nccl_tests.table import HEADING, ROW_START, Table
+from pytest_fabric.importers.formats.nccl_tests.table import HASH, HEADING, ROW_START, Table, columns_of
 from pytest_fabric.importers.model import (
     Content,
     LoggedDevice,
@@ -23,7 +24,11 @@ from pytest_fabric.importers.text import (
 )
 from pytest_fabric.node.settings import recorded_variables
 
-OPENING = rf"\s*#\s*(?:nccl-tests version|Collective test starting|nThread|Using devices|Rank\s)|{HEADING}|{ROW_START}"
+_COMMENT = (
+    r"nccl-tests version \d|Collective test (?:starting|concluded)|nThread \d|Using devices\s*$"
+    r"|Rank\s+\d+\s.*\bon\s.*\bdevice\s"
+)
+OPENING = rf"{HASH}(?:{_COMMENT}|out-of-place\s+in-place)|\s*#\s*Rank\s|{HEADING}|{ROW_START}"
 FAILURE = r"Test (?:NCCL |CUDA )?failure|Test timeout|\*\*\* (?:JOB|STEP) .{0,200}CANCELLED|Segmentation fault"
 
 # The lines before a table, in the order printed. A run prints each at most once, so a line that repeats or comes out
@@ -31,12 +36,16 @@ FAILURE = r"Test (?:NCCL |CUDA )?failure|Test timeout|\*\*\* (?:JOB|STEP) .{0,20
 _STAGES = ("nccl-tests version", "Collective test starting", "nThread", "Using devices")
 _TABLE = len(_STAGES)
 _RANK = re.compile(
-    r"Rank\s+(\d{1,9})\s+(?:Group\s+(-?\d{1,10})\s+)?(?:Pid\s+\d+\s+)?on\s+(\S+)\s+device\s+(\d{1,9})\s+\[(\S+)\]\s*(.*)"
+    r"Rank\s+(\d{1,9})\s+(?:Group\s+(-?\d{1,10})\s+)?(?:Pid\s+(\d{1,10})\s+)?"
+    r"on\s+(\S+)\s+device\s+(\d{1,9})\s+\[(\S+)\]\s*(.*)"
 )
 _OUT_OF_BOUNDS = re.compile(r"Out of bounds values\s*:\s*(\d{1,20})\s+(OK|FAILED)")
 _AVERAGE = re.compile(rf"Avg bus bandwidth\s*:\s*({NUMBER})(?:\s|$)")
 _NCCL_VERSION = re.compile(r"NCCL version (\d{1,4}\.\d{1,4}\.\d{1,4})\+")
 _VARIABLE = re.compile(r"NCCL INFO (NCCL_\w+) set by environment to (\S*?)\.?$")
+_IS_COMMENT_WITHOUT_HASH = re.compile(
+    rf"{_COMMENT}|{HEADING}|Out of bounds|Avg bus|out-of-place\s|\(B\)\s+\(elements\)"
+).match
 _IS_HEADING = re.compile(HEADING).match
 _IS_ROW = re.compile(ROW_START).match
 _HAS_FAILED = re.compile(FAILURE).search
@@ -53,28 +62,52 @@ class NcclTestsReader(Reader):
         self._other_rank_failure = ""
         self._rank_numbers: list[int] = []
         self._groups: set[int] = set()
+        self._rank_zero_lines = 0
+        """How many lines have named rank 0 since the last row of a run with several ranks."""
 
-    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
+    def feed(self, number: int, line: str, is_whole: bool = True) -> bool:
+        try:
+            return self._read_line(number, line, is_whole)
+        except Unreadable:
+            # Processes that did not find each other print their whole outputs into one another.
+            if self._rank_zero_lines > 1:
+                raise Unreadable(RAN_ALONE, number) from None
+            raise
+
+    def _read_line(self, number: int, line: str, is_whole: bool) -> bool:
         text = line.lstrip()
-        if text.startswith(("#", "Out of bounds", "Avg bus")):
-            self._read_comment(number, line, text.lstrip("# \t"), is_whole)
-        elif self._run is None:
-            if _IS_ROW(line):
-                raise Unreadable("a row of nccl-tests is outside any table: its heading is missing", number)
+        if text.startswith(("#", "\\#")) or _IS_COMMENT_WITHOUT_HASH(text):
+            comment = text.lstrip("\\# \t")
+            self._read_comment(number, line, comment, is_whole)
+            return self._run is not None or bool(_IS_COMMENT_WITHOUT_HASH(comment))
+        if self._run is None and _IS_ROW(line):
+            self._start_table_without_heading(number, line)
+        if self._run is None:
             if self._runs and "Test " in line and _HAS_FAILED(line) and "Test failure" not in line:
                 # A program that cannot open its GPU fails before it prints anything else.
                 self._runs.append(CollectiveRun(number, problem=quoted(line)))
-        elif "NCCL INFO" not in line and _HAS_FAILED(line):
+                return True
+            return False
+        if "NCCL INFO" not in line and _HAS_FAILED(line):
             self._run.problem = self._run.problem or quoted(line)
             if self._table:
                 self._table.notice_wrong_data(line)
-        else:
-            if is_whole and "NCCL" in line:
-                self._read_nccl_message(self._run, line)
-            if self._table:
-                self._table.feed(number, line, is_whole)
-            elif _IS_ROW(line):
-                raise Unreadable("a row of nccl-tests comes before its table's heading", number)
+            return True
+        if is_whole and "NCCL" in line:
+            self._read_nccl_message(self._run, line)
+        if self._table is None and _IS_ROW(line):
+            raise Unreadable("a row of nccl-tests comes before its table's heading", number)
+        if self._table and self._table.feed(number, line, is_whole):
+            if len(self._run.ranks) > 1:
+                self._rank_zero_lines = 0
+            return True
+        return "NCCL version" in line
+
+    def _start_table_without_heading(self, number: int, row: str) -> None:
+        """After a run that lists its ranks, a row on its own is damage and not another pasted table."""
+        if (self._runs and self._runs[-1].ranks) or not (columns := columns_of(row)):
+            raise Unreadable("a row of nccl-tests is outside any table: its heading is missing", number)
+        self._table = Table(self._enter_stage(_TABLE, number), number, columns)
 
     def has_found_job(self) -> bool:
         return bool(self._runs)
@@ -113,6 +146,8 @@ class NcclTestsReader(Reader):
             self._read_rank(number, text)
         elif _IS_HEADING(line):
             run = self._enter_stage(_TABLE, number)
+            if not run.ranks and self._rank_zero_lines > 1:
+                raise Unreadable(RAN_ALONE, number)
             check_ranks(self._rank_numbers, self._groups, number)
             run.has_heading = True
             self._table = Table(run, number, text.split())
@@ -128,7 +163,9 @@ class NcclTestsReader(Reader):
         run = self._run if self._run and not self._table else self._enter_stage(_TABLE - 1, number)
         self._rank_numbers.append(int(match[1]))
         self._groups.add(int(match[2] or 0))
-        run.ranks.append(LoggedDevice(match[3], int(match[4]), quoted(match[6]) or None, match[5]))
+        self._rank_zero_lines += int(match[1]) == 0
+        pid = int(match[3]) if match[3] else None
+        run.ranks.append(LoggedDevice(match[4], int(match[5]), quoted(match[7]) or None, match[6], pid))
 
     def _enter_stage(self, stage: int, number: int) -> CollectiveRun:
         if self._run is None or stage <= self._stage:

@@ -60,8 +60,16 @@ class CopyRun(Content):
     wrong_data: str | None = None
     problem: str | None = None
     """Why the run did not finish."""
+    lists_every_gpu: bool = True
 
     def resolve_hosts(self, prefix_host: str | None) -> None:
+        # The text of v0.10.0 lists no devices. A matrix for one node has a column for each.
+        if not self.devices and (
+            widths := [len(each.cells[0]) for each in self.matrices if "multinode" not in each.test]
+        ):
+            self.devices = [LoggedDevice(None, index, None, None) for index in range(widths[0])]
+        elif not self.devices and self.wrong_data:
+            self.devices, self.lists_every_gpu = [LoggedDevice(None, 0, None, None)], False
         self.devices = [device.with_resolved_host(prefix_host) for device in self.devices]
 
     def named_hosts(self) -> list[str]:
@@ -73,13 +81,18 @@ class CopyRun(Content):
             file.add_run_without_nodes(self.line, self.problem)
             return
         if not self.devices:
-            raise Unreadable("the run lists no devices", self.line)
-        default_node = file.default_node(self.devices, self.line)
-        file.partial_trials += copy_trials(self, default_node)
-        by_node = gpus_by_node(self.devices, default_node)
+            if self.matrices:
+                raise Unreadable("this run across nodes lists no devices, so its columns cannot be placed", self.line)
+            reasons = [f"{test} has no figure: {why}" for test, why in self.without_figures.items()]
+            file.add_run_without_nodes(self.line, self.problem or listing(reasons, "; "))
+            return
+        devices = file.placed(self, self.devices)
+        file.partial_trials += copy_trials(replace(self, devices=devices), default_node="")
+        by_node = gpus_by_node(devices)
+        is_whole = self.lists_every_gpu and len(by_node) == 1
         for node, gpus in by_node.items():
             # A run on one node lists all of its GPUs. A run across nodes lists only those that the launcher chose.
-            inventory = Inventory(gpus=gpus, gpus_observed=len(by_node) == 1, ports_observed=False, driver=self.driver)
+            inventory = Inventory(gpus=gpus, gpus_observed=is_whole, ports_observed=False, driver=self.driver)
             file.add_hardware(node, Hardware(self.line, NAME, inventory))
         if unused := [test for test in dict.fromkeys(each.test for each in self.matrices) if not _is_used(test)]:
             file.add_note(self.line, f"no check uses {counted(len(unused), 'test')}: {listing(unused)}")

@@ -34,6 +34,10 @@ _HOST = re.compile(r"[A-Za-z0-9][\w.-]*")
 _DESCRIPTION = re.compile(r".*(?:\(column\)|bandwidth|latency).*\((?:GB/s|ns)\)")
 _SUM = re.compile(rf"SUM (\w+) ({NUMBER})")
 _ERROR = re.compile(r"(?:ERROR|Error): |\[CUDA_ERROR_|\[cudaError|ASSERT in expression")
+_REMARK = re.compile(
+    r"Built from Git|(?:CUDA Runtime|CUDA Driver|MPI) [Vv]ersion|COEFFICIENT_OF_VARIATION |NOTE: Th"
+    r"|Performance can vary|Additional system-specific"
+)
 _WHOLE_CELL = re.compile(r"(?:N/A|\.\d\d)$")
 
 
@@ -50,9 +54,9 @@ class NvbandwidthReader(Reader):
         """The matrix whose rows are being read."""
         self._width = 0
 
-    def feed(self, number: int, line: str, is_whole: bool = True) -> None:
+    def feed(self, number: int, line: str, is_whole: bool = True) -> bool:
         if (self._run is None and not _OPENS(line)) or not (text := line.strip()):
-            return
+            return False
         if self._run is None or text.startswith("nvbandwidth Version"):
             self._end_run()
             self._run, self._host = CopyRun(number), None
@@ -64,7 +68,7 @@ class NvbandwidthReader(Reader):
             if is_whole or (len(text.split()) == self._width + 1 and _WHOLE_CELL.search(text)):
                 self._row(run, self._unfinished, number, text.split())
         elif not is_whole:
-            return
+            return False
         elif match := re.match(r"(Running|Waiving) ([a-z]+_\w{1,100})\.$", text):
             self._end_test(run)
             if match[1] == "Running":
@@ -89,13 +93,16 @@ class NvbandwidthReader(Reader):
                 raise Unreadable("a matrix of nvbandwidth has no `Running TEST.` line before it", number)
             self._unfinished, self._width = Matrix(number, self._test, quoted(text), [], matrix_part(text)), 0
         elif self._test is None and not run.matrices:
-            self._preamble(run, text)
+            return self._preamble(run, text)
+        else:
+            return bool(_REMARK.match(text))
+        return True
 
     def finish(self) -> list[Content]:
         self._end_run()
         return list(self._runs)
 
-    def _preamble(self, run: CopyRun, text: str) -> None:
+    def _preamble(self, run: CopyRun, text: str) -> bool:
         name, _, value = text.partition(": ")
         if name == "nvbandwidth Version":
             run.version = quoted(value)
@@ -106,6 +113,10 @@ class NvbandwidthReader(Reader):
         elif not run.devices:
             # Newer versions print the host's name alone, just above the devices.
             self._host = text if _HOST.fullmatch(text) else None
+            return bool(self._host or _REMARK.match(text))
+        else:
+            return bool(_REMARK.match(text))
+        return True
 
     def _row(self, run: CopyRun, matrix: Matrix, number: int, words: list[str]) -> None:
         if not self._width:

@@ -1,0 +1,112 @@
+"""Recognises the command lines that people paste along with a tool's output.
+
+A command line can show what the output does not: the collective, perftest's `-b`, or the node that it was typed on.
+"""
+
+import re
+from dataclasses import dataclass, replace
+
+_HOST = r"[A-Za-z0-9][\w.-]{0,252}"
+_PROMPT = re.compile(
+    rf"""\s*(?:\([\w./-]+\)[ ])*
+    (?: \[[\w.-]+@(?P<bracketed>{_HOST})[^\]]*\][ ]?[$#%]
+      | [\w.-]+@(?P<after_user>{_HOST})(?:[: ][^$#%]{{0,200}})?[$#%>]
+      | (?P<alone>[A-Za-z][\w.-]{{0,252}})(?::[~/][^\s$#]*[ ]?)?[$#](?=[ ]+[\w./~]|[ ]*$)
+      | PS[ ][^>]{{1,200}}>
+      | (?:~\S*[ ]?)?[$%\N{{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}}](?=[ ]|$)
+      | \++(?=[ ][\w./])
+    )[ ]*""",
+    re.VERBOSE,
+)
+_TOOL = r"\w+_perf(?:_mpi)?|ib_\w+_(?:bw|lat)|nvidia-smi|dcgmi|ibstat|ibstatus|dmesg|journalctl|p2pBandwidthLatencyTest"
+_LAUNCHER = r"mpirun|mpiexec|srun|ssh|pdsh|clush|kubectl|docker"
+_LOCAL_WRAPPER = r"sudo|time|timeout|env|numactl|taskset|nohup|stdbuf"
+# Without a prompt, or after root's `#`, a line is a command only if it starts like one and names a known tool.
+_STARTS_LIKE_COMMAND = re.compile(
+    rf"\s*(?:# )?((?:\w+=\S* )*(?:\S*/)?(?:{_LAUNCHER}|{_LOCAL_WRAPPER}|{_TOOL})(?:\s.*)?)$"
+).match
+_STAYS_LOCAL = re.compile(rf"(?:\w+=\S* )*(?:\S*/)?(?:{_LOCAL_WRAPPER}|{_TOOL})(?:\s|$)").match
+_SEPARATOR = re.compile(r"\|\||&&|[|;]|(?<!>)&")
+_REDIRECTION = re.compile(r"\d?>+\s*\S*")
+_FILTER = re.compile(r"\|\s*(?:head|tail|[ef]?grep|rg|sed|awk)\b")
+_SHELL = re.compile(r"(?:ba|z|k)?sh(?:-[\d.]+)?|localhost|root|user")
+_MAX_LENGTH = 8192
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One program in a command line."""
+
+    program: str
+    arguments: list[str]
+    launcher: list[str]
+    """The words before the program, such as `mpirun -np 8`."""
+
+
+@dataclass(frozen=True, repr=False)
+class Command:
+    """A pasted command line. Its text may hold secrets, so it is never stored or shown."""
+
+    line: int
+    text: str
+    prompt_host: str | None = None
+
+    @property
+    def is_continued(self) -> bool:
+        return self.text.endswith("\\") and len(self.text) < _MAX_LENGTH
+
+    def continued_with(self, line: str) -> "Command":
+        return replace(self, text=f"{self.text[:-1]} {line.strip()}")
+
+    @property
+    def host(self) -> str | None:
+        """The host that it ran on. A launcher or `cat` shows another host's output, so then the prompt says nothing."""
+        launchers = self.invocations(_LAUNCHER)
+        return self.prompt_host if _STAYS_LOCAL(self.text) and not launchers else None
+
+    @property
+    def leaves_out_devices(self) -> bool:
+        """Whether it asks a tool for only some devices, or sends the output through a program such as `head`."""
+        has_id = any(option_value(each.arguments, "-i", "--id") for each in self.invocations("nvidia-smi"))
+        has_device = any(each.arguments for each in self.invocations("ibstat|ibstatus"))
+        return has_id or has_device or bool(_FILTER.search(self.text))
+
+    @property
+    def program(self) -> str | None:
+        """The name of the first program, if it is a plain word that is safe to show."""
+        match = re.match(r"(?:sudo )?(?:[\w./~-]*/)?([A-Za-z][\w.-]{0,39})(?:\s|$)", self.text)
+        return match[1] if match else None
+
+    def invocations(self, pattern: str) -> list[Invocation]:
+        """Returns each use of a program whose name matches the pattern."""
+        found = []
+        for part in _SEPARATOR.split(self.text):
+            words = [word.strip("'\"") for word in _REDIRECTION.sub("", part).split()]
+            names = [word.rpartition("/")[2] for word in words]
+            if places := [at for at, name in enumerate(names) if re.fullmatch(pattern, name)]:
+                found.append(Invocation(names[places[0]], words[places[0] + 1 :], words[: places[0]]))
+        return found
+
+
+def read_command(number: int, line: str) -> Command | None:
+    """Returns the command on this line, or None if it has none. A bare prompt gives a command without text."""
+    if prompt := _PROMPT.match(line):
+        host = prompt["bracketed"] or prompt["after_user"] or prompt["alone"]
+        return Command(number, line[prompt.end() :].strip(), None if _SHELL.fullmatch(host or "sh") else host)
+    if match := _STARTS_LIKE_COMMAND(line):
+        command = Command(number, match[1].strip())
+        if command.is_continued or command.invocations(_TOOL):
+            return command
+    return None
+
+
+def option_value(words: list[str], *names: str) -> str | None:
+    """Returns the last value of an option, whether it is written `-g 8`, `-g8` or `--ngpus=8`."""
+    value = None
+    for word, following in zip(words, [*words[1:], None], strict=False):
+        name, equals, rest = word.partition("=")
+        if name in names:
+            value = rest if equals else following
+        elif word[:2] in names and word[2:].isdecimal():
+            value = word[2:]
+    return value
