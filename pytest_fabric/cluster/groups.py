@@ -35,7 +35,11 @@ def joining_calls(members: Sequence[Member], port: int, evidence: Evidence) -> d
 
 
 class Groups:
-    """The process groups that are open. A group is kept for as long as consecutive waves use it."""
+    """The process groups that are open. A worker is in one at most, and stays in it until a wave needs it in another.
+
+    A retest therefore finds its pair's groups still open, and so does a repeat of the whole wave. No group is ever
+    started while a transfer is timed, because NCCL allocates memory and runs kernels when it starts one.
+    """
 
     def __init__(self, fleet: Fleet, evidence: Evidence) -> None:
         self._fleet, self._evidence = fleet, evidence
@@ -48,9 +52,17 @@ class Groups:
             self._open -= broken
             self._fleet.retire(node for group in broken for node, _ in group)
 
-    def leave_all_but(self, kept: Iterable[Group]) -> None:
+    def make_way_for(self, wanted: Iterable[Group]) -> None:
+        """Leaves each group that holds a worker that one of the wanted groups needs."""
+        needed = {member for group in wanted if group not in self._open for member in group}
+        self._leave({group for group in self._open if not needed.isdisjoint(group)})
+
+    def leave_all(self) -> None:
+        self._leave(set(self._open))
+
+    def _leave(self, groups: set[Group]) -> None:
         self.forget_broken()
-        leaving = self._open - set(kept)
+        leaving = groups & self._open
         calls: dict[str, dict[Member, Message]] = {}
         for member in sorted(member for group in leaving for member in group):
             calls.setdefault(member[0], {})[member] = call_of("leave")

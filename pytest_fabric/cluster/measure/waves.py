@@ -39,7 +39,7 @@ class Waves:
 
     Each call of `run` goes through these steps:
 
-    1. It drops the trials that have an unusable node, leaves the process groups that the wave does not need, and
+    1. It drops the trials that have an unusable node, leaves the process groups that are in the wave's way, and
        restarts any workers that were stopped.
     2. It records the start of each trial. A stock tool or a user's job is then handed to `ToolWave` or `CommandRun`.
     3. Otherwise the ranks join their process groups, and a `Round` prepares, samples and verifies each round of flows.
@@ -76,9 +76,7 @@ class Waves:
         groups = {
             tuple(nodes): [] if is_program else groups_for(measurement, nodes, ranks, rail, device) for nodes in places
         }
-        if any(groups.values()):
-            self._groups.leave_all_but(group for each in groups.values() for group in each)
-        self._groups.forget_broken()
+        self._groups.make_way_for(group for each in groups.values() for group in each)
         if not is_program:
             self._fleet.start_workers(node for nodes in places for node in nodes)
 
@@ -139,4 +137,4 @@ class Waves:
         return len(self._fleet.usable(nodes)) == len(nodes)
 
     def close(self) -> None:
-        self._groups.leave_all_but(())
+        self._groups.leave_all()

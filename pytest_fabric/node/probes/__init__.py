@@ -4,18 +4,18 @@ To add a probe, write a class that implements `base.Probe` and add it to `PROBES
 """
 
 from collections.abc import Callable
-from functools import partial
 
 from ..devices.base import Device
 from ..protocol import Message, look_up
 from .base import Probe
 from .collectives import CollectiveProbe
-from .copies import CopyProbe
+from .copies import copy_probe
+from .messages import MessageProbe
 from .training import TrainingProbe
 
 PROBES: dict[str, Callable[..., Probe]] = {
-    "copy": CopyProbe,
-    "message": partial(CopyProbe, between_nodes=True),
+    "copy": copy_probe,
+    "message": MessageProbe,
     "collective": CollectiveProbe,
     "training": TrainingProbe,
 }

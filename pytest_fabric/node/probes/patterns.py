@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 
@@ -22,6 +23,8 @@ class Pattern:
     scale: int = 1
     shift: int = 0
     start: int = 0
+    keeps_hashes: bool = False
+    """Whether to keep the hashes for the next pattern with the same salt."""
 
     def fill(self, buffer: torch.Tensor) -> None:
         for part, values in self._parts(buffer):
@@ -31,14 +34,21 @@ class Pattern:
         return int(sum((part != values).count_nonzero() for part, values in self._parts(buffer)))
 
     def _parts(self, buffer: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        # This works in place and avoids divisions. Otherwise, on a CPU, it would outlast the copies that it checks.
-        values = torch.arange(self.start, self.start + min(buffer.numel(), _PERIOD), device=buffer.device)
-        if self.start:
-            values.remainder_(_PERIOD)
-        values.mul_(2_654_435_761).add_(self.salt * 40_503).remainder_(_PRIME)
-        values.mul_(values).remainder_(_PRIME)
-        if self.modulus < _PRIME:
-            values.remainder_(self.modulus)
-        period = values.mul_(self.scale).add_(self.shift).to(buffer.dtype)
+        hashes = _kept_hashes if self.keeps_hashes else _hashes
+        values = hashes(self.salt, self.modulus, self.start, min(buffer.numel(), _PERIOD), buffer.device)
+        period = (values * self.scale).add_(self.shift).to(buffer.dtype)
         for part in buffer.split(_PERIOD):
             yield part, period[: part.numel()]
+
+
+def _hashes(salt: int, modulus: int, start: int, count: int, device: torch.device) -> torch.Tensor:
+    # This works in place and avoids divisions. Otherwise, on a CPU, it would outlast the copies that it checks.
+    values = torch.arange(start, start + count, device=device)
+    if start:
+        values.remainder_(_PERIOD)
+    values.mul_(2_654_435_761).add_(salt * 40_503).remainder_(_PRIME)
+    values.mul_(values).remainder_(_PRIME)
+    return values.remainder_(modulus) if modulus < _PRIME else values
+
+
+_kept_hashes = lru_cache(maxsize=2)(_hashes)

@@ -139,6 +139,7 @@ def test_wrong_data_is_laid_to_its_flow_by_the_receiver(pair, join, node):
     join()
     seconds(pair, ["0>1", "1>0"], 1)
     node.corrupting = ["net>1"]
+    pair.call("sample", count=2, repeats=1)
     assert [reply["faults"] for reply in pair.call("finish")] == [{"1>0": "wrong data in 1 of 1,024 elements"}, {}]
 
 

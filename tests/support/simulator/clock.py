@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pytest_fabric.cluster.transport.agents import Answer
 from pytest_fabric.node.protocol import Failure
 
-_WARM_UP_OPERATIONS = {"copy": 4, "message": 4, "collective": 1}
+_UNTIMED_OPERATIONS = {"copy": (5, 1), "message": (5, 0), "collective": (2, 1)}
+"""How many operations each probe runs on a GPU before its samples, and after them."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Clocked:
         self._model, self._costs = model, costs or Costs()
         self.spent = Counter()
         """Seconds by what the controller waited for."""
-        self._operation_seconds = {}
+        self._verifying_seconds = {}
 
     def __getattr__(self, name):
         return getattr(self._model, name)
@@ -66,13 +67,14 @@ class Clocked:
             case "join":
                 return costs.group_start, "starting groups"
             case "prepare":
-                operation = self._operation_seconds[node] = max(reply["seconds"] or 0 for reply in replies)
-                operations = 1 + _WARM_UP_OPERATIONS[call["arguments"]["probe"]]
-                return costs.request + costs.prepare + operations * operation, "warming up and verifying"
+                operation = max(reply["seconds"] or 0 for reply in replies)
+                before, after = _UNTIMED_OPERATIONS[call["arguments"]["probe"]]
+                self._verifying_seconds[node] = after * operation
+                return costs.request + costs.prepare + before * operation, "warming up and verifying"
             case "sample":
                 return costs.request + modelled_seconds, "sampling"
             case "finish":
-                return costs.request + self._operation_seconds[node], "warming up and verifying"
+                return costs.request + self._verifying_seconds[node], "warming up and verifying"
             case "strain":
                 return costs.request + call["arguments"]["seconds"], "GPU stress"
         return costs.request + message.get("seconds", 0), "other requests"
