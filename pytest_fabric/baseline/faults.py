@@ -42,6 +42,8 @@ def faults_of(evidence: Evidence) -> Iterator[str]:
     if evidence.interrupted or not evidence.ended:
         yield f"the run did not finish{f' ({evidence.interrupted})' if evidence.interrupted else ''}"
     yield from (f"{node} cannot be used: {fault.message}" for node, fault in evidence.node_faults.items())
+    for node, reported in evidence.hardware_faults.items():
+        yield from (f"{node or 'a node'} reports a fault: {fault.message}" for fault in reported)
     yield from (f"{a} and {b} cannot connect" for a, b in unreachable_pairs(evidence))
     for trial in evidence.trials.values():
         faults = [fault for series in trial.flows.values() for fault in series.faults]

@@ -59,10 +59,15 @@ class Command:
         return replace(self, text=f"{self.text[:-1]} {line.strip()}")
 
     @property
+    def runs_tool_locally(self) -> bool:
+        """Whether it starts a known tool where it was typed. A launcher or `cat` can show another host's output."""
+        is_remote = self.invocations(_LAUNCHER) or "--host" in self.text
+        return bool(_STAYS_LOCAL(self.text) and self.invocations(_TOOL) and not is_remote)
+
+    @property
     def host(self) -> str | None:
-        """The host that it ran on. A launcher or `cat` shows another host's output, so then the prompt says nothing."""
-        launchers = self.invocations(_LAUNCHER)
-        return self.prompt_host if _STAYS_LOCAL(self.text) and not launchers else None
+        """The host that its output is from, if the prompt shows that."""
+        return self.prompt_host if self.prompt_host and self.runs_tool_locally else None
 
     @property
     def leaves_out_devices(self) -> bool:

@@ -84,7 +84,7 @@ ROW = TABLE.splitlines(keepends=True)[2]
         (TABLE, ["--node=a,b"], (["a", "b"], 2)),
         (ROW, ["--node=a,b,c,d"], (["a", "b", "c", "d"], 1)),
         (f"mpirun --host a,b -np 2 all_reduce_perf -g2\n{TABLE}", [], (["a", "b"], 2)),
-        (f"me@a:~$ ./all_reduce_perf --ngpus=4\n{TABLE}", [], (["a"], 4)),
+        (f"me@a:~$ NCCL_ALGO=Ring ./all_reduce_perf --ngpus=4\n{TABLE}", [], (["a"], 4)),
         (TABLE, [], "the `Rank` lines above the table are missing"),
         (f"mpirun -H a:4,b:4 -np 4 all_reduce_perf\n{TABLE}", [], "the `Rank` lines above the table are missing"),
         (TABLE, ["--node=a,b,c"], "add --ranks-per-node=N"),
@@ -231,6 +231,7 @@ ENDLESS = changed(PERFTEST, "524288     5000             10001.00            100
         (f"$ ib_write_bw --bidirectional peer\n{BARE}", "inconclusive"),
         (f"$ ib_write_bw -dib0 peer\n{BARE}".replace("#", ""), "accept"),
         (re.sub(r" 1048576.*\n", "", PERFTEST) + BARE, "inconclusive"),
+        ("$ ib_write_bw peer\n" + re.sub(r" 1048576.*\n", "", PERFTEST) + BARE, "inconclusive"),
         (f"{ENDLESS}\n^C\n", "accept"),
         (ENDLESS[:-5], "accept"),
         (f"{ENDLESS}\n 1048576 0 0.00 0.00 0.000000\n", "inconclusive"),
@@ -241,7 +242,7 @@ ENDLESS = changed(PERFTEST, "524288     5000             10001.00            100
             "inconclusive",
         ),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_table_of_perftest_counts_only_if_it_is_shown_to_be_one_way_and_unbroken(desk, text, verdict):
     assert (

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from pytest_fabric.cli import main
 from pytest_fabric.importers.unread import UNREAD_FORMATS
 from tests.importers.logs import nccl_log
 from tests.importers.pasted import DCGM_FAILED, SMI_QUERY, dcgm_json, dcgm_table, smi_table, xid
@@ -157,6 +158,12 @@ def test_a_fault_fails_its_own_test_and_lists_the_node(desk, project):
     desk.take(desk.file(DCGM_FAILED + GOOD))
     run = project.fabric(f"--fabric-evidence={desk.out}", thresholds=LIMIT)
     assert (run.status, run.verdict, run.summary["bad_nodes"]) == (1, "reject", "n1")
+
+
+def test_an_import_with_a_fault_is_no_baseline(desk, capsys):
+    desk.take(desk.file(xid(79) + GOOD))
+    assert main(["init", str(desk.out), f"--out={desk.path}/fabric.yaml"]) == 2
+    assert "n1 reports a fault: Xid 79" in capsys.readouterr().err
 
 
 def test_each_part_that_is_not_read_gets_a_note_with_its_line(desk):

@@ -200,8 +200,9 @@ def test_prompts_tell_the_nodes_of_a_transcript_apart(desk, capsys):
     ecc = "nodes: 2\ntopology: {gpus: {ecc: true}}"
     transcript = f"[me@n1 ~]$ nvidia-smi\n{TABLE}[me@n2 ~]$ sudo nvidia-smi\n{smi_table(ecc='100')}"
     assert causes(desk.take(desk.file(transcript)).judge(ecc)) == [("node", "n2")]
-    desk.take(desk.file(f"me@login:~$ ssh n1 nvidia-smi\n{TABLE}"))
-    assert read_records(desk.out, "run")[0]["nodes"] == ["node"]
+    for command in ("ssh n1 nvidia-smi", "sudo cat n1.txt", "timeout 9 srun -N1 nvidia-smi"):
+        desk.take(desk.file(f"me@login:~$ {command}\n{TABLE}"))
+        assert read_records(desk.out, "run")[0]["nodes"] == ["node"], command
     assert desk.run(desk.file(f"n2$ nvidia-smi\n{TABLE}"), desk.file(nccl_log(["n1"], ranks=2))) == 2
     assert "its prompt shows n2, and the logs name only n1" in capsys.readouterr().err
 

@@ -89,10 +89,12 @@ class PerftestRun(Content):
     """Whether --reversed made the server the sender."""
     peer: str | None = None
     """The server, as the command line names it."""
+    last_banner_line: int = 0
+    """For a table without a banner, where the last banner above it is. A command above that is another run's."""
 
     def resolve_hosts(self, prefix_host: str | None) -> None:
         self.host = prefix_host
-        uses = self.command.invocations(_PROGRAM) if self.command else []
+        uses = self.command.invocations(_PROGRAM) if self.command and self.command.line > self.last_banner_line else []
         if len({each.program for each in uses}) != 1:
             return
         _, verb, kind = uses[0].program.split("_")
@@ -180,13 +182,14 @@ class PerftestReader(Reader):
         self._addresses: list[list[str]] = []
         self._banners = 0
         """How many banners no table has followed yet."""
+        self._last_banner_line = 0
 
     def feed(self, number: int, line: str, is_whole: bool = True) -> bool:
         if " Test" in line and (match := _IS_BANNER(line)):
             # Client and server may both have printed theirs before either's table.
             if self._run is None or self._columns or self._run.problem or self._run.test != match[1]:
                 self._start(PerftestRun(number, match[1], "Bidirectional" in match[1]))
-            self._banners += 1
+            self._banners, self._last_banner_line = self._banners + 1, number
         elif "bytes" in line and _IS_HEADING(line):
             self._heading(number, line, is_whole)
         elif (run := self._run) is None or not (text := line.strip().removeprefix("^C").strip()):
@@ -235,7 +238,7 @@ class PerftestReader(Reader):
         elif run is None or (
             self._columns and (columns != self._columns or not (self._banners or run.is_bidirectional))
         ):
-            run = self._start(PerftestRun(number))
+            run = self._start(PerftestRun(number, last_banner_line=self._last_banner_line))
         elif self._columns:
             # With --report-both one banner has several tables. So has a file with the client's and the server's output.
             addresses, banners = self._addresses, self._banners

@@ -39,9 +39,10 @@ def hosts_in_command(run: Content) -> tuple[list[str], int] | None:
 def unlisted_ranks(run: Content, file: FileEvidence, fits: Callable[[int], bool]) -> tuple[list[LoggedDevice], str]:
     """Returns the run's ranks, and what they were taken from. `fits` says whether its rows could be from N ranks."""
     invocation, given = invocation_of(run), list(dict.fromkeys(file.node_names.from_option(file.path)))
+    is_local = bool(run.command and run.command.runs_tool_locally)
     if in_command := hosts_in_command(run):
         (hosts, each), source = in_command, "its command line"
-    elif invocation and not invocation.launcher and 0 < _gpus_per_process(invocation) <= _MOST_RANKS:
+    elif invocation and is_local and 0 < _gpus_per_process(invocation) <= _MOST_RANKS:
         hosts, each, source = [file.node_of(run, None)], _gpus_per_process(invocation), "its command line"
     elif given and file.options.ranks_per_node:
         hosts, each, source = given, file.options.ranks_per_node, "--node and --ranks-per-node"
