@@ -4,6 +4,7 @@ A command line can show what the output does not: the collective, perftest's `-b
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 _HOST = r"[A-Za-z0-9][\w.-]{0,252}"
@@ -30,6 +31,9 @@ _SEPARATOR = re.compile(r"\|\||&&|[|;]|(?<!>)&")
 _REDIRECTION = re.compile(r"\d?>+\s*\S*")
 _FILTER = re.compile(r"\|\s*(?:head|tail|[ef]?grep|rg|sed|awk)\b")
 _SHELL = re.compile(r"(?:ba|z|k)?sh(?:-[\d.]+)?|localhost|root|user")
+_HEADING_RULES = ("-" * 15, "-" * 16)
+# A name without a digit is more likely the title of a section.
+_HEADING_HOSTS = re.compile(r"(?=\S*\d)([A-Za-z0-9][\w.,\[\]-]{0,1000})(?: \(\d+\))?")
 _MAX_LENGTH = 8192
 
 
@@ -50,6 +54,8 @@ class Command:
     line: int
     text: str
     prompt_host: str | None = None
+    is_host_heading: bool = False
+    """Whether it is no command, but the heading that dshbak or `clush -b` puts above one host's output."""
 
     @property
     def is_continued(self) -> bool:
@@ -67,7 +73,7 @@ class Command:
     @property
     def host(self) -> str | None:
         """The host that its output is from, if the prompt shows that."""
-        return self.prompt_host if self.prompt_host and self.runs_tool_locally else None
+        return self.prompt_host if self.prompt_host and (self.is_host_heading or self.runs_tool_locally) else None
 
     @property
     def leaves_out_devices(self) -> bool:
@@ -102,6 +108,13 @@ def read_command(number: int, line: str) -> Command | None:
         command = Command(number, match[1].strip())
         if command.is_continued or command.invocations(_TOOL):
             return command
+    return None
+
+
+def heading_hosts(lines: Sequence[str]) -> str | None:
+    """Returns the host, or the list such as `n[1-4]`, if these three lines are a heading of dshbak or `clush -b`."""
+    if len(lines) == 3 and lines[0] == lines[2] and lines[0].strip() in _HEADING_RULES:
+        return match[1] if (match := _HEADING_HOSTS.fullmatch(lines[1].strip())) else None
     return None
 
 

@@ -4,12 +4,13 @@ import re
 import stat
 import zlib
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_fabric.importers import documents
-from pytest_fabric.importers.commands import Command, read_command
+from pytest_fabric.importers.commands import Command, heading_hosts, read_command
 from pytest_fabric.importers.formats import FORMATS
 from pytest_fabric.importers.model import Content, Unreadable
 from pytest_fabric.importers.text import (
@@ -37,6 +38,7 @@ _UNSUPPORTED = {
     "this is a copy of /sys/class/infiniband, whose ports `ibstat` prints": r'.{0,200}"[^"/]+/ports/\d+/',
 }
 _LINES_SEARCHED_FOR_UNSUPPORTED = 200
+_ASK_FOR_UNFOLDED = "Ask for it with each node's name before its lines, without `dshbak -c` or `clush -b`"
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ class _Parser:
         self._hosts: set[str] = set()
         self._commands: list[Command] = []
         self._last_command_line = 0
+        self._last_lines: deque[str] = deque(maxlen=3)
         self._latest_job: _ProcessOutput | None = None
 
     def parse(self, lines: Iterable[str]) -> list[Content]:
@@ -192,7 +195,12 @@ class _Parser:
 
     def _feed_command(self, number: int, line: str) -> bool:
         """Keeps the line if it is a command line or continues one, and returns whether it is."""
-        if self._commands and self._commands[-1].is_continued and number == self._last_command_line + 1:
+        self._last_lines.append(line)
+        if hosts := heading_hosts(self._last_lines):
+            if "[" in hosts or "," in hosts:
+                raise Unreadable(f"this output is folded for several nodes. {_ASK_FOR_UNFOLDED}", number - 1)
+            self._commands.append(Command(number, "", hosts, is_host_heading=True))
+        elif self._commands and self._commands[-1].is_continued and number == self._last_command_line + 1:
             self._commands[-1] = self._commands[-1].continued_with(line)
         elif command := read_command(number, line):
             self._commands.append(command)

@@ -93,6 +93,10 @@ class UnreadParts:
         self._first_left_out = 0
 
     def add_command(self, command: Command) -> None:
+        # The host's name in a heading looked unread until the rule below it came.
+        if command.is_host_heading and self.parts and self.parts[-1].first == command.line - 1:
+            self.parts.pop()
+            self._unnamed -= 1
         self._current, self._program = None, command.program
 
     def add_read_line(self) -> None:

@@ -207,6 +207,17 @@ def test_prompts_tell_the_nodes_of_a_transcript_apart(desk, capsys):
     assert "its prompt shows n2, and the logs name only n1" in capsys.readouterr().err
 
 
+def test_the_headings_of_dshbak_name_the_nodes(desk, capsys):
+    def under(hosts, text):
+        return f"{'-' * 16}\n{hosts}\n{'-' * 16}\n{text}"
+
+    desk.take(desk.file(under("n1", TABLE) + under("n2", smi_table(ecc="100"))))
+    assert causes(desk.judge("nodes: 2\ntopology: {gpus: {ecc: true}}")) == [("node", "n2")]
+    assert read_records(desk.out, "source")[0]["notes"] == []
+    assert desk.run(desk.file(under("n1", TABLE) + under("n[2-3] (2)", xid(79)))) == 2
+    assert "folded for several nodes" in capsys.readouterr().err
+
+
 def test_peer_copies_count_one_way_with_p2p_enabled(desk):
     result = desk.take(desk.file(P2P)).one(PEERS)
     assert (result.outcome, result.value) == ("pass", pytest.approx(351e9))
