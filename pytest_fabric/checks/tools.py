@@ -11,11 +11,11 @@ if TYPE_CHECKING:
 NVBANDWIDTH_SIZE = 512 * 2**20
 """nvbandwidth's default buffer size. Its output does not show the size that it used."""
 PLACEHOLDERS = ("hosts", "slots", "nodes", "ranks", "ranks_per_node", "op", "size", "size_mib")
-_PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
+PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 
 
 def placeholders_in(command: str) -> list[str]:
-    return _PLACEHOLDER.findall(command)
+    return PLACEHOLDER.findall(command)
 
 
 def nccl_tests_name(op: str) -> str:
@@ -35,4 +35,4 @@ def tool_arguments(measurement: "Measurement", nodes: Sequence[str], ranks: int)
         "size": size,
         "size_mib": size // 2**20,
     }
-    return [_PLACEHOLDER.sub(lambda found: str(values[found[1]]), word) for word in shlex.split(measurement.tool or "")]
+    return [PLACEHOLDER.sub(lambda found: str(values[found[1]]), word) for word in shlex.split(measurement.tool or "")]

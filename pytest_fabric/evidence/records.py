@@ -37,6 +37,15 @@ class _Record(BaseModel):
     time: datetime = Field(default_factory=lambda: datetime.now(timezone.utc))
 
 
+class Joining(BaseModel):
+    """How the nodes of a run in join mode came together. The controller ran on the first node."""
+
+    authenticated: bool
+    """Whether every node proved the token."""
+    kubernetes_nodes: dict[str, str] = {}
+    """For each node that is a pod and said where it ran, the name of its Kubernetes node."""
+
+
 class RunStart(_Record):
     """Always the first line."""
 
@@ -54,6 +63,7 @@ class RunStart(_Record):
     automatic: bool = False
     """Whether the thresholds were chosen from the hardware."""
     launcher: str = "local"
+    joining: Joining | None = None
     interfaces: list[str] = []
     profile_revision: PositiveInt = REVISION
     """The revision of the shipped profiles in the release that made this run."""

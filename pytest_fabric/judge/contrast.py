@@ -5,7 +5,7 @@ comes from the launcher, the controller or the tenant's software says nothing ab
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from functools import cache
 
@@ -44,9 +44,14 @@ def _blameless(evidence: Evidence) -> set[str]:
     def past_the_stage_of(kind: FaultKind) -> Collection[str]:
         return surveyed if kind in ("lost", "survey") else evidence.ranks
 
+    def witnesses(kind: FaultKind) -> Iterator[str]:
+        # In join mode, node 0's agent is reached without the network, so it cannot show that others could join.
+        controllers_own = evidence.run.nodes[0] if evidence.run.joining and kind == "lost" else None
+        return (node for node in past_the_stage_of(kind) if node != controllers_own)
+
     @cache
     def others_succeeded_until(kind: FaultKind, *, is_at_the_start: bool) -> float:
-        moments = (_succeeded_until(faults.get(node), kind, is_at_the_start) for node in past_the_stage_of(kind))
+        moments = (_succeeded_until(faults.get(node), kind, is_at_the_start) for node in witnesses(kind))
         return max(moments, default=-math.inf)
 
     def is_blamed(fault: NodeFault) -> bool:

@@ -1,11 +1,14 @@
 """The pytest entry point. It is loaded by every pytest run, so it imports the rest only under --fabric."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 
 import pytest
 
 NAME = "fabric"
 """The name of both the marker and the fixture."""
+
+AT_EXIT = pytest.StashKey[Callable[[int, str], None]]()
+"""Is called with pytest's exit status and any usage error, once all results are written."""
 
 _MARKER = f"{NAME}(clause=None, required=True): a test of your own that counts in the verdict of `pytest --fabric`"
 _VALUE_OPTIONS = {
@@ -17,11 +20,14 @@ _VALUE_OPTIONS = {
     "evidence": ("DIR", "judge a recorded run, by default against its own thresholds. Touches no hardware"),
     "hosts": ("LIST_OR_@FILE", "the nodes, such as n1,n2 or gpu[01-16]. They are reached by ssh"),
     "exec": ("TEMPLATE", "reach the hosts by this argument prefix, such as 'kubectl exec -i {host} --'"),
+    "join": ("HOST:PORT", "the address of node 0, where the same command runs on every node. Default: the platform's"),
+    "node-rank": ("I", "this node's number in such a job, from 0. Default: the platform's"),
+    "node-count": ("N", "the number of nodes in such a job. Default: the platform's"),
     "python": ("PATH", "the nodes' interpreter. Default: this one's path where it exists, else python3"),
     "interface": ("NAME[,NAME]", "for cuda, the interface that ranks first meet on; for cpu, one for each rail"),
     "switches": ("FILE", "a Slurm topology.conf. Inside Slurm it is discovered"),
     "srun-args": ("ARGS", "extra srun arguments, such as a pyxis image"),
-    "connect-timeout": ("DURATION", "how long a node may take to answer at first. Default: 60 s; 10 min under Slurm"),
+    "connect-timeout": ("DURATION", "how long a node may take to answer. Default: 60 s; 10 min in Slurm or to join"),
     "rehearse": ("N", "try the thresholds on N pretend nodes that share this machine and its first GPU"),
 }
 _FLAGS = {"local": "test this machine alone, even where its variables say that it is one node of a larger job"}
@@ -44,6 +50,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def _is_active(config: pytest.Config) -> bool:
     return bool(config.getoption("fabric") or config.getini("fabric"))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int | None, int | None]:
+    status: int | None = pytest.ExitCode.INTERNAL_ERROR
+    reason = ""
+    try:
+        status = yield
+    except pytest.UsageError as error:
+        status, reason = pytest.ExitCode.USAGE_ERROR, " ".join(map(str, error.args))
+        raise
+    finally:
+        if at_exit := config.stash.get(AT_EXIT, None):
+            at_exit(int(status or 0), reason)
+    return status
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -16,7 +16,9 @@ from pytest_fabric.cluster.launchers.hosts import read_hosts
 from pytest_fabric.errors import InputError
 from pytest_fabric.text import listing
 
+_JOINING = ("join", "node-rank", "node-count")
 _NOT_IN_A_REHEARSAL = {
+    **dict.fromkeys(_JOINING, "a rehearsal's nodes are pretend ones, on this machine"),
     "hosts": "a rehearsal's nodes are pretend ones, on this machine",
     "exec": "a rehearsal's nodes are pretend ones, on this machine",
     "srun-args": "a rehearsal uses this machine alone, also inside a Slurm allocation",
@@ -24,7 +26,7 @@ _NOT_IN_A_REHEARSAL = {
     "switches": "there is no switch between pretend nodes",
     "evidence": "a replay measures nothing, and the evidence says whether its run was a rehearsal",
 }
-_NAMING_NODES = ("hosts", "exec", "srun-args")
+_NAMING_NODES = ("hosts", "exec", "srun-args", *_JOINING)
 _ONLY_FOR_MEASURING = (*_NAMING_NODES, "python", "interface", "switches", "connect-timeout")
 
 
@@ -99,7 +101,18 @@ def site_options(config: pytest.Config) -> SiteOptions:
         connect_timeout=seconds,
         pretend_nodes=_pretend_nodes(config),
         is_local=_is_local(config),
+        join=_text(config, "join"),
+        node_rank=_whole_number(config, "node-rank"),
+        node_count=_whole_number(config, "node-count"),
     )
+
+
+def _whole_number(config: pytest.Config, name: str) -> int | None:
+    if (text := _text(config, name)) is None:
+        return None
+    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", text):
+        raise InputError(f"--fabric-{name}={text} must be a whole number.")
+    return int(text)
 
 
 def _is_local(config: pytest.Config) -> bool:

@@ -1,7 +1,7 @@
 """Options and ini keys, resolved into what this run will judge."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 
@@ -9,7 +9,7 @@ import pytest
 
 from pytest_fabric.checks.devices import CUDA
 from pytest_fabric.checks.expansion import expand_checks
-from pytest_fabric.checks.loader import locate
+from pytest_fabric.checks.loader import load_thresholds, locate
 from pytest_fabric.checks.profiles import REVISION
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.cluster.launchers import find_site
@@ -18,7 +18,7 @@ from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.evidence import storage
 from pytest_fabric.evidence.records import Record
 from pytest_fabric.judge.judged_run import NO_PROFILE, SelectedThresholds, checks_for
-from pytest_fabric.plugin import options
+from pytest_fabric.plugin import joining, options
 from pytest_fabric.plugin.options import OptionValue
 from pytest_fabric.run.settings import Settings, StoredRun
 from pytest_fabric.run.stored import choose_file, choose_profile, own_thresholds
@@ -37,11 +37,11 @@ def read_settings(config: pytest.Config, stop: StopRequest) -> Settings:
         source = StoredRun(replay.path, storage.read_evidence(replay.path))
         options.refuse_unintended_replay(config, replay, source.evidence.run.nodes)
     else:
-        source = _target(config, stop)
-        config.add_cleanup(source.close)
         named = named or next(
             (OptionValue(name, here) for name in _DEFAULT_FILES if os.path.lexists(here / name)), None
         )
+        source = _target(config, stop, lambda: load_thresholds(locate(*named)) if named else None)
+        config.add_cleanup(source.close)
     if out and not config.getoption("collectonly"):
         storage.refuse_used_folder(out.path)
     # A stored run is held to the profiles of the release that made it.
@@ -52,16 +52,26 @@ def read_settings(config: pytest.Config, stop: StopRequest) -> Settings:
         chosen = chosen or own_thresholds(source.folder, source.evidence)
         checks = checks_for(chosen, source.evidence)
     else:
+        _find_nodes(config, source)
         chosen, detected = (chosen, ()) if chosen else _by_hardware(source)
         checks = expand_checks(chosen.thresholds, source.site.nodes, automatic=chosen.is_automatic)
     return Settings(chosen, checks, out.path if out else None, here / "fabric-results", source, detected)
 
 
-def _target(config: pytest.Config, stop: StopRequest) -> Target:
-    site = find_site(options.site_options(config), os.environ)
-    switches = options.given(config, "switches")
-    switch_map = read_switches(switches.path, site.nodes) if switches else None
-    return Target(site, options.interfaces(config), switch_map, stop, _import_ahead)
+def _target(config: pytest.Config, stop: StopRequest, thresholds: Callable[[], Thresholds | None]) -> Target:
+    """In join mode, only node 0 returns from here."""
+    token = joining.take_token(config)
+    site, interfaces = find_site(options.site_options(config), os.environ), options.interfaces(config)
+    rendezvous = joining.take_part(config, site, token, thresholds, stop)
+    return Target(site, interfaces, None, stop, _import_ahead, rendezvous)
+
+
+def _find_nodes(config: pytest.Config, target: Target) -> None:
+    """Waits for any nodes that join, and reads the switch map. It comes last, so that other errors show at once."""
+    if target.rendezvous:
+        joining.wait_for_nodes(config, target.rendezvous, target.stop)
+    if switches := options.given(config, "switches"):
+        target.given_switches = read_switches(switches.path, target.site.nodes)
 
 
 def _import_ahead() -> None:

@@ -20,6 +20,8 @@ def environment_of(report: JudgedRun) -> dict[str, str]:
         "launcher": run.launcher,
         "nodes": ",".join(run.nodes),
     }
+    if run.joining:
+        facts["authenticated"] = str(run.joining.authenticated).lower()
     if run.rehearsal:
         facts["rehearsal"] = "true"
     values: dict[str, dict[str, None]] = {}

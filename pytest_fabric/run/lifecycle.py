@@ -175,6 +175,7 @@ class LiveRun(Run):
             smoke=chosen.smoke,
             automatic=chosen.is_automatic,
             launcher=self._target.site.launcher,
+            joining=self._target.joining(),
             interfaces=self._target.interfaces,
             rehearsal=self._target.site.is_rehearsal,
         )

@@ -14,8 +14,9 @@ from pytest_fabric.cluster.launchers import Site
 from pytest_fabric.cluster.launchers.switches import discover_switches
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.cluster.transport.agents import Agents
+from pytest_fabric.cluster.transport.rendezvous import Rendezvous
 from pytest_fabric.evidence.inventory import Inventory
-from pytest_fabric.evidence.records import NodeFault, Survey, Switches
+from pytest_fabric.evidence.records import Joining, NodeFault, Survey, Switches
 
 
 @dataclass
@@ -27,10 +28,12 @@ class Target:
     given_switches: dict[str, tuple[str, ...]] | None
     stop: StopRequest
     while_starting: Callable[[], None] | None = None
+    rendezvous: Rendezvous | None = None
+    """In join mode, the connections to the other nodes."""
     _agents: Agents | None = None
 
     def agents(self, env: Mapping[str, str]) -> Agents:
-        self._agents = self._agents or Agents(self.site, env, self.stop, self.while_starting)
+        self._agents = self._agents or Agents(self.site, env, self.stop, self.while_starting, self.rendezvous)
         return self._agents
 
     def conditions(self, thresholds: Thresholds) -> Thresholds:
@@ -42,6 +45,13 @@ class Target:
         if not self.site.is_rehearsal:
             return list(checks)
         return [stand_in_for(check, device, len(self.site.nodes)).check for check in checks]
+
+    def joining(self) -> Joining | None:
+        if self.rendezvous is None:
+            return None
+        return Joining(
+            authenticated=self.rendezvous.is_authenticated, kubernetes_nodes=self.rendezvous.kubernetes_nodes
+        )
 
     def switches(self) -> Switches | None:
         """Returns the switch map, or why Slurm gave none. Returns None with no map file and no Slurm to ask."""

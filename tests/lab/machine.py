@@ -23,6 +23,7 @@ _PACKAGES = {
     "slurmctld": "slurmctld",
     "slurmd": "slurmd",
     "srun": "slurm-client",
+    "mpirun": "openmpi-bin",
 }
 _LOCK = Path("/run/lock/pytest-fabric-lab.lock")
 _LOCK_SECONDS = 600

@@ -196,13 +196,3 @@ def test_under_slurm_a_lost_agent_spares_the_rest_and_a_frozen_one_is_ended(lab)
 def test_sruns_own_reason_is_given(lab):
     with lab.slurm() as access, controller(lab, access, srun_args="--no-such-option") as report:
         assert report["failures"]["n1"].endswith("unrecognized option '--no-such-option'")
-
-
-def test_started_once_per_task_it_says_so_once(lab):
-    with lab.slurm() as access:
-        command = [*access.prefix, "srun", "--ntasks=4", "--kill-on-bad-exit", *controller_command(lab, access)]
-        environment = plain_environment(**access.env)
-        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=60)
-    assert done.returncode != 0
-    assert done.stderr.count("srun started pytest 4 times") == 1
-    assert "Traceback" not in done.stderr

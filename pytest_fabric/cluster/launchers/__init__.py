@@ -1,7 +1,7 @@
 """Which nodes a run has, and how an agent is started on each.
 
 A launcher is one way to start a command on a node. Each is a small class in its own file: `local`, `rehearsal`, `ssh`,
-`exec` and `slurm`. `find_site` asks each in turn whether the user's options and environment call for it.
+`exec`, `slurm` and `join`. `find_site` asks each in turn whether the user's options and environment call for it.
 
 To add a launcher:
 
@@ -9,9 +9,10 @@ To add a launcher:
    its `commands` gives the command that reaches each node.
 2. Add one line for it to `site.LAUNCHERS`.
 
+To add a platform that runs the same command on every node, add one entry to the table in `platforms`.
+
 `shipping` and `loader` send the agent's code over the command's stdin, so nodes need no installation. `refusals` reads
-the errors that launchers print. `hosts`, `switches` and `listings` read lists of nodes and switch maps, and `tasks`
-refuses a pytest that was started once for each task.
+the errors that launchers print. `hosts`, `switches` and `listings` read lists of nodes and switch maps.
 """
 
 from pytest_fabric.cluster.launchers.base import Launch, SiteOptions

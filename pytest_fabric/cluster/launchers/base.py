@@ -33,6 +33,14 @@ class SiteOptions:
     """The number of nodes in a rehearsal."""
     is_local: bool = False
     """Whether to test this machine alone, whatever the environment says of a larger job."""
+    join: str | None = None
+    """The address of node 0."""
+    node_rank: int | None = None
+    node_count: int | None = None
+
+    @property
+    def asks_to_join(self) -> bool:
+        return (self.join, self.node_rank, self.node_count) != (None, None, None)
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,8 @@ class Launcher(ABC):
     def __init__(self, nodes: list[str], options: SiteOptions, environment: Mapping[str, str]) -> None:
         self.nodes = nodes
         self.connect_timeout = options.connect_timeout or self.default_connect_timeout
+        self.start_timeout = self.connect_timeout
+        """The time that each launch has to start its agent."""
         self._python = options.python
         self._environment = dict(environment)
 
@@ -77,7 +87,10 @@ class Launcher(ABC):
 
     @abstractmethod
     def launches(self, env: Mapping[str, str], serve_order: bytes, stop: StopRequest) -> list[Launch]:
-        """Return one launch for each node. `env` is the threshold file's, and `serve_order` must be the last order."""
+        """Return a launch for each node that this process starts.
+
+        `env` is the threshold file's, and `serve_order` must be the last order.
+        """
 
     def default_variables(self) -> dict[str, str]:
         """Return the variables that an agent gets unless its node, the controller or the threshold file sets them."""

@@ -14,7 +14,7 @@ from pytest_fabric.text import one_line
 MAX_HOSTS = 4096
 
 # A name goes into commands, where it must not look like an option, and into test ids.
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
 _MPI_SETTING = re.compile(r"(slots|max[-_]slots|count|cpu)=[0-9]+")
 _MPICH_SLOTS = re.compile(r"([^:]+):[0-9]+")
 
@@ -50,7 +50,7 @@ def _without_slots(line: str) -> str:
 
 
 def _add(name: str, hosts: dict[str, str]) -> None:
-    if not _NAME.fullmatch(name):
+    if not NAME.fullmatch(name):
         raise InputError(f"{excerpt(name)} cannot be a node's name. {_advice(name)}")
     if name.lower() in hosts:
         raise InputError(f"{excerpt(name)} is named twice")

@@ -26,8 +26,11 @@ class LocalLauncher(Launcher):
         return cls([local_node_name()], options, environment)
 
     def launches(self, env: Mapping[str, str], serve_order: bytes, stop: StopRequest) -> list[Launch]:
-        command, defaults = python_command(self._python or sys.executable), self.default_variables()
-        return [Launch(node, command, defaults | self._variables(node, env), [serve_order]) for node in self.nodes]
+        return [self._launch(node, env, serve_order) for node in self.nodes]
+
+    def _launch(self, node: str, env: Mapping[str, str], serve_order: bytes) -> Launch:
+        variables = self.default_variables() | self._variables(node, env)
+        return Launch(node, python_command(self._python or sys.executable), variables, [serve_order])
 
     def _variables(self, node: str, env: Mapping[str, str]) -> dict[str, str]:
         return {**os.environ, **env}

@@ -7,6 +7,7 @@ and `serve` imports the agent from an archive of `node/` and its subpackages.
 
 import base64
 import functools
+import hashlib
 import importlib.metadata
 import json
 import sys
@@ -16,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest_fabric.node
+from pytest_fabric import __version__
 from pytest_fabric.node.protocol import MARK, SILENCE_LIMIT, encode
 
 OLDEST_PYTHON = (3, 10)
@@ -56,6 +58,13 @@ def serve_order(silence_limit: int) -> bytes:
     """Return the order that carries the agent's code and runs it."""
     archive = base64.b64encode(zlib.compress(json.dumps(_sources()).encode())).decode()
     return _order("serve", archive=archive, silence_limit=silence_limit)
+
+
+@functools.cache
+def build_id() -> str:
+    """Return the version and a digest of the agent's code, which can differ between two checkouts of one version."""
+    code = sorted((name, text) for name, text in _sources().items() if name != "pynvml.py")
+    return f"{__version__}+{hashlib.sha256(json.dumps(code).encode()).hexdigest()[:8]}"
 
 
 def _order(function: str, **arguments: object) -> bytes:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from pytest_fabric.cluster.launchers.base import Launch, Launcher, RemoteLauncher, SiteOptions
 from pytest_fabric.cluster.launchers.exec import ExecLauncher
+from pytest_fabric.cluster.launchers.join import JoinLauncher, refuse_many_controllers
 from pytest_fabric.cluster.launchers.local import LocalLauncher
 from pytest_fabric.cluster.launchers.rehearsal import RehearsalLauncher
 from pytest_fabric.cluster.launchers.shipping import serve_order
 from pytest_fabric.cluster.launchers.slurm import SlurmLauncher, in_allocation
 from pytest_fabric.cluster.launchers.ssh import SshLauncher
-from pytest_fabric.cluster.launchers.tasks import refuse_many_tasks, refuse_part_of_a_job
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
 from pytest_fabric.node.protocol import SILENCE_LIMIT
@@ -20,6 +20,7 @@ LAUNCHERS: list[type[Launcher]] = [
     RehearsalLauncher,
     ExecLauncher,
     SshLauncher,
+    JoinLauncher,
     SlurmLauncher,
     LocalLauncher,
 ]
@@ -65,12 +66,12 @@ class Site:
 
 def find_site(options: SiteOptions, environment: Mapping[str, str]) -> Site:
     """Choose the launcher and find the nodes. This starts no process and touches no network."""
-    refuse_many_tasks(environment, in_allocation(environment))
+    refuse_many_controllers(options, environment)
     _check_options(options, environment)
     kinds = [RehearsalLauncher, LocalLauncher] if options.is_local else LAUNCHERS
     launcher = next(filter(None, (kind.choose(options, environment) for kind in kinds)))
-    if type(launcher) is LocalLauncher and not options.is_local:
-        refuse_part_of_a_job(environment)
+    if isinstance(launcher, JoinLauncher) and options.srun_args is not None:
+        raise InputError("--fabric-srun-args has no effect where pytest itself was started on every node")
     if isinstance(launcher, RemoteLauncher):
         _check_open_files(len(launcher.nodes))
     return Site(launcher)
@@ -80,6 +81,11 @@ def _check_options(options: SiteOptions, environment: Mapping[str, str]) -> None
     """Refuse bad values, and options that the chosen launcher would silently ignore."""
     if options.exec_template is not None and not options.hosts:
         raise InputError("--fabric-exec needs --fabric-hosts, to name the nodes")
+    if options.asks_to_join and options.hosts:
+        raise InputError(
+            "--fabric-hosts has one pytest start the agents, so it cannot go with --fabric-join, --fabric-node-rank "
+            "or --fabric-node-count, which are for a pytest on every node"
+        )
     if options.srun_args is not None and options.hosts:
         raise InputError("--fabric-srun-args cannot go with --fabric-hosts, whose nodes are not reached by srun")
     if options.srun_args is not None and not in_allocation(environment):

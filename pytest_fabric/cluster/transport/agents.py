@@ -7,13 +7,15 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pytest_fabric.cluster.launchers import Site
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.cluster.transport.clock import TICK_SECONDS, Clock
 from pytest_fabric.cluster.transport.handshake import connect
-from pytest_fabric.cluster.transport.link import EXIT_SECONDS, SEND_SECONDS, AgentLink, end_all
+from pytest_fabric.cluster.transport.link import EXIT_SECONDS, SEND_SECONDS, Link, end_all
+from pytest_fabric.cluster.transport.rendezvous import Rendezvous
 from pytest_fabric.node.protocol import HEARTBEAT_SECONDS, SILENCE_LIMIT, ChannelClosed, Failure, Message
 
 _POLL_SECONDS = 0.1
@@ -39,7 +41,7 @@ class Answer(NamedTuple):
 
 @dataclass
 class _PendingRequest:
-    link: AgentLink
+    link: Link
     request: Request
     deadline: float
     last_heard: float
@@ -65,13 +67,21 @@ class Agents:
     """
 
     def __init__(
-        self, site: Site, env: Mapping[str, str], stop: StopRequest, while_starting: Callable[[], None] | None = None
+        self,
+        site: Site,
+        env: Mapping[str, str],
+        stop: StopRequest,
+        while_starting: Callable[[], None] | None = None,
+        rendezvous: Rendezvous | None = None,
     ) -> None:
-        """`while_starting` is called once, to use the seconds that the nodes take to import torch."""
+        """`while_starting` is called once, to use the seconds that the nodes take to import torch.
+
+        In join mode, the site starts only this node's agent, and `rendezvous` leads to the others.
+        """
         self._stop, self._while_starting = stop, while_starting
         self.start_hints: Message = {}
         """These fields are added to each request that starts workers."""
-        self._links: dict[str, AgentLink] = {}
+        self._links: dict[str, Link] = {}
         self._losses: dict[str, Failure] = {}
         self._clock, self._silence_limit = Clock(), site.silence_limit
         self._alive_at: dict[str, float] = {}
@@ -80,7 +90,8 @@ class Agents:
         self._heartbeat = threading.Thread(target=self._beat, name="fabric-heartbeat", daemon=True)
         self._heartbeat.start()
         try:
-            for node, link in connect(site, env, stop, self._clock):
+            joined = rendezvous.begin(env, stop, self._clock) if rendezvous else ()
+            for node, link in chain(connect(site, env, stop, self._clock), joined):
                 if isinstance(link, Failure):
                     self._losses[node] = link
                 else:
@@ -134,7 +145,7 @@ class Agents:
         self._stop.raise_if_set()
         return {node: answers[node] for node in requests}
 
-    def _post(self, link: AgentLink, message: Message) -> None:
+    def _post(self, link: Link, message: Message) -> None:
         try:
             link.post(message)
         except ChannelClosed:
@@ -162,7 +173,7 @@ class Agents:
             return self._lose(link, Failure("lost", f"the agent did not answer within {now - start:.0f} s"))
         return None
 
-    def _lose(self, link: AgentLink, loss: Failure) -> Failure:
+    def _lose(self, link: Link, loss: Failure) -> Failure:
         # Half the limit is enough: the agent's silence began before the pause, and a sleep can break connections.
         if (pause := self._clock.longest_pause_since(self._alive_at.get(link.node, 0))) > self._silence_limit / 2:
             problem = f"the controller was paused for {pause:.0f} s, and afterwards the agent was gone"

@@ -57,7 +57,7 @@ def connect(
             stop.raise_if_set()
             for start in queue.take(attempts, clock.now()):
                 try:
-                    attempts.append(_Handshake(start, site.connect_timeout, clock))
+                    attempts.append(_Handshake(start, site.chosen.start_timeout, clock))
                 except OSError as error:
                     problem = f"{start.launch.command[0]} could not be run: {error.strerror}"
                     yield start.launch.node, Failure("launcher_usage", problem)

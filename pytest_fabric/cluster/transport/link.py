@@ -1,14 +1,15 @@
-"""The process behind one node's agent, and the channel to it."""
+"""The controller's link to one node's agent, and the kind of link that runs over a launcher's process."""
 
 import os
 import signal
 import subprocess
 import tempfile
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
 from pytest_fabric.cluster.launchers import Launch
 from pytest_fabric.cluster.launchers.refusals import Refusal, reason_in, refusal_in
@@ -20,18 +21,69 @@ EXIT_SECONDS = 5
 _CANCEL_SECONDS = 1
 
 
-class AgentLink:
-    """The launcher's process for one node, and the channel to the agent over that process's stdin and stdout."""
+class Channel(Protocol):
+    """Carries messages both ways. `send` and `receive` raise ChannelClosed."""
 
-    def __init__(self, launch: Launch) -> None:
-        self.node = launch.node
-        self._client, self._needs_sigterm = launch.client, launch.needs_sigterm
-        self._ready_at: int | None = None
-        self._cancelled_at: float | None = None
+    def fileno(self) -> int: ...
+
+    def send(self, message: Message, timeout: float) -> None: ...
+
+    def receive(self) -> list[Message]: ...
+
+
+class Link(ABC):
+    """Matches the replies of one node's agent to the requests."""
+
+    def __init__(self, node: str, channel: Channel) -> None:
+        self.node, self.channel = node, channel
         self._ids = count(1)
         self._awaited = 0
         self.warnings: list[str] = []
         """NCCL's warnings from any failure that arrived since the latest request, even an earlier request's."""
+
+    def post(self, request: Message) -> None:
+        self._awaited, self.warnings = next(self._ids), []
+        self.channel.send({**request, "id": self._awaited}, SEND_SECONDS)
+
+    def answers(self) -> list[Any]:
+        """Return the answer to the latest request, which is a result or a Failure. The list is empty until it comes."""
+        received = self._receive()
+        for failure in (reply["failure"] for reply in received if "failure" in reply):
+            self.warnings = failure["warnings"]
+        replies = [reply for reply in received if reply.get("id") == self._awaited]
+        return [Failure(**reply["failure"]) if "failure" in reply else reply["result"] for reply in replies]
+
+    def _receive(self) -> list[Message]:
+        return self.channel.receive()
+
+    @abstractmethod
+    def loss(self) -> Failure:
+        """Explain why the channel closed."""
+
+    @abstractmethod
+    def hang_up(self) -> None:
+        """Tell the agent to end, without waiting for it."""
+
+    def wait(self, deadline: float) -> None:  # noqa: B027 - only a link with a process has anything to wait for
+        """Wait until the deadline for the agent to end."""
+
+    def cancel(self) -> None:  # noqa: B027
+        """Have the launcher end the agent."""
+
+    @abstractmethod
+    def end(self, deadline: float) -> None:
+        """End the agent, by force after the deadline. This may be called again."""
+
+
+class AgentLink(Link):
+    """The launcher's process for one node, and the channel to the agent over that process's stdin and stdout."""
+
+    channel: MessageChannel
+
+    def __init__(self, launch: Launch) -> None:
+        self._client, self._needs_sigterm = launch.client, launch.needs_sigterm
+        self._ready_at: int | None = None
+        self._cancelled_at: float | None = None
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `end`
         # The process gets its own session, so that Ctrl-C reaches only the controller, which then ends it cleanly.
         try:
@@ -49,23 +101,11 @@ class AgentLink:
         assert self._process.stdin
         assert self._process.stdout
         self._stdin, self._stdout = self._process.stdin, self._process.stdout
-        self.channel = MessageChannel(self._stdout.fileno(), self._stdin.fileno())
+        super().__init__(launch.node, MessageChannel(self._stdout.fileno(), self._stdin.fileno()))
 
     def mark_ready(self) -> None:
         """Note that the agent is ready. Earlier output, such as a login banner, is not the cause of a later loss."""
         self._ready_at = os.fstat(self._errors.fileno()).st_size
-
-    def post(self, request: Message) -> None:
-        self._awaited, self.warnings = next(self._ids), []
-        self.channel.send({**request, "id": self._awaited}, SEND_SECONDS)
-
-    def answers(self) -> list[Any]:
-        """Return the answer to the latest request, which is a result or a Failure. The list is empty until it comes."""
-        received = self.channel.receive()
-        for failure in (reply["failure"] for reply in received if "failure" in reply):
-            self.warnings = failure["warnings"]
-        replies = [reply for reply in received if reply.get("id") == self._awaited]
-        return [Failure(**reply["failure"]) if "failure" in reply else reply["result"] for reply in replies]
 
     def has_exited(self) -> bool:
         return self._status(0) is not None
@@ -144,7 +184,7 @@ class AgentLink:
             time.sleep(0.005)
 
 
-def end_all(links: Sequence[AgentLink], deadline: float = 0) -> None:
+def end_all(links: Sequence[Link], deadline: float = 0) -> None:
     """End all the links together. The agents have until the deadline to exit by themselves."""
     for link in links:
         link.hang_up()

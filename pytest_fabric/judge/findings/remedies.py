@@ -80,6 +80,14 @@ _FOR_A_LOGIN = {
     "ssh": Remedy("check the nodes' host keys, and add them to known_hosts.", "ssh {node} true"),
     "exec": Remedy("log in again, or renew the credentials that the command of --fabric-exec uses."),
 }
+_FOR_JOINING: dict[FaultKind, Remedy] = {
+    "lost": Remedy(
+        "read the other nodes' own output, and check that they were started and can reach node 0's port. If they "
+        "start late, raise --fabric-connect-timeout."
+    ),
+    "launcher_login": Remedy("give every node the same PYTEST_FABRIC_TOKEN and the same version of pytest-fabric."),
+    "launcher_rights": Remedy("give every node the same threshold file, or the same PYTEST_FABRIC_TOKEN."),
+}
 
 
 def remedy_for(fault: NodeFault, evidence: Evidence) -> Remedy:
@@ -90,6 +98,8 @@ def remedy_for(fault: NodeFault, evidence: Evidence) -> Remedy:
         return Remedy(*wheel_advice(fault.kind, evidence.inventories.get(fault.node)))
     if fault.kind == "isolated" and (shortage := closed_rdma_devices(fault.node, evidence)):
         return Remedy(shortage.hint)
+    if run.joining and fault.kind in _FOR_JOINING and fault.node in blameless_nodes(evidence):
+        return _FOR_JOINING[fault.kind]
     if fault.kind == "launcher_login":
         hint, command = _FOR_A_LOGIN.get(run.launcher, _FOR_A_LOGIN["exec"])
     elif fault.kind == "lost" and fault.node in blameless_nodes(evidence):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from pytest_fabric.cluster.launchers import local_node_name, slurm, tasks
+from pytest_fabric.cluster.launchers import local_node_name, slurm
 from pytest_fabric.cluster.launchers.base import RemoteLauncher
 from pytest_fabric.cluster.launchers.site import LAUNCHERS
 from pytest_fabric.cluster.stopping import Stopped, StopRequest
@@ -18,8 +18,7 @@ STEP = JOB | {"SLURM_STEP_NUM_TASKS": "16", "SLURM_PROCID": "0"}
 
 
 @pytest.fixture(autouse=True)
-def stand_ins(programs, monkeypatch):
-    monkeypatch.setattr(tasks, "FIRST_TASK_SECONDS", 0)
+def stand_ins(programs):
     for name in ("ssh", "srun", "scontrol", "kubectl"):
         programs.add(name)
 
@@ -81,24 +80,6 @@ def test_too_low_a_hard_limit_on_open_files_is_a_usage_error(programs, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("variables", "rank", "advice"),
-    [
-        (STEP, "SLURM_PROCID", "without srun: `pytest --fabric`, in the sbatch script"),
-        ({"WORLD_SIZE": "16", "RANK": "0", "LOCAL_RANK": "0"}, "RANK", "without torchrun: .*--fabric-hosts"),
-        (STEP | {"WORLD_SIZE": "16", "RANK": "0", "LOCAL_RANK": "0"}, "RANK", "without torchrun"),
-        ({"OMPI_COMM_WORLD_SIZE": "16", "OMPI_COMM_WORLD_RANK": "0"}, "OMPI_COMM_WORLD_RANK", "without mpirun"),
-        ({"PMI_SIZE": "16", "PMI_RANK": "0"}, "PMI_RANK", "without mpirun"),
-        (STEP | {"PMI_SIZE": "16", "PMI_RANK": "0"}, "SLURM_PROCID PMI_RANK", "without srun"),
-    ],
-)
-def test_of_many_tasks_only_the_first_explains(variables, rank, advice, programs):
-    with pytest.raises(InputError, match=f"started pytest 16 times.*{advice}"):
-        site_of(programs.environment(**variables))
-    with pytest.raises(InputError, match=r"^$"):
-        site_of(programs.environment(**variables | dict.fromkeys(rank.split(), "3")))
-
-
-@pytest.mark.parametrize(
     "variables",
     [
         {"SLURM_NTASKS": "16", "SLURM_PROCID": "0"},
@@ -111,25 +92,6 @@ def test_of_many_tasks_only_the_first_explains(variables, rank, advice, programs
 )
 def test_a_single_task_is_not_mistaken_for_many(variables, programs):
     assert site_of(programs.environment(**JOB | variables)).launcher == "slurm"
-
-
-@pytest.mark.parametrize(
-    "variables",
-    [
-        {"WORLD_SIZE": "4", "RANK": "0", "MASTER_ADDR": "head"},
-        {"WORLD_SIZE": "16", "NODE_RANK": "1", "LOCAL_WORLD_SIZE": "8"},
-        {"SKYPILOT_NUM_NODES": "2"},
-        {"PET_NNODES": "1:4"},
-        {"SM_HOSTS": '["algo-1", "algo-2"]'},
-    ],
-    ids=lambda variables: next(iter(variables)),
-)
-def test_one_node_of_a_larger_job_is_tested_alone_only_on_request(variables, programs):
-    environment = programs.environment(**variables)
-    with pytest.raises(InputError, match=f"^{next(iter(variables))}=.*one of several.*--fabric-local"):
-        site_of(environment)
-    assert site_of(environment, is_local=True).launcher == "local"
-    assert site_of(environment, hosts="a,b").nodes == ["a", "b"]
 
 
 @pytest.mark.parametrize(
