@@ -116,8 +116,8 @@ def test_acs_is_offered_as_a_possible_cause_and_never_as_the_cause(simulate):
     ("is_halved", "missed"),
     [
         (lambda a, b: {a, b} in ({0, 3}, {1, 2}), {"copies-quiet-n1", "copies-spread-quiet"}),
-        # The median is itself slow in these two, so only the floor can tell.
-        (lambda a, b: a // 2 != b // 2, {"copies-quiet-n1"}),
+        (lambda a, b: a // 2 != b // 2, {"copies-quiet-n1", "copies-spread-quiet"}),
+        # No pair is faster than another here, so only the floor can tell.
         (lambda a, b: True, {"copies-quiet-n1"}),
         (lambda a, b: False, set()),
     ],

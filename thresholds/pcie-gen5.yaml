@@ -1,8 +1,8 @@
 # yaml-language-server: $schema=schema.json
 #
-# Any number of GPUs of any model, each in a PCIe gen5 x16 slot. Consumer cards have neither ECC nor peer access, and
-# one GPU has no pair, so this profile asks for none of those. It cannot see that a GPU is missing: extend it with
-# `topology: {gpus: {count: N, model: NAME}}`.
+# Any number of GPUs of any model, each in a PCIe gen5 x16 slot. Many have no peer access, and one GPU has no
+# pair, so this profile sets no limit on pairs. It cannot see that a GPU is missing: extend it with
+# `topology: {gpus: {count: N, model: NAME}}`. For a consumer card, add `ecc: null, remapped_rows: null` there.
 version: 1
 name: pcie-gen5
 device: cuda
@@ -10,6 +10,8 @@ device: cuda
 topology:
   gpus:
     pcie: gen5 x16  # The slot that this profile is for.
+    ecc: true
+    remapped_rows: healthy
     throttling: false
   advisory: [gpus.pcie]  # Virtual machines can invent the PCIe link.
 

@@ -1,7 +1,7 @@
 """Compares one series of samples with one limit. The controller and the judge both use it, so they always agree."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.analysis.statistics import Bounds, Values
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.checks.units import Quantity
 from pytest_fabric.evidence.digests import SortedRuns
 from pytest_fabric.evidence.index import Series
 
@@ -123,7 +124,23 @@ class Criterion:
         """Returns the figure of each time. It is negated for a floor, so that larger is always worse."""
         return self._sign * (self.work / seconds if self.limit.is_rate else seconds)
 
+    def for_flows(self, flows: Iterable[str]) -> dict[str, "Criterion"]:
+        """Returns each flow's criterion. They differ only if the limit has a floor for each kind of path."""
+        floors, kinds = self._kinds
+        return {flow: kinds[floors[flow]] if flow in floors else self for flow in flows}
+
+    @cached_property
+    def _kinds(self) -> tuple[dict[str, Quantity], dict[Quantity, "Criterion"]]:
+        floors = dict(self.limit.by_flow)
+        return floors, {floor: self._with_floor(floor) for floor in set(floors.values())}
+
+    def _with_floor(self, floor: Quantity) -> "Criterion":
+        return replace(self, limit=replace(self.limit, quantity=floor, by_flow=(), below_itself=None))
+
     def assess(self, series: Series) -> Assessment:
+        if self.limit.below_itself is not None:
+            floor = -self._from_samples(series)[0] * (1 - self.limit.below_itself)
+            return self._with_floor(replace(self.limit.quantity, value=floor)).assess(series)
         sign, limit, enough = self._sign, self._signed_limit, self.has_enough(series)
         best, worst, bounds = self._from_digests(series) if series.digests else self._from_samples(series)
         if self.sees_only_means(series):

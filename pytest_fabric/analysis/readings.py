@@ -103,8 +103,9 @@ def read_trial(trial: Trial, limit: Limit) -> list[Reading]:
     measurement = trial.start.measurement
     criterion = Criterion.of(limit, measurement, trial.start.group_size)
     flows = {flow: trial.flows.get(flow) or Series() for flow in flows_of(measurement, trial.start.ranks)}
+    criteria = criterion.for_flows(flows)
     return [
-        Reading(trial, flow, series, criterion, criterion.assess(series) if _is_valid(series) else None)
+        Reading(trial, flow, series, criteria[flow], criteria[flow].assess(series) if _is_valid(series) else None)
         for flow, series in flows.items()
     ]
 

@@ -8,8 +8,16 @@ from pydantic import BaseModel
 
 from pytest_fabric.checks.document import read_document
 from pytest_fabric.checks.loader import load_thresholds, locate
-from pytest_fabric.checks.profiles import REVISION, SMOKE, require_known_revision, shipped_profiles
-from pytest_fabric.checks.schema import Thresholds
+from pytest_fabric.checks.profiles import (
+    AUTOMATIC,
+    AUTOMATIC_SMOKE,
+    OUTLIERS,
+    REVISION,
+    SMOKE,
+    require_known_revision,
+    shipped_profiles,
+)
+from pytest_fabric.checks.schema import MEASURED_FAMILIES, Thresholds
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
@@ -75,6 +83,8 @@ def stored_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
 
 def _marked_if_smoke(selected: SelectedThresholds) -> SelectedThresholds:
     """Recognizes the `cpu-smoke` profile by its content, because the flag in the evidence is easy to edit."""
+    if selected.thresholds.name == AUTOMATIC_SMOKE:
+        return replace(selected, smoke=True)
     if selected.smoke or selected.thresholds.name != SMOKE:
         return selected
     smoke_tests = (_profile(SMOKE, revision) for revision in range(1, REVISION + 1))
@@ -106,8 +116,15 @@ def why_node_count_unstated(agreed: SelectedThresholds, evidence: Evidence) -> s
 def differing_keys(used: Thresholds, agreed: Thresholds) -> list[str]:
     """Lists the keys whose values differ, each with both values.
 
-    Comments, order, `extends`, units and defaults that are written out make no difference.
+    Comments, order, `extends`, units and defaults that are written out make no difference. Nor do the searches for
+    outliers that a run adds to a profile which it chose itself.
     """
+    if used.name == AUTOMATIC != agreed.name:
+        stated = {
+            family: {name: entry for name, entry in getattr(used, family).items() if not name.startswith(OUTLIERS)}
+            for family in MEASURED_FAMILIES
+        }
+        used = used.model_copy(update=stated | {"name": agreed.name})
     return list(_differences(used, agreed, ""))
 
 

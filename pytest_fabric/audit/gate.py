@@ -14,6 +14,7 @@ from pytest_fabric.audit.agreement import (
     why_thresholds_replaced,
 )
 from pytest_fabric.audit.stored_reports import disagreements
+from pytest_fabric.checks.profiles import AUTOMATIC
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.storage import JUNIT, THRESHOLDS, read_evidence
@@ -79,7 +80,9 @@ def _decide(folder: Path, policy: Policy) -> Decision:
         if evidence.run.rehearsal:
             return Decision(folder, None, [f"the run is {provenance.REHEARSAL}"])
         run, agreed = evidence.run, policy.agreed.for_run(evidence)
-        selected = replace(agreed, smoke=agreed.smoke or run.smoke, is_automatic=run.automatic)
+        selected = replace(
+            agreed, smoke=agreed.smoke or run.smoke, is_automatic=run.automatic or agreed.thresholds.name == AUTOMATIC
+        )
         judged = judge_evidence(folder, evidence, selected)
         refusals = [*_verdict_refusals(judged), *_policy_refusals(judged, policy), *_file_refusals(judged)]
     except InputError as error:

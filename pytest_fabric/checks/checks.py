@@ -1,7 +1,7 @@
 """A check is one limit, on one node or on the whole cluster. Each becomes one test."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,6 +20,17 @@ class Limit:
     confidence: float | None
     min_samples: int | None = None
     min_duration: float | None = None
+    share: Quantity | None = None
+    """For a floor such as `75%`, that share of the rated speed. `analysis.rated` turns it into `quantity`."""
+    by_flow: tuple[tuple[str, Quantity], ...] = ()
+    """The flows whose floor is not `quantity`, because they take another kind of path."""
+    below_itself: float | None = None
+    """If set, the floor lies this share below the flow's own median, so a pass says that the median is precise."""
+
+    def with_floors(self, floors: Mapping[str, Quantity]) -> "Limit":
+        """Returns the limit with a floor for each flow. The highest becomes its `quantity`."""
+        highest = max(floors.values(), key=lambda floor: floor.value)
+        return replace(self, quantity=highest, by_flow=tuple(each for each in floors.items() if each[1] != highest))
 
     @property
     def dimension(self) -> Dimension:
@@ -35,9 +46,8 @@ class Limit:
 
         It keeps the dimension and the minimums, so a pass only says that there are enough valid samples.
         """
-        return replace(
-            self, quantity=Quantity(0 if self.is_floor else math.inf, "any", self.dimension), confidence=None
-        )
+        quantity = Quantity(0 if self.is_floor else math.inf, "any", self.dimension)
+        return replace(self, quantity=quantity, confidence=None, share=None, by_flow=())
 
 
 NO_LIMIT = Limit("mean", Quantity(math.inf, "any", DURATION), is_floor=False, confidence=None)
@@ -61,6 +71,8 @@ class Check:
     required: bool = True
     obstacle: str | None = None
     """Why the check cannot be measured, if the thresholds and the list of nodes already show that."""
+    remedy: str | None = None
+    """What to do about the obstacle, unless that is to change the entry."""
 
     @property
     def label(self) -> str:
@@ -278,9 +290,33 @@ class FigureCheck(MeasuredCheck):
 
 @dataclass(frozen=True, kw_only=True)
 class SpreadCheck(MeasuredCheck):
-    """A limit on how far the worst flow may fall below the median of all flows."""
+    """A limit on how far any flow may fall below the median of the healthy flows that are like it."""
 
     spread: Quantity
+    sampling: Limit = NO_LIMIT
+    """Supplies the confidence and the minimums. Its quantity is not used."""
+    stands_alone: bool = False
+    """Whether nothing else in its entry would notice a slow node, so that a pass needs enough peers to show one."""
+    takes_logged_ranks: bool = False
+    """Whether it compares imported logs with however many ranks most of them have."""
+
+    @property
+    def flows_compete(self) -> bool:
+        """Whether healthy flows can differ widely, because they share links with each other or with a load."""
+        return not self.measurement.has_independent_flows or self.measurement.load is not None
+
+    @property
+    def confidence(self) -> float | None:
+        """The level of the bounds. A soak has none, since it keeps too little of its samples for a later floor."""
+        return None if self.flows_compete or self.measurement.soak else self.sampling.confidence
+
+    def needs(self) -> list[tuple[Measurement, Limit]]:
+        if self.sampling == NO_LIMIT or self.flows_compete or self.measurement.soak:
+            return super().needs()
+        # The floor is only known once the peers are measured. Until then each flow is sampled as if its floor lay
+        # a little nearer than the spread, which decides all flows that are close to the median.
+        precise = replace(self.sampling, below_itself=self.spread.value * 2 / 3)
+        return [(self.measurement, precise)]
 
     @property
     def requirement(self) -> Requirement:

@@ -60,8 +60,9 @@ class Tree:
         return self.place
 
 
-def read_document(path: Path) -> Tree:
-    text = read_text(path)
+def read_document(path: Path, text: str | None = None) -> Tree:
+    """Parses the file, or the given text in its place."""
+    text = read_text(path) if text is None else text
     try:
         return _Builder(path, text).document()
     except yaml.reader.ReaderError as error:

@@ -17,7 +17,7 @@ from pytest_fabric.checks.presets import WORKLOADS
 from pytest_fabric.checks.probes import COLLECTIVE, COMMAND, COPY, MESSAGE, TRAINING
 from pytest_fabric.checks.scopes import SCOPES, Scope
 from pytest_fabric.checks.tools import NVBANDWIDTH_SIZE, PLACEHOLDERS, placeholders_in
-from pytest_fabric.checks.units import DURATION, SIZE, Quantity
+from pytest_fabric.checks.units import DURATION, PERCENTAGE, SIZE, Quantity
 from pytest_fabric.errors import suggest
 
 OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "sendrecv")
@@ -102,6 +102,10 @@ class MeasuredEntry(Section):
         return {}
 
     @property
+    def is_only_a_spread(self) -> bool:
+        return self.stated_spread is not None and not any(self.limits())
+
+    @property
     def is_local(self) -> bool:
         return SCOPES[self.stated_scope].is_local
 
@@ -125,6 +129,9 @@ class MeasuredEntry(Section):
                 raise KeyProblem("compares several figures. Use it with scope node, rail or pairs.", "spread")
             if spread.value >= 1:
                 raise KeyProblem("must be below 100%, or nothing could miss it.", "spread")
+            for key in ("slowdown", "soak") if self.is_only_a_spread else ():
+                if getattr(self, key):
+                    raise KeyProblem("is judged by the entry's floor or ceiling, and it has none. Add one.", key)
         return self
 
     @model_validator(mode="after")
@@ -149,18 +156,28 @@ class MeasuredEntry(Section):
 
 
 class Bandwidth(MeasuredEntry):
-    """A floor on the median bandwidth of every flow, in each direction."""
+    """A floor or a spread on the median bandwidth of every flow, in each direction."""
 
     has_short_label = True
 
     between: Annotated[str, one_of(*_BANDWIDTH_SCOPES)]
-    floor: fields.Rate
+    floor: fields.RateOrShare | None = Field(None, description="A rate, or a share of the links' rated speed.")
     direction: Annotated[str, one_of("one", "both")] = Field("one", description="`both` runs the two at once.")
     at_once: fields.Flag = Field(False, description="For peers and host: all of a node's GPUs copy at the same time.")
     size: fields.MessageSize | None = Field(None, description="Default: 512 MiB on cuda, 4 MiB on cpu.")
-    spread: fields.Percentage | None = Field(None, description="How far the worst may fall below the median.")
+    spread: fields.Percentage | None = Field(None, description="How far a figure may fall below its healthy peers.")
     tool: fields.Command | None = Field(None, description="nvbandwidth, to run in place of the probe.")
     timeout: fields.Duration = DURATION.parse("5 min")
+
+    @model_validator(mode="after")
+    def _check_has_limit(self) -> "Bandwidth":
+        if not self.floor and self.between == "halves":
+            raise ValueError("needs the key `floor`: a spread cannot tell a weak cut from a strong one.")
+        if not (self.floor or self.spread):
+            raise ValueError(
+                "needs the key `floor` or `spread`, like `floor: 300 Gb/s`, `floor: 75%` or `spread: 25%`."
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_keys_fit_the_path(self) -> "Bandwidth":
@@ -186,7 +203,12 @@ class Bandwidth(MeasuredEntry):
         yield Subject({"probe": probe.name, "scope": self.stated_scope, "size": size, **flows})
 
     def limits(self) -> Iterator[StatedLimit]:
-        yield StatedLimit("test_floor", ("floor",), "p50", self.floor, is_floor=True)
+        if self.floor:
+            yield StatedLimit("test_floor", ("floor",), "p50", self.floor, is_floor=True)
+
+    @property
+    def has_rated_floor(self) -> bool:
+        return self.floor is not None and self.floor.dimension is PERCENTAGE
 
     @property
     def stated_scope(self) -> Scope:
@@ -222,7 +244,7 @@ class Collective(MeasuredEntry):
     scope: Annotated[str, one_of("cluster", "node", "rail", "pairs", "scaling")] = "cluster"
     ceiling: fields.TimeLimits | None = Field(None, description="Latency limits, like `{p95: 120 us}`.")
     floor: CollectiveFloors | None = None
-    spread: fields.Percentage | None = Field(None, description="How far the worst may fall below the median.")
+    spread: fields.Percentage | None = Field(None, description="How far a figure may fall below its healthy peers.")
     tool: fields.Command | None = Field(None, description="A program of nccl-tests, to run in place of the probe.")
     columns: Annotated[str, one_of("out-of-place", "in-place")] = Field(
         "out-of-place", description="Which of nccl-tests' figures count, from a `tool` or an imported log."
@@ -231,8 +253,8 @@ class Collective(MeasuredEntry):
 
     @model_validator(mode="after")
     def _check_has_limit(self) -> "Collective":
-        if not (self.ceiling or self.floor):
-            raise ValueError("has no limit. Add `ceiling: {p95: 120 us}` or `floor: {busbw: 340 GB/s}`.")
+        if not (self.ceiling or self.floor or self.spread):
+            raise ValueError("has no limit. Add `ceiling: {p95: 120 us}`, `floor: {busbw: 340 GB/s}` or `spread`.")
         return self
 
     def subjects(self, setting: Setting) -> Iterator[Subject]:

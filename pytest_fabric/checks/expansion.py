@@ -28,9 +28,16 @@ from pytest_fabric.checks.network import is_about_nics
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.scopes import Scope
 from pytest_fabric.checks.topology import CLIQUE, IDENTICAL
+from pytest_fabric.checks.units import PERCENTAGE, Quantity
 from pytest_fabric.errors import InputError
 
 NEEDS_NODES = "it needs at least two nodes, and there is one"
+_UNSTATED_GPU_COUNT = ExpectationCheck(
+    name="gpus",
+    statistic="count",
+    obstacle="the nodes have only part of a board, and no file says how many GPUs were ordered",
+    remedy="state `topology.gpus.count`, as the fabric.yaml at the end of this run's output does.",
+)
 
 
 def expand_checks(
@@ -39,12 +46,15 @@ def expand_checks(
     """Returns the checks of a run. `automatic` means that the hardware selected the thresholds, not the user."""
     checks = [*_implicit_checks(thresholds, nodes, from_logs), *_topology_checks(thresholds, nodes)]
     for family, name, entry in thresholds.measured_entries():
-        checks += _EntryChecks(thresholds, nodes, family, name, entry, from_logs)
+        checks += _EntryChecks(thresholds, nodes, family, name, entry, from_logs, automatic)
     has_cross_node_check = any(
         isinstance(check, MeasuredCheck) and not check.measurement.scope_type.is_local for check in checks
     )
     if automatic and len(nodes) > 1 and not has_cross_node_check:
         checks.append(NetworkLimitsCheck())
+    gpus = thresholds.topology.gpus if thresholds.topology else None
+    if automatic and gpus and gpus.model and not gpus.count:
+        checks.append(_UNSTATED_GPU_COUNT)
     for check_id, count in Counter(check.id for check in checks).items():
         if count > 1:
             raise InputError(f"two checks would both be called {check_id}. Rename one of their entries.")
@@ -91,8 +101,9 @@ class _EntryChecks:
         name: str,
         entry: MeasuredEntry,
         from_logs: bool,
+        automatic: bool,
     ) -> None:
-        self._thresholds, self._nodes, self._from_logs = thresholds, nodes, from_logs
+        self._thresholds, self._nodes, self._from_logs, self._is_automatic = thresholds, nodes, from_logs, automatic
         self._family, self._name, self._entry = family, name, entry
 
     def __iter__(self) -> Iterator[Check]:
@@ -117,10 +128,17 @@ class _EntryChecks:
                 sampling = replace(NO_LIMIT, min_samples=entry.min_samples, min_duration=least)
                 yield FigureCheck(**common, quantity=quantity, sampling=sampling)
             if spread := entry.stated_spread:
-                yield SpreadCheck(**self._common("test_spread", "spread", subject, None, first), spread=spread)
-            nic_per_rail = (
-                subject.probe_type.has_rail_flows and subject.scope_type.is_pair_scan and self._promises_nic_per_gpu()
-            )
+                any_rate = subject.probe_type.dimension.quantity(0)
+                yield SpreadCheck(
+                    **self._common("test_spread", "spread", subject, None, first),
+                    spread=spread,
+                    sampling=self._limit("algbw", any_rate, is_floor=True),
+                    # Limits that the hardware selected never accept a run by a spread alone.
+                    stands_alone=entry.is_only_a_spread and not self._is_automatic,
+                    takes_logged_ranks=entry.is_only_a_spread and self._is_automatic and self._from_logs,
+                )
+            is_rail_scan = subject.probe_type.has_rail_flows and subject.scope_type.is_pair_scan
+            nic_per_rail = is_rail_scan and bool(limits) and self._promises_nic_per_gpu()
             if (entry.transport or entry.gpudirect or nic_per_rail) and not subject.first:
                 for node in subject.nodes_among(self._nodes):
                     yield PathCheck(
@@ -153,13 +171,20 @@ class _EntryChecks:
         return conditions
 
     def _limits(self, subject: Measurement) -> Iterator[tuple[StatedLimit, Limit, Measurement]]:
+        one_by_one = subject if subject.tool else subject.model_copy(update={"timing": "each"})
+        for stated in self._entry.limits():
+            limit = self._limit(stated.statistic, stated.quantity, is_floor=stated.is_floor)
+            if stated.quantity.dimension is PERCENTAGE:
+                unknown = Quantity(0, f"{stated.quantity.text} of the rated speed", subject.probe_type.dimension)
+                limit = replace(limit, quantity=unknown, share=stated.quantity)
+            yield stated, limit, one_by_one if stated.needs_each_operation else subject
+
+    def _limit(self, statistic: str, quantity: Quantity, *, is_floor: bool) -> Limit:
+        """Returns a limit with the file's confidence and the entry's minimums."""
         entry, confidence = self._entry, self._thresholds.confidence
         level = confidence.value if confidence else None
         min_duration = entry.min_duration.value if entry.min_duration else None
-        one_by_one = subject if subject.tool else subject.model_copy(update={"timing": "each"})
-        for stated in entry.limits():
-            limit = Limit(stated.statistic, stated.quantity, stated.is_floor, level, entry.min_samples, min_duration)
-            yield stated, limit, one_by_one if stated.needs_each_operation else subject
+        return Limit(statistic, quantity, is_floor, level, entry.min_samples, min_duration)
 
     def _tested_nodes(self, measurement: Measurement) -> list[str | None]:
         """Returns the nodes that get a test of their own. None stands for the test of the whole cluster."""

@@ -167,6 +167,15 @@ def _read_message_size(text: str) -> Quantity:
     return size
 
 
+def _read_rate_or_share(text: str) -> Quantity:
+    if "%" not in text:
+        return RATE.parse(text)
+    share = PERCENTAGE.parse(text)
+    if share.value > 1:
+        raise ValueError(f"`{text}` is a share of the links' rated speed, so it must be at most 100%.")
+    return share
+
+
 def _read_confidence(text: str) -> Quantity | None:
     if text.lower() == "none":
         return None
@@ -269,6 +278,14 @@ VariableValue = Annotated[str, Scalar(lambda text: text and _read_text(text), _A
 Size = Annotated[Quantity, quantity_in(SIZE)]
 MessageSize = Annotated[Quantity, quantity_in(SIZE, _read_message_size)]
 Rate = Annotated[Quantity, quantity_in(RATE)]
+RateOrShare = Annotated[
+    Quantity,
+    Scalar(
+        _read_rate_or_share,
+        {"type": "string", "pattern": rf"^{NUMBER}\s*(%|{'|'.join(RATE.units)})$", "examples": [RATE.example, "75%"]},
+        lambda quantity: quantity.text,
+    ),
+]
 Throughput = Annotated[Quantity, quantity_in(THROUGHPUT)]
 Command = Annotated[str, Scalar(_read_command, {"type": "string"})]
 Duration = Annotated[Quantity, quantity_in(DURATION)]

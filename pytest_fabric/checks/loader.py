@@ -34,10 +34,15 @@ def locate(reference: str, folder: Path, revision: int = REVISION) -> Path:
 
 
 def load_thresholds(
-    path: Path, *, may_lack_checks: bool = False, revision: int = REVISION, for_stored_run: bool = False
+    path: Path,
+    *,
+    may_lack_checks: bool = False,
+    revision: int = REVISION,
+    for_stored_run: bool = False,
+    text: str | None = None,
 ) -> Thresholds:
-    """Returns the validated thresholds of a file. Any profiles that it extends are taken from `revision`."""
-    tree = _with_bases(path, (), [], revision)
+    """Returns the validated thresholds of a file, or of `text`. Profiles that it extends are taken from `revision`."""
+    tree = _with_bases(path, (), [], revision, text)
     thresholds = validated(Thresholds, tree, FOR_STORED_RUN if for_stored_run else None)
     if not (may_lack_checks or thresholds.has_required_check()):
         raise InputError(
@@ -69,10 +74,12 @@ def _describe(tree: Tree, problem: Any) -> str:
     return f"{tree.place_of(path)}: {keys}: {message}" if keys else f"{tree.place}: {message}"
 
 
-def _with_bases(path: Path, children: tuple[Path, ...], read_so_far: list[Path], revision: int) -> Tree:
+def _with_bases(
+    path: Path, children: tuple[Path, ...], read_so_far: list[Path], revision: int, text: str | None = None
+) -> Tree:
     """Returns the file merged over everything that it extends. `children` are the files that led to this one."""
     read_so_far.append(path)
-    tree = read_document(path)
+    tree = read_document(path, text)
     if not isinstance(tree.content, dict):
         raise InputError(f"{tree.place}: expected a mapping, with keys such as `topology:` and `bandwidth:`.")
     own = dict(tree.content)

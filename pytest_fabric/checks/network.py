@@ -22,15 +22,17 @@ def describes_nics(thresholds: Thresholds) -> bool:
 
 
 def is_about_nics(entry: MeasuredEntry, thresholds: Thresholds) -> bool:
-    """Whether the entry is a floor between nodes that the NICs described in the file could meet."""
-    if not (isinstance(entry, Bandwidth) and not entry.is_local and describes_nics(thresholds)):
+    """Whether the entry limits bandwidth between nodes to a share of the NICs' speed, or to what they could give."""
+    if not isinstance(entry, Bandwidth) or entry.is_local or not thresholds.device_type.uses_nccl:
         return False
-    if MNNVL in map(str.upper, entry.transport or ()):
+    if entry.has_rated_floor:
+        return True
+    if not describes_nics(thresholds) or MNNVL in map(str.upper, entry.transport or ()):
         return False
     assert thresholds.topology
     assert thresholds.topology.nics
     rate = thresholds.topology.nics.rate
-    return rate is None or entry.floor.value <= _MOST_PORTS_PER_GPU * rate.value
+    return rate is None or entry.floor is None or entry.floor.value <= _MOST_PORTS_PER_GPU * rate.value
 
 
 def entries_that_may_need_mnnvl(thresholds: Thresholds) -> list[MeasuredEntry]:

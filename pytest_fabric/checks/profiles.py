@@ -8,6 +8,10 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.shipped import PROFILES
 
 SMOKE = "cpu-smoke"
+AUTOMATIC, AUTOMATIC_SMOKE = "automatic", "automatic-smoke"
+"""The `name` of limits that a run chose for itself. It travels with their file, so a replay can accept no more."""
+OUTLIERS = "outliers_"
+"""How the names of the entries begin that such a run adds to look for outliers."""
 REVISION = 2
 """The revision of the shipped profiles as a set. It rises with each release that changes one of them."""
 
@@ -17,6 +21,7 @@ _SELECTED_FOR = {
     "hgx-h100": r"\bH100\b(?!.*\b(NVL|PCIe)\b).*\b(HBM3|SXM5?)\b",
     "hgx-h200": r"\bH200\b(?!.*\b(NVL|PCIe)\b)",
     "hgx-b200": r"\bB200\b",
+    "hgx-b300": r"\bB300\b",
     "gb200-nvl72": r"\bGB200\b",
     "gb300-nvl72": r"\bGB300\b",
 }
@@ -59,20 +64,31 @@ def profile_for(gpu_names: Iterable[str]) -> str | None:
     return _first_match(_SELECTED_FOR, models.pop()) if len(models) == 1 else None
 
 
-def require_profile(gpu_names: Iterable[str]) -> str:
-    """Returns the profile for these GPUs. Raises InputError with advice if there is none."""
+def suggestion_for(gpu_name: str) -> str | None:
+    """Returns a profile that may fit the GPU, although its model alone cannot select it."""
+    return _first_match(_SUGGESTED_FOR, gpu_name)
+
+
+def require_one_model(gpu_names: Iterable[str]) -> str:
+    """Returns the name of these GPUs. Raises InputError if they are of several models."""
     names = list({model_of(name): name for name in gpu_names}.values())
-    if profile := profile_for(names):
-        return profile
     if len(names) != 1:
         raise InputError(f"no shipped profile is for a mix of GPUs ({', '.join(names)}). {_HOW_TO_SET_LIMITS}")
-    nearest = _first_match(_SUGGESTED_FOR, names[0])
+    return names[0]
+
+
+def require_profile(gpu_names: Iterable[str]) -> str:
+    """Returns the profile for these GPUs. Raises InputError with advice if there is none."""
+    name = require_one_model(gpu_names)
+    if profile := profile_for([name]):
+        return profile
+    nearest = suggestion_for(name)
     hint = (
         f"`{nearest}` may fit, but the model does not say how many GPUs a node should have."
         if nearest
         else "`pytest-fabric profiles` lists those there are."
     )
-    raise InputError(f"no shipped profile is for {names[0]} by default. {hint} {_HOW_TO_SET_LIMITS}")
+    raise InputError(f"no shipped profile is for {name} by default. {hint} {_HOW_TO_SET_LIMITS}")
 
 
 def _first_match(patterns: dict[str, str], name: str) -> str | None:

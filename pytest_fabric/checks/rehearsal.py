@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_fabric.checks.checks import (
+    NO_LIMIT,
     Check,
     FigureCheck,
     Limit,
@@ -210,7 +211,7 @@ def _without_limits(check: MeasuredCheck) -> dict[str, Any]:
         # measured its quiet and loaded halves at different concurrency, and withholds one that would pass.
         return {"of": _any_figure(check.of), "slowdown": replace(check.slowdown, value=-math.inf)}
     if isinstance(check, SpreadCheck):
-        return {"spread": replace(check.spread, value=_ANY_SPREAD)}
+        return {"spread": replace(check.spread, value=_ANY_SPREAD), "sampling": NO_LIMIT, "stands_alone": False}
     if isinstance(check, PathCheck):
         return {"transports": (), "gpudirect": False, "nic_per_rail": False}
     return {}
@@ -220,4 +221,4 @@ def _any_figure(limit: Limit) -> Limit:
     """Returns a limit that any figure meets after a few samples. It keeps the original's text, for messages."""
     quantity = replace(limit.met_by_any_figure().quantity, text=limit.quantity.text)
     samples = min(limit.min_samples or _SAMPLES, _SAMPLES)
-    return replace(limit, quantity=quantity, confidence=None, min_samples=samples, min_duration=0)
+    return replace(limit, quantity=quantity, confidence=None, min_samples=samples, min_duration=0, share=None)

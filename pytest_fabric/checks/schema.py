@@ -97,6 +97,9 @@ class Thresholds(Section):
             if self.device_type.is_gpu and not load.external and not load.placements:
                 problem = "must say where its load runs. Add `spare_nodes`, `spare_gpus` or `share_gpus: true`."
                 raise KeyProblem(problem, "contention", name)
+        for name, bandwidth in self.bandwidth.items():
+            if bandwidth.has_rated_floor and bandwidth.is_local and not self.device_type.is_gpu:
+                raise KeyProblem("must be a rate: copies on `cpu` have no rated speed.", "bandwidth", name, "floor")
         classes = [QUIET, *self.contention]
         for family, name, entry in self.measured_entries():
             if entry.path_key and not self.device_type.uses_nccl:
@@ -121,7 +124,7 @@ class Thresholds(Section):
         limits = 0
         for name, entry in self.collectives.items():
             statistics = len(entry.ceiling or {}) + len(entry.floor.model_fields_set if entry.floor else ())
-            limits += len(entry.op) * len(entry.size) * len(entry.under) * statistics
+            limits += len(entry.op) * len(entry.size) * len(entry.under) * max(1, statistics)
             if limits > MAX_LIMITS:
                 problem = f"the lists multiply to more than the limit of {MAX_LIMITS:,} checks."
                 raise KeyProblem(problem, "collectives", name)

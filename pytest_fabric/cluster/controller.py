@@ -4,11 +4,13 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from pytest_fabric.analysis.connectivity import unreachable_pairs
+from pytest_fabric.analysis.rated import rated_limit
 from pytest_fabric.analysis.readings import nodes_of
-from pytest_fabric.analysis.spread import floor_of
+from pytest_fabric.analysis.spread import floor_of, read_trials
 from pytest_fabric.checks.checks import (
     NO_LIMIT,
     Check,
@@ -118,7 +120,8 @@ class Controller:
     ) -> None:
         """Takes one measurement, sampling until it decides the limits of all the checks that need it."""
         evidence, checks = self._evidence, [check for check, _ in needs]
-        limits = list(dict.fromkeys(limit for _, limit in needs if limit != NO_LIMIT)) or [NO_LIMIT]
+        rated = (rated_limit(limit, measurement, evidence) or NO_LIMIT for _, limit in needs)
+        limits = list(dict.fromkeys(limit for limit in rated if limit != NO_LIMIT)) or [NO_LIMIT]
         windows = [check.window for check in checks if isinstance(check, TimedCheck)]
         soak = Soak(measurement.soak, sorted(set(windows))) if measurement.soak else Soak()
         task = Task(measurement, limits, max(check.timeout for check in checks), soak, least_seconds)
@@ -135,6 +138,7 @@ class Controller:
             nodes = list(dict.fromkeys(node for check in checks for node in nodes_of(check, evidence)))
             for _ in self._waves.passes(task):
                 self._measure_once(task, nodes)
+            self._settle_spreads(task, spreads())
 
     def _measure_once(self, task: Task, nodes: list[str]) -> None:
         """Runs a measurement inside each node, or across all of them. The latter is skipped if any cannot take part."""
@@ -146,6 +150,18 @@ class Controller:
             rails = range(len(evidence.ranks[nodes[0]]) - measurement.spare_gpus)
             for rail in rails if measurement.scope_type.is_per_rail else [None]:
                 self._waves.run(task, [nodes], rail=rail)
+
+    def _settle_spreads(self, task: Task, floors: Sequence[Limit]) -> None:
+        """Measures again the nodes or rails that are too near a spread's floor, which was not known at the time."""
+        measurement = task.measurement
+        trials = [] if measurement.soak else self._evidence.trials_of(measurement)
+        undecided = [each for floor in floors for each in read_trials(trials, floor) if each.outcome == "inconclusive"]
+        task = replace(task, limits=[*task.limits, *dict.fromkeys(each.criterion.limit for each in undecided)])
+        for rail in dict.fromkeys(each.trial.start.rail for each in undecided):
+            readings = [each for each in undecided if each.trial.start.rail == rail]
+            places = list(dict.fromkeys(each.trial.start.nodes for each in readings))
+            look = max(each.series.look for each in readings) + 1  # Starting afresh would raise the error rate.
+            self._waves.run(task, places, rail=rail, purpose="again", first_look=look)
 
     def close(self) -> None:
         with suppress(Stopped):

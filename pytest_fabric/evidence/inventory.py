@@ -117,6 +117,8 @@ class Inventory(BaseModel):
     network_namespace: str | None = None
     addresses: dict[str, str] = {}
     """The address of each interface that is up, except loopback."""
+    interface_rates: dict[str, float] = {}
+    """The link speed of each of those that reports one, in bytes per second."""
     main_interface: str | None = None
     kernel: str | None = None
     python: str | None = None

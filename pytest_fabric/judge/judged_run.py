@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_fabric.checks.checks import Check, HardwareFaultCheck, LogsCheck
 from pytest_fabric.checks.expansion import expand_checks
-from pytest_fabric.checks.profiles import shipped_profiles
+from pytest_fabric.checks.profiles import AUTOMATIC, AUTOMATIC_SMOKE, shipped_profiles
 from pytest_fabric.checks.rehearsal import changes_to
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.evidence.index import Evidence
@@ -30,12 +30,14 @@ class SelectedThresholds:
     is_automatic: bool = False
     reason: str | None = None
     """Why these thresholds were selected, where the user's options do not show it."""
+    notes: tuple[str, ...] = ()
+    """For limits that the run chose, the lines that explain them and give the file for an acceptance."""
 
     @property
     def title(self) -> str:
         """The thresholds' `name` and their file. A name that only comes from an extended profile is left out."""
         name = self.thresholds.name
-        if not name or name == self.label or name in shipped_profiles():
+        if not name or name == self.label or name in (*shipped_profiles(), AUTOMATIC, AUTOMATIC_SMOKE):
             return self.label
         return f'"{one_line(name)}" ({self.label})'
 

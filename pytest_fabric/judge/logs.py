@@ -1,8 +1,10 @@
 """Judgements that apply only to imported logs: what the logs lack, and failed runs anywhere in them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from statistics import multimode
 
-from pytest_fabric.checks.checks import Check, MeasuredCheck, PathCheck
+from pytest_fabric.checks.checks import Check, MeasuredCheck, PathCheck, SpreadCheck
 from pytest_fabric.checks.measurements import QUIET, Measurement
 from pytest_fabric.checks.probes import COLLECTIVE
 from pytest_fabric.checks.schema import Thresholds
@@ -22,6 +24,16 @@ _UNUSED_PERFTEST = {
     ("direction", "unknown"): "perftest's table lacks its banner, so its figure may be the sum of both directions",
     ("between", "loopback"): "perftest ran with both ends on one machine",
 }
+
+
+def with_logged_ranks(check: Check, evidence: Evidence) -> Check:
+    """Returns a search for outliers with the ranks that most of its logs have. It has no limit that needs more."""
+    if not (isinstance(check, SpreadCheck) and check.takes_logged_ranks and isinstance(evidence, ImportedEvidence)):
+        return check
+    wanted = check.measurement
+    starts = (trial.start for trial in evidence.of_the_kind(wanted))
+    logged = [each.ranks for each in starts if len(each.nodes) == wanted.scope_type.nodes_per_trial]
+    return replace(check, measurement=wanted.model_copy(update={"ranks": max(multimode(logged), default=None)}))
 
 
 def why_not_logged(check: MeasuredCheck, evidence: Evidence) -> Result | None:

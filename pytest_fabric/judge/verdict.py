@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
+from pytest_fabric.analysis.rated import with_rated_floor
 from pytest_fabric.analysis.readings import nodes_of
 from pytest_fabric.checks.checks import (
     Check,
@@ -34,7 +35,7 @@ from pytest_fabric.judge.findings.causes import find_causes
 from pytest_fabric.judge.findings.finding import Finding
 from pytest_fabric.judge.hardware.faults import judge_hardware_faults
 from pytest_fabric.judge.hardware.topology import judge_expectation, judge_identical
-from pytest_fabric.judge.logs import judge_logs, why_not_logged
+from pytest_fabric.judge.logs import judge_logs, why_not_logged, with_logged_ranks
 from pytest_fabric.judge.measured.contention import (
     baseline_fault,
     describe_load,
@@ -101,6 +102,7 @@ def judge_check(check: Check, thresholds: Thresholds, evidence: Evidence) -> Res
     if evidence.run.rehearsal:
         result = judge_rehearsed(check, thresholds, evidence, _judge)
     else:
+        check = with_logged_ranks(with_rated_floor(check, evidence), evidence)
         result = unless_caused_by_shortage(_judge(check, thresholds, evidence), evidence)
     # A skipped or broken test never counts as met, even if another test caused its measurement to be taken.
     test, is_miss = evidence.tests.get(check.id), result.outcome == "fail"
@@ -125,14 +127,17 @@ def _with_requirement(result: Result, check: Check) -> Result:
     if not (isinstance(check, MeasuredCheck) and check.requirement):
         return result
     limit, is_floor, _ = check.requirement
-    required = f"{'>=' if is_floor else '<='} {limit.text}"
-    return replace(result, limit=limit.value, is_ceiling=not is_floor, unit=limit.dimension.symbol, required=required)
+    result = replace(result, is_ceiling=not is_floor, unit=limit.dimension.symbol)
+    if isinstance(check, TimedCheck) and check.limit.by_flow and result.limit is not None:
+        return result  # It has the floor of the flow that it reports.
+    value = None if isinstance(check, TimedCheck) and check.limit.share else limit.value
+    return replace(result, limit=value, required=f"{'>=' if is_floor else '<='} {limit.text}")
 
 
 def _judge(check: Check, thresholds: Thresholds, evidence: Evidence) -> Result:
     if check.obstacle and not isinstance(check, NetworkLimitsCheck):
         lacks_logs = evidence.run.source == "import" and check.obstacle == NEEDS_NODES
-        advice = ASK_FOR_LOGS if lacks_logs else "change or remove the entry."
+        advice = ASK_FOR_LOGS if lacks_logs else check.remedy or "change or remove the entry."
         return Result(check, "error", f"not measured: {check.obstacle}", advice=advice)
     judge = next((_JUDGES[kind] for kind in type(check).__mro__ if kind in _JUDGES), None)
     if judge is None:

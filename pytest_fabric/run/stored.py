@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_fabric.checks.loader import load_thresholds
-from pytest_fabric.checks.profiles import REVISION, SMOKE, require_profile, shipped_profiles
+from pytest_fabric.checks.profiles import AUTOMATIC, AUTOMATIC_SMOKE, REVISION, SMOKE, require_profile, shipped_profiles
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence, read_file
 from pytest_fabric.judge.judged_run import NO_PROFILE, JudgedRun, SelectedThresholds, judge_evidence
+from pytest_fabric.run.automatic.selection import for_logs
 
 
 def judge_folder(folder: Path, thresholds: Path | None = None) -> JudgedRun:
@@ -24,8 +25,10 @@ def choose_file(path: Path, label: str, revision: int = REVISION) -> SelectedThr
     thresholds = load_thresholds(path, revision=revision)
     smoke = shipped_profiles(revision)[SMOKE]
     is_smoke = thresholds.name == SMOKE and thresholds == load_thresholds(smoke, revision=revision)
+    is_smoke = is_smoke or thresholds.name == AUTOMATIC_SMOKE
+    is_automatic = thresholds.name in (AUTOMATIC, AUTOMATIC_SMOKE)
     reason = f"with revision {revision} of the shipped profiles, as the run had" if revision < REVISION else None
-    return SelectedThresholds(thresholds, label, thresholds.to_yaml().encode(), is_smoke, reason=reason)
+    return SelectedThresholds(thresholds, label, thresholds.to_yaml().encode(), is_smoke, is_automatic, reason)
 
 
 def choose_profile(profile: str, reason: str) -> SelectedThresholds:
@@ -44,6 +47,9 @@ def own_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
     path, run = folder / THRESHOLDS, evidence.run
     if not path.is_file():
         names = [gpu.name for inventory in evidence.inventories.values() for gpu in inventory.gpus if gpu.name]
+        # Imports of revision 1 were judged by the model's profile alone.
+        if run.source == "import" and run.profile_revision > 1 and (chosen := for_logs(evidence)):
+            return chosen
         if run.source == "import" and names:
             return choose_profile(require_profile(names), f"chosen for {names[0]}")
         why = f"{folder} has no {THRESHOLDS}"

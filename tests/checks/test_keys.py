@@ -16,7 +16,7 @@ STEP = "step_time:\n  a: {budget: {p95: 1 s}, %s}"
     [
         ("name: x\nbandwith: {}", "2: bandwith: unknown key `bandwith`. Did you mean `bandwidth`?"),
         ("bandwidth:\n  a:\n    between: host\n    flor: 1 GB/s", "4: bandwidth.a.flor: unknown key `flor`. Did you"),
-        ("bandwidth:\n  a:\n    between: host", "2: bandwidth.a: needs the key `floor`."),
+        ("bandwidth:\n  a:\n    between: host", "2: bandwidth.a: needs the key `floor` or `spread`"),
         ("bandwidth:\n  a: {between: peer, floor: 1 GB/s}", "2: bandwidth.a.between: `peer` is not known. Did you"),
         ("bandwidth:\n  a b: {between: host, floor: 1 GB/s}", "2: bandwidth.a b: `a b` is not a name"),
         (
@@ -65,7 +65,10 @@ STEP = "step_time:\n  a: {budget: {p95: 1 s}, %s}"
         ("extends: hgx-h10", "Did you mean `hgx-h100`?"),
         ("extends: limits.yaml", "a cycle: limits.yaml -> limits.yaml"),
         ("extends: hgx-h100\nbandwidth: {nvlnk: null}", "2: bandwidth.nvlnk: `null` removes an inherited entry, but"),
-        ("extends: hgx-h100\nbandwidth: {nvlink: {floor: null}}", "2: bandwidth.nvlink: needs the key `floor`."),
+        (
+            "extends: hgx-h100\nbandwidth: {nvlink: {floor: null}}",
+            "2: bandwidth.nvlink: needs the key `floor` or `spread`",
+        ),
     ],
 )
 def test_errors_give_the_file_the_line_and_what_to_do(refusal, content, message):

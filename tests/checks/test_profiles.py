@@ -14,13 +14,14 @@ from pytest_fabric.run.stored import judge_folder
 from tests.support.running import ROOT
 
 PROFILES = shipped_profiles()
-LAYERS = ["network-200g", "network-400g"]
+LAYERS = ["network-200g", "network-400g", "network-800g"]
 SYSTEMS = [name for name in PROFILES if name not in (SMOKE, *LAYERS)]
 CHOICES = {
     "hgx-a100": ["NVIDIA A100-SXM4-40GB", "A100-SXM4-40GB", "NVIDIA A100-SXM4-80GB"],
     "hgx-h100": ["NVIDIA H100 80GB HBM3", "NVIDIA H100-SXM5-80GB"],
     "hgx-h200": ["NVIDIA H200", "NVIDIA H200 141GB HBM3e"],
     "hgx-b200": ["NVIDIA B200"],
+    "hgx-b300": ["NVIDIA B300 SXM6 AC"],
     "gb200-nvl72": ["NVIDIA GB200", "HGX GB200"],
     "gb300-nvl72": ["NVIDIA GB300"],
 }
@@ -33,7 +34,6 @@ SUGGESTIONS = {
         "NVIDIA H800",
         "NVIDIA A800-SXM4-80GB",
         "NVIDIA H20",
-        "NVIDIA B300 SXM6 AC",
         "Tesla T4",
     ],
 }
@@ -98,7 +98,6 @@ def test_a_profile_sources_its_figures_and_invents_no_time(profile):
         has_figure = re.search(r": (NV|gen)?\d", line) and not line.startswith("version")
         assert not has_figure or "#" in line or before.lstrip().startswith("#"), line
     thresholds = load_thresholds(PROFILES[profile])
-    # A profile that is chosen by the hardware can have no `env`, since its agents have started by then.
     assert (thresholds.env, thresholds.step_time) == ({"NCCL_MNNVL_ENABLE": "0"} if profile in LAYERS else {}, {})
     assert not any(each.ceiling for each in thresholds.collectives.values())
     hidden = {"gpus.pcie", "gpus.c2c", "nvlink.switches", "host.sockets", "host.memory", "host.nvme"}
@@ -174,7 +173,7 @@ def test_real_h800s_fail_the_h100_profile(judge):
         ("gb200-nvl72", "nvbandwidth/gb200-2node-v0.7-multinode.txt", None, {"nvlink"}),
         ("gb300-nvl72", "nccl-tests/gb300-alltoall-rows-elided.log", None, {"exchange"}),
         ("pcie-gen5", "nvbandwidth/rtx5090x4-v0.8-no-p2p.json", None, {"pcie"}),
-        ("pcie-gen4", "nvidia-smi-xml/a100x1.xml", "--node=n", {"gpus-pcie"}),
+        ("pcie-gen4", "nvidia-smi-xml/a100x1.xml", "--node=n", {"gpus-pcie", "gpus-ecc", "gpus-remapped_rows"}),
         ("dgx-h100, network-400g", "ibstat/ibstat-h100-some-down.txt", "--node=n", {"nics-count"}),
     ],
 )

@@ -333,8 +333,10 @@ def test_each_files_hash_is_kept_and_its_environment_is_not(desk, captures):
 def test_without_thresholds_the_profile_of_the_gpus_is_used(desk, captures):
     judged = judge_folder(desk.take(captures / "nvidia-smi-xml/h100x8.xml").out)
     assert (judged.chosen.label, judged.judgement.verdict) == ("hgx-h100", "inconclusive")
+    judged = judge_folder(desk.take(captures / "nvbandwidth/h800x8-v0.2-all-tests.txt").out)
+    assert (judged.chosen.label, judged.judgement.verdict) == ("generic limits", "smoke")
     with pytest.raises(InputError, match=r"H800.*pytest-fabric init"):
-        judge_folder(desk.take(captures / "nvbandwidth/h800x8-v0.2-one-test.txt").out)
+        judge_folder(desk.take(desk.file(nccl_log(["a", "b"]).replace("H200", "H800"))).out)
 
 
 @pytest.mark.parametrize(

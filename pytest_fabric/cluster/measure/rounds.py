@@ -46,6 +46,7 @@ class Round:
         """The seconds of each trial's timeout that are kept for later rounds, even if this round stays undecided."""
 
     def run(self, trials: Sequence[LiveTrial], flows: Sequence[str], first_look: int) -> None:
+        self._criteria = [each for one in self._criteria for each in dict.fromkeys(one.for_flows(flows).values())]
         before = {trial: trial.remaining for trial in trials}
         self._reserved = {trial: trial.remaining * (1 - 1 / self._rounds_left) for trial in trials}
         estimates = {}

@@ -1,6 +1,8 @@
 """Measures pairs of nodes, and retests each miss until its cause can be told."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pytest_fabric.analysis.blame import (
@@ -13,7 +15,7 @@ from pytest_fabric.analysis.blame import (
 )
 from pytest_fabric.analysis.connectivity import Pair, ordered
 from pytest_fabric.analysis.spread import median_rates
-from pytest_fabric.checks.checks import Limit
+from pytest_fabric.checks.checks import NO_LIMIT, Limit
 from pytest_fabric.cluster.measure.waves import Task, Waves
 from pytest_fabric.cluster.scan.retests import ConcurrencyLimiter, Partners
 from pytest_fabric.cluster.scan.schedules import ALL_PAIRS_UP_TO, by_switch, scan_rounds
@@ -24,6 +26,7 @@ from pytest_fabric.text import listing
 _SAME_FIGURE = 0.95
 """A retest counts as faster if it takes less than this share of the first trial's time."""
 _MAX_FRUITLESS_SUSPECT_ROUNDS = 4
+_MAX_RETESTS_FOR_NEW_FLOORS = 3
 
 _IsDue = Callable[[Suspicion], bool]
 """Selects the suspicions that are worth a retest now."""
@@ -36,6 +39,17 @@ def _any_suspicion(suspicion: Suspicion) -> bool:
 def _has_several_partners(suspicion: Suspicion) -> bool:
     """Whether it involves two partners. A single miss waits for the end, as a later round will probably clear it."""
     return len({attempt.pair for attempt in suspicion.attempts}) >= PARTNERS_NEEDED
+
+
+def _undecided_by_a_new_floor(before: Blame, now: Blame) -> list[Attempt]:
+    """Returns the retests that had decided a spread's earlier floor. Their own figures can move it a little."""
+    pairs = dict.fromkeys(each.pair for each in now.unmet if each.outcome == "inconclusive" and each.is_alone)
+    deciding = ((before.deciding_attempt(pair), now.deciding_attempt(pair)) for pair in pairs)
+    return [
+        now.attempts[new.pair][-1]
+        for old, new in deciding
+        if old and new and new.outcome == "inconclusive" != old.outcome
+    ]
 
 
 class Scan:
@@ -58,7 +72,8 @@ class Scan:
         """`spreads` returns the floors that the `spread` limits amount to, given the figures so far."""
         self._waves, self._task, self._recorder, self._spreads = waves, task, recorder, spreads
         self._evidence = evidence = recorder.evidence
-        self._blames = [Blame(task.measurement, limit, evidence) for limit in task.limits]
+        limits = [limit for limit in task.limits if limit.below_itself is None] or [NO_LIMIT]
+        self._blames = [Blame(task.measurement, limit, evidence) for limit in limits]
         self._nodes = [
             node for node in task.measurement.nodes_among(evidence.run.nodes) if node not in evidence.node_faults
         ]
@@ -111,13 +126,21 @@ class Scan:
         The median is corrected first. If the scan's own concurrency has lowered it, it could hide a slow node.
         """
         floors: Sequence[Limit] = ()
-        stated = len(self._blames)
+        stated, task = len(self._blames), self._task
+        repeats: Counter[Pair] = Counter()
         while self._spreads() != floors and self._spreads():
+            self._task = replace(task, limits=[*task.limits, *self._spreads()])
             while self._raises_the_median():
                 pass
-            floors = self._spreads()
+            floors, earlier = self._spreads(), self._blames[stated:]
+            self._task = replace(task, limits=[*task.limits, *floors])
             del self._blames[stated:]
             self._add_spreads()
+            for before, blame in zip(earlier, self._blames[stated:], strict=False):
+                for attempt in _undecided_by_a_new_floor(before, blame):
+                    repeats[attempt.pair] += 1
+                    if repeats[attempt.pair] <= _MAX_RETESTS_FOR_NEW_FLOORS:
+                        self._retest_alone(attempt)
             self._follow_up(_any_suspicion)
 
     def _raises_the_median(self) -> bool:

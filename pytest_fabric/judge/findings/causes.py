@@ -8,7 +8,7 @@ from pytest_fabric.analysis.blame import MANY_PAIRS, blame_for
 from pytest_fabric.analysis.connectivity import unreachable_pairs
 from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.analysis.readings import nodes_of
-from pytest_fabric.analysis.spread import floor_of, read_trials
+from pytest_fabric.analysis.spread import floor_of
 from pytest_fabric.checks.checks import (
     Check,
     ConnectivityCheck,
@@ -153,7 +153,11 @@ def _single_node_findings(required: Sequence[Result], evidence: Evidence) -> Ite
         check = result.check
         is_everywhere = _lacks_a_contrast(check, outcomes[check.limit_id])
         withheld = _differing_only_by_withheld_gpus(evidence) if isinstance(check, IdenticalNodesCheck) else set()
-        for node, statement in _failing_nodes(result, evidence).items():
+        failing = _failing_nodes(result, evidence)
+        outliers = spread.slow_nodes(check, evidence) if failing and isinstance(check, SpreadCheck) else {}
+        if len(outliers) > 1 and outliers.keys() >= evidence.places.keys() - evidence.node_faults.keys():
+            is_everywhere = True
+        for node, statement in failing.items():
             trials = [trial.start for number in result.trials if node in (trial := evidence.trials[number]).start.nodes]
             key = _threshold_key(check)
             subject = f"No node meets {key}: on {node}," if is_everywhere else f"{node} fails {key}:"
@@ -162,7 +166,7 @@ def _single_node_findings(required: Sequence[Result], evidence: Evidence) -> Ite
             yield Finding(
                 kind="environment" if is_everywhere or result.is_own_setup or node in withheld else "node",
                 nodes=[node],
-                gpu=result.gpu,
+                gpu=outliers[node][1] if outliers else result.gpu,
                 checks=[check.id],
                 message=f"{subject} {statement}.",
                 evidence=[trial_start.id for trial_start in trials],
@@ -190,27 +194,10 @@ def _failing_nodes(failed: Result, evidence: Evidence) -> dict[str, str]:
     if failed.job and is_held_back(failed):
         return {failed.job.slowest.node: failed.statement}
     if isinstance(check, SpreadCheck):
-        slow = spread.slow_nodes(check, evidence) if is_local else []
-        return {node: _below_the_median(node, check, failed, evidence) for node in slow}
+        return {node: found for node, (found, _) in spread.slow_nodes(check, evidence).items()} if is_local else {}
     if check.node and not isinstance(check, NodeWorksCheck) and (is_local or isinstance(check, PathCheck)):
         return {check.node: failed.statement}
     return {}
-
-
-def _below_the_median(node: str, check: SpreadCheck, failed: Result, evidence: Evidence) -> str:
-    """Describes this node's slowest flow. The result's own statement is about the slowest flow of any node."""
-    floor = floor_of(check, evidence)
-    assert floor
-    trials = [trial for number in failed.trials if node in (trial := evidence.trials[number]).start.nodes]
-    readings = [reading for reading in read_trials(trials, floor) if reading.assessment]
-    if not readings:
-        return failed.statement
-    worst = min(readings, key=lambda reading: reading.value)
-    median = floor.quantity.value / (1 - check.spread.value)
-    return (
-        f"{worst.name(evidence.run.device) or 'it'} runs at {worst.figure}, {1 - worst.value / median:.1%} below "
-        f"the median of {floor.dimension.format(median)}; required at most {check.spread.text} below"
-    )
 
 
 def _differing_only_by_withheld_gpus(evidence: Evidence) -> set[str]:

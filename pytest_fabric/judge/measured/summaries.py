@@ -124,7 +124,7 @@ def _with_worst_reading(
         statement += (
             f". {len(same_outcome)} of {flows} flows {'missed' if worst.outcome == 'fail' else 'undecided'}: {figures}"
         )
-        if (gpu := _common_device(same_outcome, flows)) is not None and len(same_outcome) > 1:
+        if (gpu := common_device(same_outcome, flows)) is not None and len(same_outcome) > 1:
             statement += f". All involve {DEVICES[device].rank_noun} {gpu}"
     return replace(
         result,
@@ -133,6 +133,8 @@ def _with_worst_reading(
         advice=MEASURE_AGAIN if worst.trial.start.origin or worst.criterion.is_single else advice.AFTER_UNDECIDED,
         measured=worst.figure,
         value=worst.value,
+        limit=limit.quantity.value,
+        required=f"{'>=' if limit.is_floor else '<='} {limit.quantity.text}",
         bound=bound,
         bound_text=_bound_text(worst.criterion, bound),
         samples=worst.series.count,
@@ -202,7 +204,7 @@ def _why_undecided(criterion: Criterion, series: Series) -> str:
     return "the samples are too near the limit, or drift too much"
 
 
-def _common_device(missed: list[Reading], flows: int) -> int | None:
+def common_device(missed: list[Reading], flows: int) -> int | None:
     """Returns the one device that every missed flow involves, provided that some other flow did not miss."""
     if not missed[0].trial.start.measurement.probe_type.has_rank_flows or len(missed) >= flows:
         return None

@@ -4,10 +4,11 @@ import fcntl
 import ipaddress
 import socket
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from .sysfs import read
+from .sysfs import number, read, root
 
 _GET_FLAGS, _GET_ADDRESS = 0x8913, 0x8915
 _UP, _LOOPBACK = 0x1, 0x8
@@ -31,6 +32,12 @@ def addresses() -> dict[str, str]:
                         found[name] = str(ipaddress.IPv6Address(int(digits, 16)))
                 found[name] = socket.inet_ntoa(fcntl.ioctl(handle, _GET_ADDRESS, request)[20:24])
     return found
+
+
+def rates(names: Iterable[str]) -> dict[str, float]:
+    """Return each interface's link speed in bytes per second. One that does not know its speed reads -1."""
+    megabits = {name: number(root() / "class/net" / name / "speed") for name in names}
+    return {name: speed * 1e6 / 8 for name, speed in megabits.items() if speed}
 
 
 def main_interface(found: dict[str, str]) -> str | None:
