@@ -119,7 +119,7 @@ def test_a_project_cannot_turn_a_check_green_with_a_marker(project, mixed, marke
 def test_the_outcomes_of_the_projects_own_tests_are_recorded(project):
     project.write("test_own.py", "def test_good(): assert 1\ndef test_bad(): assert 0")
     run = project.fabric("test_own.py", "--junitxml=own.xml", thresholds=HOST_COPIES)
-    assert (run.status, run.verdict, run.records("workers")) == (1, "partial", [])
+    assert (run.status, run.verdict, run.records("workers")) == (1, "inconclusive", [])
     outcomes = {record["id"]: record["outcome"] for record in run.records("test")}
     assert outcomes == {"test_own.py::test_good": "passed", "test_own.py::test_bad": "failed"}
     assert [kind for kind, _, _ in junit_cases(project.path / "own.xml").values()] == ["passed", "failure"]
