@@ -6,11 +6,14 @@ from pathlib import Path
 
 from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.checks.profiles import AUTOMATIC, AUTOMATIC_SMOKE, REVISION, SMOKE, require_profile, shipped_profiles
+from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.storage import THRESHOLDS, read_evidence, read_file
 from pytest_fabric.judge.judged_run import NO_PROFILE, JudgedRun, SelectedThresholds, judge_evidence
 from pytest_fabric.run.automatic.selection import for_logs
+
+_FAULTS_NEED_NO_LIMIT = "the logs show a fault, which rejects without any limit"
 
 
 def judge_folder(folder: Path, thresholds: Path | None = None) -> JudgedRun:
@@ -50,6 +53,9 @@ def own_thresholds(folder: Path, evidence: Evidence) -> SelectedThresholds:
         # Imports of revision 1 were judged by the model's profile alone.
         if run.source == "import" and run.profile_revision > 1 and (chosen := for_logs(evidence)):
             return chosen
+        if evidence.hardware_faults:
+            no_limits = Thresholds.model_validate({"device": run.device})
+            return SelectedThresholds(no_limits, NO_PROFILE, no_limits.to_yaml().encode(), reason=_FAULTS_NEED_NO_LIMIT)
         if run.source == "import" and names:
             return choose_profile(require_profile(names), f"chosen for {names[0]}")
         why = f"{folder} has no {THRESHOLDS}"

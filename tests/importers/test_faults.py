@@ -6,6 +6,7 @@ import pytest
 
 from pytest_fabric.cli import main
 from pytest_fabric.importers.unread import UNREAD_FORMATS
+from pytest_fabric.run.stored import judge_folder
 from tests.importers.logs import nccl_log
 from tests.importers.pasted import DCGM_FAILED, SMI_QUERY, dcgm_json, dcgm_table, smi_table, xid
 from tests.importers.test_import import SCAN, Desk, causes, collective
@@ -158,6 +159,12 @@ def test_a_fault_fails_its_own_test_and_lists_the_node(desk, project):
     desk.take(desk.file(DCGM_FAILED + GOOD))
     run = project.fabric(f"--fabric-evidence={desk.out}", thresholds=LIMIT)
     assert (run.status, run.verdict, run.summary["bad_nodes"]) == (1, "reject", "n1")
+
+
+@pytest.mark.parametrize("text", [xid(79), DCGM_FAILED, xid(79) + smi_table("NVIDIA H800")], ids=range(3))
+def test_a_fault_rejects_without_thresholds(desk, text):
+    judgement = judge_folder(desk.take(desk.file(text), "--node=n1").out).judgement
+    assert (judgement.verdict, causes(judgement)) == ("reject", [("node", "n1")])
 
 
 def test_an_import_with_a_fault_is_no_baseline(desk, capsys):
