@@ -9,6 +9,7 @@ import time
 from collections import Counter, defaultdict
 from itertools import cycle
 from pathlib import Path
+from statistics import median
 
 from tests.support.simulator.scenarios import KINDS, MISTAKES, draw_scenario, mistakes, run_scenario, score
 
@@ -24,7 +25,7 @@ _LARGE = (
     *(("healthy", 1), ("healthy", 1), ("slow nodes", 1), ("slow rails", 8), ("slow pairs", 1)),
     *(("degraded uplinks", 1), ("degraded uplinks", 1), ("mixtures", 1), ("mixtures", 1), ("mixtures", 2)),
 )
-_BLIND_SEEDS = range(2000, 2200)
+_BLIND_RUNS, _FIRST_BLIND_SEED = 200, 2000
 _FAULTS = ("nodes", "rails", "pairs", "uplinks")
 
 
@@ -53,18 +54,25 @@ def outcome_of(kind, count, rails, seed):
     return counts
 
 
-def blind_uplinks():
+def blind_uplinks(seeds):
     """Degraded uplinks where they are hardest to find: no switch map, and hosts in no order."""
-    counts = Counter()
-    for seed in _BLIND_SEEDS:
+    counts, waves = Counter(), []
+    for seed in seeds:
         draw = random.Random(seed)
         scenario = draw_scenario("degraded uplinks", draw.randint(16, 48), 1, seed)
         scenario.has_map = False
         draw.shuffle(scenario.model.nodes)
         with tempfile.TemporaryDirectory() as folder:
-            counts += score(scenario, run_scenario(scenario, Path(folder)))
+            run = run_scenario(scenario, Path(folder))
+        counts += (own := score(scenario, run))
+        waves.append(len({start.wave for start in run.trials if start.measurement.scope == "halves"}))
+        if mistakes(own) or own["leaves named"] < own["uplinks"]:
+            named = f"{own['leaves named']} of {own['uplinks']} named"
+            print(f"seed {seed}, leaves {scenario.model.leaves}: {named}, {mistakes(own)}", file=sys.stderr, flush=True)
         gc.collect()
-    print(f"{len(_BLIND_SEEDS)} runs with {counts['uplinks']} degraded uplinks: {mistakes(counts)}")
+    print(f"{len(seeds)} runs with {counts['uplinks']} degraded uplinks: {mistakes(counts) or 'no mistakes'}")
+    print(f"{counts['leaves named']} leaves were named exactly.")
+    print(f"The cuts and their retests took {median(waves):g} waves at the median, and {max(waves)} at most.")
     return bool(mistakes(counts))
 
 
@@ -107,6 +115,7 @@ def report(outcomes):
     print_table(["Faulty nodes", "Runs", "Extra rounds in all", "Most for each node"], rows)
     sighted, blind = ([each for each in outcomes.values() if each["blind"] == is_blind] for is_blind in (False, True))
     rows = [["Runs", len(sighted), len(blind)], ["Uplinks planted", total(sighted, "uplinks"), total(blind, "uplinks")]]
+    rows += [["Leaves named exactly", total(sighted, "leaves named"), total(blind, "leaves named")]]
     rows += [[name.capitalize(), total(sighted, name), total(blind, name)] for name in MISTAKES]
     print_table(["", "With a map, or hosts in rack order", "With neither"], rows)
     if large := [counts for (_, count, _, _), counts in outcomes.items() if count > 128]:
@@ -121,12 +130,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", nargs="*", type=int, help="run only these scenarios")
     parser.add_argument("--blind", action="store_true", help="run other scenarios: uplinks, with no map and no order")
+    parser.add_argument("--first-seed", type=int, default=_FIRST_BLIND_SEED, help="of the --blind scenarios")
     options = parser.parse_args()
     seeds, outcomes = options.seeds, {}
     gc.disable()  # Or it would go over a growing run's records again and again.
     gc.freeze()
     if options.blind:
-        return blind_uplinks()
+        return blind_uplinks(seeds or range(options.first_seed, options.first_seed + _BLIND_RUNS))
     for scenario in plan():
         if not seeds or scenario[-1] in seeds:
             outcomes[scenario] = outcome_of(*scenario)

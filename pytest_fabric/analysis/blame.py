@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pytest_fabric.analysis.connectivity import Pair, ordered
 from pytest_fabric.analysis.outcomes import WORST_FIRST, Outcome
 from pytest_fabric.analysis.readings import Reading, read_trial
+from pytest_fabric.analysis.slow_uplink import may_be_its_uplink
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.checks.flows import WHOLE_GROUP, Flow
 from pytest_fabric.checks.measurements import Measurement
@@ -210,6 +211,8 @@ class Blame:
         """The nodes that are blamed for misses or wrong data, with the suspicions that were confirmed."""
         self.unresponsive_nodes: dict[str, Suspicion] = {}
         """The nodes that are blamed for trials that gave no figure."""
+        self.behind_slow_uplinks: dict[str, None] = {}
+        """The nodes that miss with every partner, but are not blamed because their uplink could be the cause."""
         self.components = Components()
         self.pair_scan: Blame | None = None
         """Once a cut has missed, the `Blame` of the matching pair scan, which has already tested each node."""
@@ -232,15 +235,15 @@ class Blame:
         for trial, pair in zip(fresh, pairs, strict=True):
             self._add(Attempt(trial, pair, read_trial(trial, self._limit), wave_sizes[trial.start.wave] == 1))
         pairs += [attempt.pair for attempt in self._update_congested(pairs)]
+        scan = None if self.pair_scan else matching_pair_scan(self._measurement, self._evidence)
+        if scan and any(attempt.outcome == "fail" for attempt in self.unmet):
+            self.pair_scan = blame_for(scan, self._limit, self._evidence)
         changed = dict.fromkeys([*(node for pair in pairs for node in pair), *self._evidence.node_faults])
         for node in list(changed):
             changed |= self._missed_with[node]
         for node in changed:
             self._assess_node(node)
         self._partitions = None
-        scan = None if self.pair_scan else matching_pair_scan(self._measurement, self._evidence)
-        if scan and any(attempt.outcome == "fail" for attempt in self.unmet):
-            self.pair_scan = blame_for(scan, self._limit, self._evidence)
 
     @property
     def shows_a_shared_link(self) -> bool:
@@ -371,7 +374,7 @@ class Blame:
 
     def _assess_node(self, node: str) -> None:
         """Rebuilds the node's suspicions, and blames it for those that are confirmed."""
-        for found in (self.suspicions, self.slow_nodes, self.unresponsive_nodes):
+        for found in (self.suspicions, self.slow_nodes, self.unresponsive_nodes, self.behind_slow_uplinks):
             found.pop(node, None)
         for role, misses in self._open_misses[node].items():
             suspicion = self._suspicion(node, role, misses)
@@ -384,6 +387,8 @@ class Blame:
             if len(suspicion.good_partners) >= PARTNERS_NEEDED and rules_out_routes:
                 if role.is_completion:
                     self.unresponsive_nodes[node] = suspicion
+                elif not passed_with and may_be_its_uplink(node, suspicion, self, self._evidence):
+                    self.behind_slow_uplinks[node] = None
                 elif passed_with or not self._did_better_undecided(node, suspicion):
                     self.slow_nodes.setdefault(node, []).append(suspicion)
 

@@ -235,6 +235,10 @@ class TimedCheck(MeasuredCheck):
     """Whether the limit is about the NICs, so that a figure over NVLink between nodes cannot meet it."""
     keys: tuple[str, ...] = ()
     """The keys that lead to the limit inside its entry."""
+    must_prove_any_cut: bool = False
+    """Whether a floor across cuts must be proven for every cut, and not only be met in those that were run."""
+    largest_group: int | None = None
+    """For a floor across cuts, the most nodes that one link below the top tier serves, if the file states it."""
 
     def _subject(self) -> list[str | None]:
         return [self.name] if self.has_short_label else super()._subject()

@@ -97,6 +97,10 @@ class MeasuredEntry(Section):
     @abstractmethod
     def stated_tool(self) -> str | None: ...
 
+    def cut_settings(self) -> dict[str, Any]:
+        """Returns the fields of a `TimedCheck` that say which cuts its floor is about."""
+        return {}
+
     def figures(self) -> dict[str, Quantity]:
         """Returns the entry's limits on a training job other than step time, such as throughput."""
         return {}
@@ -166,8 +170,26 @@ class Bandwidth(MeasuredEntry):
     at_once: fields.Flag = Field(False, description="For peers and host: all of a node's GPUs copy at the same time.")
     size: fields.MessageSize | None = Field(None, description="Default: 512 MiB on cuda, 4 MiB on cpu.")
     spread: fields.Percentage | None = Field(None, description="How far a figure may fall below its healthy peers.")
+    cuts: Annotated[str, one_of("tried", "any")] | None = Field(
+        None, description="For halves. `any` passes only if the floor is proven for every cut. Default: `tried`."
+    )
+    largest_group: fields.Count | None = Field(
+        None, description="For halves with no switch map: the most nodes under any one switch below the top tier."
+    )
     tool: fields.Command | None = Field(None, description="nvbandwidth, to run in place of the probe.")
     timeout: fields.Duration = DURATION.parse("5 min")
+
+    @model_validator(mode="after")
+    def _check_keys_of_cuts(self) -> "Bandwidth":
+        for key in ("cuts", "largest_group"):
+            if getattr(self, key) and not SCOPES[self.stated_scope].is_cut:
+                raise KeyProblem("is for `between: halves`.", key)
+        if self.cuts == "tried":
+            self.cuts = None  # So that a file that writes out the default equals one that does not.
+        return self
+
+    def cut_settings(self) -> dict[str, Any]:
+        return {"must_prove_any_cut": self.cuts == "any", "largest_group": self.largest_group}
 
     @model_validator(mode="after")
     def _check_has_limit(self) -> "Bandwidth":

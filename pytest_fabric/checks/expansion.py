@@ -117,6 +117,7 @@ class _EntryChecks:
             for stated, limit, measurement in limits:
                 for node in self._tested_nodes(measurement):
                     common = self._common(stated.test, limit.statistic, measurement, node, first)
+                    common |= entry.cut_settings()
                     yield TimedCheck(**common, limit=limit, window=window, needs_nics=needs_nics, keys=stated.keys)
                 if entry.slowdown and measurement.load:
                     statistic = "slowdown" if entry.has_short_label else f"{limit.statistic}-slowdown"

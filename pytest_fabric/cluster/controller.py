@@ -133,7 +133,7 @@ class Controller:
         if measurement.scope_type.is_pair_scan:
             Scan(self._waves, task, self._recorder, spreads).scan_pairs()
         elif measurement.scope_type.is_cut:
-            CutScan(self._waves, task, self._recorder, spreads).scan_cuts()
+            CutScan(self._waves, task, self._recorder, spreads, checks).scan_cuts()
         else:
             nodes = list(dict.fromkeys(node for check in checks for node in nodes_of(check, evidence)))
             for _ in self._waves.passes(task):

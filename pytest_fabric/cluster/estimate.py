@@ -10,10 +10,13 @@ from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.topology import UNDER_LOAD, key_of
 from pytest_fabric.cluster.measure.health import STRESS_SECONDS
-from pytest_fabric.cluster.measure.rounds import COUPLED_LIMITS, PROFILED_STEPS
+from pytest_fabric.cluster.measure.rounds import COUPLED_LIMITS, PROFILED_STEPS, SKEW_ALLOWANCE
+from pytest_fabric.cluster.scan.draws import healthy_cuts
 from pytest_fabric.cluster.scan.schedules import cuts, scan_rounds
 
 _USUAL_GPUS = 8
+_USUAL_FLOOR = 0.75
+"""The share of the links' rate that a floor is taken to be, where the thresholds state no rate."""
 _UNTIMED_OPERATIONS = 5
 """The operations in each round that warm up and verify the data."""
 _PROGRAM_SECONDS = 20
@@ -45,7 +48,13 @@ class Plan:
 
 
 def plan_for(
-    checks: Sequence[Check], thresholds: Thresholds, nodes: Sequence[str], interfaces: int, *, quick: bool = False
+    checks: Sequence[Check],
+    thresholds: Thresholds,
+    nodes: Sequence[str],
+    interfaces: int,
+    *,
+    quick: bool = False,
+    has_map: bool = False,
 ) -> Plan:
     gpus = thresholds.topology.gpus if thresholds.topology else None
     ranks = thresholds.ranks_on(gpus.count if gpus and gpus.count else _USUAL_GPUS, len(nodes), interfaces)
@@ -57,6 +66,11 @@ def plan_for(
         for measurement, each in needed_measurements(checks).items()
         if ranks > measurement.spare_gpus
     }
+    nics = thresholds.topology.nics if thresholds.topology else None
+    for measurement, needs in needed_measurements(checks).items():
+        if measurement.scope_type.is_cut and measurement in phases:
+            among, rated = measurement.nodes_among(nodes), nics.rate.value if nics and nics.rate else None
+            phases[measurement] = _with_draws(phases[measurement], measurement, needs, among, rated, pace, has_map)
     has_gpu_stress = thresholds.device_type.is_gpu and not UNDER_LOAD.isdisjoint(map(key_of, checks))
     return Plan(pace.start if checks else 0, phases, STRESS_SECONDS if has_gpu_stress else 0)
 
@@ -82,16 +96,46 @@ def _phase(
     rounds = 1 if measurement.tool else len(measurement.rounds(ranks))
     sampling = min(rounds * _round_seconds(measurement, criteria, pace), max(check.timeout for check, _ in needs))
     seconds = max(waves * (pace.join + sampling), measurement.soak or 0)
-    if (load := measurement.load) and not load.external:
-        seconds += load.warmup if load.warmup is not None else pace.start
+    seconds += _load_start(measurement, pace)
     check = needs[0][0]
     return Phase(f"{check.family} {replace(check, node=None, under=measurement.under).label}", waves, trials, seconds)
 
 
-def _round_seconds(measurement: Measurement, criteria: Sequence[Criterion], pace: Pace) -> float:
+def _with_draws(
+    planned: Phase,
+    measurement: Measurement,
+    needs: Sequence[tuple[MeasuredCheck, Limit]],
+    nodes: list[str],
+    rated: float | None,
+    pace: Pace,
+    has_map: bool,
+) -> Phase:
+    """Returns the phase of cuts with its search, whose length depends on how near the floor is to the links' rate."""
+    floor = max((limit.quantity.value for _, limit in needs if limit.is_floor), default=0)
+    rate = max(floor, rated or max(floor / _USUAL_FLOOR, pace.rate_between_nodes))
+    one_way, both_ways = healthy_cuts(measurement, [check for check, _ in needs], nodes, rate, has_map=has_map)
+    criteria = [Criterion.of(limit, measurement, 2) for limit in {limit for _, limit in needs}]
+    sampling = _round_seconds(measurement, criteria, pace, len(nodes) // 2)
+    rounds = one_way * len(measurement.rounds(1)) + both_ways
+    retest = pace.join + _round_seconds(measurement, criteria, pace)
+    seconds = max((one_way + both_ways) * pace.join + rounds * sampling + retest, measurement.soak or 0)
+    waves = one_way + both_ways
+    return Phase(planned.name, waves, waves * (len(nodes) // 2), seconds + _load_start(measurement, pace))
+
+
+def _load_start(measurement: Measurement, pace: Pace) -> float:
+    if (load := measurement.load) and not load.external:
+        return load.warmup if load.warmup is not None else pace.start
+    return 0
+
+
+def _round_seconds(
+    measurement: Measurement, criteria: Sequence[Criterion], pace: Pace, coupled_pairs: int = 0
+) -> float:
     operation = sample = _operation_seconds(measurement, criteria, pace)
     if measurement.timing == "batch" and (batch := measurement.probe_type.batch):
         most, longest = COUPLED_LIMITS if measurement.scope_type.is_cut else batch
+        longest += SKEW_ALLOWANCE * 2 * coupled_pairs
         sample *= max(1, min(most, int(longest / operation)))
     samples = measurement.steps or max(criterion.planned_samples for criterion in criteria)
     timed = max(samples * sample, *(criterion.min_duration for criterion in criteria))

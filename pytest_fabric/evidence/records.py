@@ -25,7 +25,7 @@ Purpose = Literal["first", "alone", "again", "partner", "draw", "climb", "locate
 `alone` measures a pair while no other runs, and `partner` measures a suspect node with a different node. `again` with
 `repeats_wave` repeats that whole wave. Without that field, it measures a slow pair with fewer pairs running at once.
 
-Without a switch map, `draw` is a random cut, and `climb` is a cut that keeps the slow pairs of an earlier one.
+Without a switch map, `draw` is a random cut, and `climb` is one that is chosen to be worse than the draws.
 `locate` takes a few samples to find the nodes behind a weak link, and decides no limit.
 """
 

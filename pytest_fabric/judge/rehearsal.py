@@ -110,4 +110,5 @@ def _as_required(check: Check, result: Result) -> Result:
 def _not_judged(check: Check, result: Result) -> NotJudged:
     statement = f"not judged in a rehearsal: {result.statement}"
     shown = replace(result, check=check, outcome="inconclusive", statement=statement, advice=None)
+    shown = replace(shown, proven=None)
     return NotJudged(**vars(replace(shown, bound=None, bound_text="-", windows=(), trials=(), oversubscription=None)))

@@ -78,6 +78,8 @@ class Result:
     job: JobFigures | None = None
     windows: Sequence[SoakWindow] = ()
     oversubscription: float | None = None
+    proven: float | None = None
+    """For a floor across cuts that was met in those that ran, the rate that any cut is shown to give."""
     gpu: int | None = None
     """The one device that every missed flow involves."""
     trials: Sequence[int] = ()

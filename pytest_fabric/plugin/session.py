@@ -101,7 +101,11 @@ class FabricSession:
         if not isinstance(source, StoredRun):
             checks = source.to_measure(_checks_of(session), chosen.thresholds.device)
             self._plan = plan_for(
-                checks, source.conditions(chosen.thresholds), source.site.nodes, len(source.interfaces)
+                checks,
+                source.conditions(chosen.thresholds),
+                source.site.nodes,
+                len(source.interfaces),
+                has_map=bool(source.given_switches),
             )
 
     @pytest.hookimpl(wrapper=True)

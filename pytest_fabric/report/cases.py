@@ -18,7 +18,17 @@ Key = tuple[str, str]
 """A class name and a name."""
 
 ALWAYS = ("outcome", "value", "limit", "unit", "bound", "samples", "clause")
-_WHERE_KNOWN = ("statistic", "window", "confidence", "coverage", "oversubscription", "slowdown", "node", "required")
+_WHERE_KNOWN = (
+    "statistic",
+    "window",
+    "confidence",
+    "coverage",
+    "oversubscription",
+    "proven",
+    "slowdown",
+    "node",
+    "required",
+)
 _LONGEST_NAME = 1000
 
 

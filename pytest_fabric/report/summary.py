@@ -42,6 +42,7 @@ def check_fields(result: Result) -> dict[str, Any]:
         "windows": [asdict(window) for window in result.windows] or None,
         "first": check.first,
         "oversubscription": result.oversubscription,
+        "proven": result.proven,
         "message": result.message,
     }
 

@@ -34,7 +34,7 @@ bandwidth:
   duplex: {between: peers, direction: both, floor: 300 GB/s, min_samples: 16, timeout: 10 min}
   rails: {between: nodes, floor: 280 Gb/s, size: 128 MiB, soak: 1 h}
   switch: {between: host, at_once: true, floor: 20 GB/s}
-  cut: {between: halves, floor: 200 Gb/s, spread: 25%}
+  cut: {between: halves, floor: 200 Gb/s, spread: 25%, cuts: any, largest_group: 32}
 
 collectives:
   small: {op: all_reduce, size: [8 B, 4 KiB], ceiling: {p99.9: 300 us, mean: 90 us}, min_duration: 5 s}

@@ -86,12 +86,14 @@ def test_an_oversubscribed_uplink(project, tmp_path):
 
 
 def test_an_uplink_that_no_planned_cut_overloads(project):
-    """With the hosts in this order, at most three flows go one way. They get 153 Mb/s each, and four get 115."""
-    thresholds = "device: cpu\nbandwidth: {cut: {between: halves, size: 1 MiB, floor: 130 Mb/s}}"
-    with Lab([4, 4], uplink=460) as lab:
+    """With the hosts in this order, the two flows of each planned cut cross the uplink in opposite directions."""
+    thresholds = "device: cpu\nbandwidth: {cut: {between: halves, size: 2 MiB, floor: 150 Mb/s}}"
+    with Lab([2, 2], uplink=200) as lab:
         _, reaching = lab.exec_options()
-        run = project.fabric("--fabric-hosts=n1,n8,n7,n3,n2,n5,n4,n6", reaching, thresholds=thresholds)
-    assert (unmet(run), [cause[0] for cause in causes(run)]) == ({"cut-quiet": "fail"}, ["shared_link"]), run.output
+        run = project.fabric("--fabric-hosts=n1,n3,n4,n2", reaching, thresholds=thresholds)
+    assert_rejected(run, [("shared_link", "n1", "n2")], {"cut-quiet": "fail"})
+    finding = next(each for each in run.summary["findings"] if each["kind"] == "shared_link")
+    assert (finding["behind"], finding["capacity"]) == (["n1", "n2"], pytest.approx(200e6 / 8, rel=0.1))
 
 
 def test_an_uplink_fault_and_a_slow_node_together(project):

@@ -84,11 +84,12 @@ def test_the_time_left_follows_a_scan_that_is_slower_than_planned_and_remeasurin
 
 
 def test_a_cut_beyond_the_plan_is_not_numbered_as_a_planned_one(plan):
-    planned, said = plan("bandwidth: {cut: {between: halves, floor: 1 GB/s}}", 8), []
+    planned, said = plan("bandwidth: {cut: {between: halves, floor: 1 GB/s}}", 4), []
     [measurement], progress = planned.phases, Progress(planned)
-    for wave in range(1, 5):
-        for pair in scan_rounds(names(8))[wave]:
-            progress.observe(records.TrialStart(id=1, measurement=measurement, nodes=pair, ranks=1, wave=wave))
+    for wave, purpose in enumerate(["first", "draw", "draw", "climb"], 1):
+        for pair in scan_rounds(names(4))[0]:
+            start = records.TrialStart(id=1, measurement=measurement, nodes=pair, ranks=1, wave=wave, purpose=purpose)
+            progress.observe(start)
         said.append(progress.status().doing.partition(", ")[2])
     assert said == ["cut 1 of 3", "cut 2 of 3", "cut 3 of 3", "a further cut"]
 

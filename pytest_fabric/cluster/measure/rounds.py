@@ -22,7 +22,7 @@ COUPLED_LIMITS = Batch(1024, 0.1)
 """The largest sample of flows that must start together."""
 _OVERRUN = 1.5
 """How far a slow trial's sample may exceed its share of the time. Shares are sized for two looks, so one still fits."""
-_SKEW_ALLOWANCE = 0.004
+SKEW_ALLOWANCE = 0.004
 """Seconds added to a coupled sample for each node, so that the skew between the nodes' starts stays negligible."""
 
 
@@ -97,7 +97,7 @@ class Round:
                 if measurement.probe_type.has_rail_flows and self._is_lockstep(trial):
                     most, longest = COUPLED_LIMITS
                     if self._coupled:
-                        longest += _SKEW_ALLOWANCE * 2 * len(estimates)
+                        longest += SKEW_ALLOWANCE * 2 * len(estimates)
                 affordable = (trial.remaining - self._reserved[trial]) / samples
                 # Coupled flows send equal amounts, so that the slowest on a shared link reads only its fair share.
                 repeats = min(longest, affordable) / (typical if self._coupled else seconds)

@@ -26,9 +26,10 @@ from pytest_fabric.checks.topology import CLIQUE, key_of
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.findings import advice
 from pytest_fabric.judge.findings.commands import command_for, connection_command
+from pytest_fabric.judge.findings.cuts import cut_findings, with_links_located
 from pytest_fabric.judge.findings.environment import environment_findings
 from pytest_fabric.judge.findings.finding import Finding
-from pytest_fabric.judge.findings.scans import scan_findings, shared_link, whole_cut_finding
+from pytest_fabric.judge.findings.scans import scan_findings, shared_link
 from pytest_fabric.judge.findings.unusable_nodes import has_withheld_gpus, unusable_node_findings
 from pytest_fabric.judge.hardware.identical import GPU_COUNT, differences
 from pytest_fabric.judge.hardware.nvlink import clique_difference
@@ -50,7 +51,7 @@ def find_causes(results: Sequence[Result], evidence: Evidence) -> list[Finding]:
     findings = [
         *unusable_node_findings(results, evidence),
         *_connectivity_findings(unmet, evidence),
-        *_scan_findings(required, evidence),
+        *with_links_located(_scan_findings(required, evidence)),
         *_single_node_findings(required, evidence),
     ]
     merged = [_with_consequences(finding, unmet, evidence) for finding in _one_per_cause(findings)]
@@ -68,7 +69,7 @@ def _one_per_cause(findings: Iterable[Finding]) -> list[Finding]:
     for finding in sorted(findings, key=lambda finding: not finding.is_bad_node):
         key = ("node", *finding.nodes) if finding.is_bad_node else (finding.kind, *finding.nodes)
         if finding.kind in ("shared_link", "environment"):
-            key = (finding.kind, finding.hint)
+            key = (finding.kind, finding.hint, *(finding.behind or ()))
         elif bad := [("node", node) for node in finding.nodes if ("node", node) in causes and len(finding.nodes) == 2]:
             key, finding = bad[0], replace(causes[bad[0]], checks=finding.checks, evidence=finding.evidence)
         causes[key] = causes[key].joined_with(finding) if key in causes else finding
@@ -111,15 +112,13 @@ def _scan_findings(required: Sequence[Result], evidence: Evidence) -> Iterator[F
         scans, key=lambda scan: (scan[0].scope_type.is_cut, not scan[0].probe_type.has_rail_flows)
     ):
         unmet = [result for result in scans[measurement, limit] if not result.met]
-        blame = blame_for(measurement, limit, evidence)
-        findings = list(scan_findings(measurement, blame, evidence))
-        if blame.shows_a_shared_link and measurement.scope_type.is_pair_scan:
-            yield shared_link(blame, evidence)  # Pairs that are only slow together fail none of the scan's tests.
-        elif blame.shows_a_shared_link:
-            findings.insert(0, shared_link(blame, evidence))
-        failed = [result for result in scans[measurement, limit] if result.outcome == "fail"]
-        if failed and not findings and measurement.scope_type.is_cut:
-            findings = [whole_cut_finding(failed[0], evidence)]
+        if measurement.scope_type.is_cut:
+            findings = cut_findings(measurement, limit, scans[measurement, limit], evidence)
+        else:
+            blame = blame_for(measurement, limit, evidence)
+            findings = list(scan_findings(measurement, blame, evidence))
+            if blame.shows_a_shared_link:
+                yield shared_link(blame, evidence)  # Pairs that are only slow together fail none of the scan's tests.
         for finding in findings:
             # A bad node fails its own test. The test of the whole fabric leaves that node out.
             has_own_test = finding.is_bad_node and any(each.check.node in finding.nodes for each in unmet)

@@ -19,6 +19,10 @@ class Finding:
     """The ids of the `measurement` records that support the finding."""
     hint: str
     command: str | None = None
+    behind: list[str] | None = None
+    """For a shared link that was located, the nodes on its near side."""
+    capacity: float | None = None
+    """What that link carries, in bytes a second."""
 
     @property
     def is_bad_node(self) -> bool:

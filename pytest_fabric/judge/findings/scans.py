@@ -9,7 +9,7 @@ from dataclasses import replace
 from pytest_fabric.analysis.blame import MANY_PAIRS, PARTITION_PAIRS_NEEDED, Attempt, Blame, Suspicion
 from pytest_fabric.analysis.connectivity import Pair, unreachable_pairs
 from pytest_fabric.analysis.readings import Reading
-from pytest_fabric.checks.checks import Limit, SpreadCheck, TimedCheck
+from pytest_fabric.checks.checks import Limit
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.evidence.index import Evidence
@@ -18,10 +18,9 @@ from pytest_fabric.judge.findings.commands import command_for
 from pytest_fabric.judge.findings.finding import Finding
 from pytest_fabric.judge.measured.scans import oversubscription, planned_pairs
 from pytest_fabric.judge.measured.summaries import gap_of
-from pytest_fabric.judge.results import Result
 from pytest_fabric.text import counted, listing
 
-_UPLINK_HINT = "ask for the uplinks' capacity and state, or for nodes under one switch. Run the commands at once."
+UPLINK_HINT = "ask for the uplinks' capacity and state, or for nodes under one switch. Run the commands at once."
 _SLOW_UPLINK_HINT = "ask for the state and capacity of those uplinks."
 
 
@@ -42,7 +41,7 @@ def _rail_of(reading: Reading) -> int | None:
     return Flow.parse(reading.flow).rail
 
 
-def _against(figure: str, limit: Limit) -> str:
+def against(figure: str, limit: Limit) -> str:
     """Returns a phrase such as "50 Gb/s against a floor of 300 Gb/s"."""
     kind = "floor" if limit.is_floor else f"{limit.statistic} ceiling"
     return f"{figure} against a {kind} of {limit.quantity.text}"
@@ -53,7 +52,7 @@ def _headline(subject: str, miss: Reading, how: str = "", *, is_plural: bool = F
     verb = "are" if is_plural else "is"
     if miss.faults:
         return f"{subject} {verb} corrupting data{how}: {miss.figure}."
-    return f"{subject} {verb} slow{how}: {_against(miss.figure, miss.criterion.limit)}."
+    return f"{subject} {verb} slow{how}: {against(miss.figure, miss.criterion.limit)}."
 
 
 def _source_of(reading: Reading, evidence: Evidence) -> str:
@@ -99,6 +98,10 @@ def _of_slow_pairs(
 ) -> Iterator[Finding]:
     """Yields one finding for many slow pairs with a common cause, and otherwise one for each."""
     slow = [attempt for attempt in deciding.values() if attempt and attempt.outcome == "fail"]
+    spared = [node for node in (blame.pair_scan or blame).behind_slow_uplinks if not blame.is_at_fault(node)]
+    if cut_off := [each for each in slow if not (set(spared).isdisjoint(each.pair) or each.has_wrong_data)]:
+        yield _node_or_uplink(sorted(spared, key=evidence.places.__getitem__), cut_off, evidence)
+        slow = [attempt for attempt in slow if attempt not in cut_off]
     if across := _across_partition(slow, blame, is_cut=is_cut):
         yield _partition(across, blame.pair_scan or blame, evidence)
         slow = [attempt for attempt in slow if attempt not in across]
@@ -249,7 +252,7 @@ def shared_link(blame: Blame, evidence: Evidence) -> Finding:
         link = f"{_uplinks_of(leaves)} are"
     message = (
         f"{link} a bottleneck with {counted(len(concurrent), 'pair')} running at once: "
-        f"{_against(worst.figure, worst.criterion.limit)}. {_source_of(worst, evidence)} Alone, the pairs meet the "
+        f"{against(worst.figure, worst.criterion.limit)}. {_source_of(worst, evidence)} Alone, the pairs meet the "
         f"limit and are up to {oversubscription(blame) or 1:.1f} times as fast. "
         "The slowdown came back when they ran together again."
     )
@@ -261,7 +264,7 @@ def shared_link(blame: Blame, evidence: Evidence) -> Finding:
         rail=next(iter(rails)) if len(rails) == 1 else None,
         message=message,
         evidence=_ids_of([attempt for each in slowed for attempt in blame.attempts[each.pair]]),
-        hint=_UPLINK_HINT,
+        hint=UPLINK_HINT,
         command="\n".join(filter(None, commands)),
     )
 
@@ -299,6 +302,14 @@ def _partition(across: Collection[Attempt], blame: Blame, evidence: Evidence) ->
     return replace(finding, nodes=nodes)
 
 
+def _node_or_uplink(nodes: list[str], slow: Sequence[Attempt], evidence: Evidence) -> Finding:
+    """Returns the finding for nodes that miss with every partner, and may only be behind a slow uplink."""
+    leaves = sorted(_leaves_of(nodes, evidence))
+    links = _uplinks_of(leaves) if leaves else f"The links from {listing(nodes)} to the other nodes"
+    why = f"and {listing(nodes)} had no healthy neighbour to be tested with, so the fault may be in the uplink"
+    return replace(_slow_uplinks(slow, links, why, evidence), nodes=nodes)
+
+
 def _leaves_of(nodes: Iterable[str], evidence: Evidence) -> frozenset[str]:
     return frozenset(leaf for node in nodes for leaf in evidence.switches.get(node, ())[-1:])
 
@@ -333,20 +344,3 @@ def _slow_uplinks(slow: Sequence[Attempt], links: str, contrast: str, evidence: 
         f"All {len(slow):,} pairs that use them miss the limit, {contrast}."
     )
     return replace(_all_pairs_slow(slow, evidence), kind="shared_link", message=message, hint=_SLOW_UPLINK_HINT)
-
-
-def whole_cut_finding(result: Result, evidence: Evidence) -> Finding:
-    """Returns the finding for a cut that missed although no node, pair or link could be singled out."""
-    if isinstance(result.check, TimedCheck):
-        figure = _against(result.measured, result.check.limit)
-    else:
-        assert isinstance(result.check, SpreadCheck)
-        figure = f"the worst flow is {result.measured} below the median, against a limit of {result.check.spread.text}"
-    return Finding(
-        kind="shared_link",
-        nodes=list(evidence.run.nodes),
-        message=f"The network is slow when half of the nodes send to the other half: {figure}.",
-        evidence=list(result.trials),
-        hint=_UPLINK_HINT,
-        command=command_for(evidence.trials[result.trials[0]].start, evidence) if result.trials else None,
-    )

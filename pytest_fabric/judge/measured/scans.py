@@ -138,7 +138,9 @@ def oversubscription(blame: Blame) -> float | None:
     """Returns the largest factor by which other pairs slowed a pair that passes alone."""
     ratios = []
     for pair in filter(blame.passed_alone, filter(blame.tried_alone, list(blame.attempts))):
-        alone = [attempt.seconds for attempt in blame.attempts[pair] if attempt.is_alone]
-        if concurrent := [attempt.seconds for attempt in blame.attempts[pair] if not attempt.is_alone]:
-            ratios.append(max(1.0, max(concurrent) / max(alone)))
+        for both_ways in (False, True):
+            alike = [attempt for attempt in blame.attempts[pair] if attempt.trial.start.both_ways == both_ways]
+            alone = [attempt.seconds for attempt in alike if attempt.is_alone]
+            if alone and (concurrent := [attempt.seconds for attempt in alike if not attempt.is_alone]):
+                ratios.append(max(1.0, max(concurrent) / max(alone)))
     return max(ratios, default=None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.outcomes import WORST_FIRST
-from pytest_fabric.analysis.readings import LAST, FlowSamples, Reading
+from pytest_fabric.analysis.readings import LAST, SLOWEST, FlowSamples, Reading
 from pytest_fabric.checks.checks import TimedCheck
 from pytest_fabric.checks.devices import DEVICES
 from pytest_fabric.checks.flows import Flow
@@ -118,8 +118,8 @@ def _with_worst_reading(
             "run, so a burst of slow ones may have been missed"
         )
     gpu = None
-    if worst.outcome != "pass" and flows > 1:
-        same_outcome = [reading for reading in ranked if reading.outcome == worst.outcome]
+    same_outcome = [each for each in ranked if each.outcome == worst.outcome and each.flow != SLOWEST]
+    if worst.outcome != "pass" and flows > 1 and same_outcome:
         figures = listing([f"{each.name(device) or each.trial.start.origin} at {each.figure}" for each in same_outcome])
         statement += (
             f". {len(same_outcome)} of {flows} flows {'missed' if worst.outcome == 'fail' else 'undecided'}: {figures}"

@@ -103,7 +103,7 @@ class Progress:
             phase = self._ahead.pop(measurement, None) or Phase("a measurement for your own test", 1, 1, 0)
             rounds = measurement.rounds(record.ranks)
             current = _CurrentMeasurement(measurement, phase, self._clock(), len(rounds), max(1, sum(map(len, rounds))))
-        current.wave, current.is_remeasuring = record.wave, record.purpose != "first"
+        current.wave, current.is_remeasuring = record.wave, record.purpose not in ("first", "draw", "climb")
         current.trials += not current.is_remeasuring
         self._current = current
 

@@ -12,6 +12,7 @@ from pytest_fabric.report.hosts import bad_nodes, fold
 from pytest_fabric.report.html import overview
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Picture
 from pytest_fabric.report.html.endurance import contention_plots, soak_plots
+from pytest_fabric.report.html.leaves import leaf_pictures
 from pytest_fabric.report.html.limits import by_limit, timed_limits
 from pytest_fabric.report.html.pages import fill
 from pytest_fabric.report.html.pairs import gpu_pair_maps, node_pair_maps
@@ -57,6 +58,7 @@ def run_page(report: JudgedRun, warn: Callable[[str], None]) -> bytes:
     drawn = [] if evidence.run.rehearsal else groups
     limits = sorted(timed_limits(drawn), key=lambda timed: _urgency([timed.worst]))
     galleries = [
+        _gallery("Weak links", leaf_pictures(limits, evidence)),
         _gallery("Node pairs", node_pair_maps(limits, evidence)),
         _gallery("Inside a node", gpu_pair_maps(limits, evidence)),
         _gallery("Against message size", sweep_plots(limits, evidence)),

@@ -91,12 +91,11 @@ def test_a_shared_link_gates_halves_only_and_lowers_the_concurrency(simulate):
     assert both.results["cut-quiet"].oversubscription == pytest.approx(4, rel=0.05)
 
 
-def test_the_switch_map_finds_a_cut_that_the_order_of_the_hosts_hides(simulate):
+@pytest.mark.parametrize("switches", [True, False])
+def test_a_cut_that_the_order_of_the_hosts_hides_is_found(simulate, switches):
     model = Model([8, 8], uplink=6)
     random.Random(3).shuffle(model.nodes)
-    thresholds = "bandwidth:\n" + HALVES.replace("300", "350")
-    assert simulate(model, thresholds).verdict == "accept"
-    assert simulate(model, thresholds, switches=True).verdict == "reject"
+    assert simulate(model, "bandwidth:\n" + HALVES.replace("300", "350"), switches=switches).verdict == "reject"
 
 
 def test_flows_that_take_turns_at_being_last_do_not_pass_a_cut(simulate):
@@ -178,7 +177,7 @@ def test_a_shared_link_does_not_excuse_a_crash(simulate):
 
 def test_a_hang_while_retesting_a_cut_is_not_accepted(simulate):
     model = Model([8], before_wave=lambda model, wave: wave == 4 and model.hanging.update(model.nodes))
-    assert simulate(model, "bandwidth:\n" + HALVES).unmet["cut-quiet"] == "error"
+    assert simulate(model, "bandwidth:\n" + HALVES, switches=True).unmet["cut-quiet"] == "error"
 
 
 def test_the_switch_map_names_an_uplink_that_is_slow_for_one_pair(simulate):
@@ -257,7 +256,7 @@ def test_a_node_that_keeps_flapping_is_taken_for_a_shared_link_only_once(simulat
     assert (run.unmet, run.waves["again"]) == ({"rails-quiet": "fail"}, 1)
 
 
-@pytest.mark.parametrize(("nodes", "switches", "warns"), [(4, False, True), (4, True, False), (2, False, False)])
+@pytest.mark.parametrize(("nodes", "switches", "warns"), [(14, False, True), (4, True, False), (2, False, False)])
 def test_cuts_without_a_switch_map_say_that_the_worst_may_have_been_missed(simulate, nodes, switches, warns):
     run = simulate(Model([nodes]), "bandwidth:\n" + HALVES.replace("Gb/s", "Gb/s, spread: 20%"), switches=switches)
     messages = [result.message for label, result in run.results.items() if label.startswith("cut")]

@@ -54,7 +54,10 @@ def test_the_product_does_not_import_the_simulator():
 def test_cuts_do_not_retest_a_node_that_the_scan_blamed(simulate):
     model = Model([4, 4]).slow_node("n3", 0.5)
     run = simulate(model, RAILS + HALVES)
-    assert (run.causes, run.waves, set(model.starts.values())) == ([("node", "n3")], {"first": 10, "alone": 3}, {1})
+    assert (run.causes, set(model.starts.values())) == ([("node", "n3")], {1})
+    assert [start.purpose for start in run.trials if start.measurement.scope == "halves" and "n3" in start.nodes] == [
+        "first"
+    ]
     assert len(run.findings[0].checks) == 2
 
 
@@ -108,11 +111,16 @@ def test_a_pair_that_is_still_slowed_at_the_lowest_concurrency_then_runs_alone()
     assert (limiter.next_wave(pairs), len(limiter.next_wave(pairs[2:]))) == ([pairs[1]], 8)
 
 
-def test_a_round_that_a_shared_link_slowed_is_tried_as_a_cut(simulate):
-    model = Model([4] * 4).slow_uplink(0, 2.4)
+def test_a_round_that_a_shared_link_slowed_is_tried_as_a_cut_although_the_map_is_wrong(simulate):
+    class WronglyMapped(Model):
+        @property
+        def switches(self):
+            return dict.fromkeys(self.nodes, ("leaf",))
+
+    model = WronglyMapped([4] * 4).slow_uplink(0, 2.4)
     random.Random(3).shuffle(model.nodes)
-    assert simulate(model, "bandwidth:\n" + HALVES).verdict == "accept"
-    assert simulate(model, RAILS + HALVES).unmet == {"cut-quiet": "fail"}
+    assert simulate(model, "bandwidth:\n" + HALVES, switches=True).verdict == "accept"
+    assert simulate(model, RAILS + HALVES, switches=True).unmet == {"cut-quiet": "fail"}
 
 
 def test_flows_far_slower_than_the_rest_of_a_cut_fail_and_do_not_time_out(simulate):

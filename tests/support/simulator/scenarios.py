@@ -119,6 +119,13 @@ def _points_at(leaf, nodes, model):
     return sum(model.leaf_of[node] == leaf or len(model.leaves) == 2 for node in nodes) >= 2
 
 
+def _is_named(leaf, behind, scenario):
+    """Whether `behind` has just the leaf's nodes, apart from slow ones. With two leaves, the other one will do."""
+    model, healthy = scenario.model, set(_sound_nodes(scenario))
+    members = {node for node in healthy if model.leaf_of[node] == leaf}
+    return healthy.intersection(behind) in (members, healthy - members if len(model.leaves) == 2 else members)
+
+
 def score(scenario, run):
     """Counts, by name. Those in MISTAKES should be zero."""
     model, faulty = scenario.model, scenario.nodes.keys() | scenario.rails.keys()
@@ -126,6 +133,8 @@ def score(scenario, run):
     failing = {result.check.node for result in run.results.values() if result.check.node and result.outcome == "fail"}
     pairs = [set(finding.nodes) for finding in run.findings if finding.kind == "pair"]
     shared = {node for finding in run.findings if finding.kind == "shared_link" for node in finding.nodes}
+    located = [finding.behind for finding in run.findings if finding.behind]
+    is_named = [[_is_named(leaf, behind, scenario) for behind in located] for leaf in scenario.leaves]
     tried = {frozenset(trial_start.nodes) for trial_start in run.trials if trial_start.measurement.scope == "pairs"}
     scanned = [pair for pair in scenario.pairs if frozenset(pair) in tried]
     fabric, possible = run.results["rails-quiet"], len(model.nodes) * (len(model.nodes) - 1) // 2
@@ -143,6 +152,7 @@ def score(scenario, run):
             ),
             "pairs missed": sum(pair not in pairs for pair in scanned),
             "uplinks missed": sum(not _points_at(leaf, shared, model) for leaf in scenario.leaves),
+            "leaves named wrongly": len(located) - sum(map(any, zip(*is_named, strict=True))),
             "healthy nodes blamed": len((blamed.keys() | failing) - faulty),
             "healthy pairs blamed": sum(pair not in scenario.pairs for pair in pairs),
             "healthy uplinks blamed": bool(shared and not scenario.leaves),
@@ -155,12 +165,13 @@ def score(scenario, run):
             "pairs": len(scanned),
             "pairs not sampled": len(scenario.pairs) - len(scanned),
             "uplinks": len(scenario.leaves),
+            "leaves named": sum(map(any, is_named)),
         }
     )
 
 
 MISTAKES = (
-    *("nodes missed", "rails missed", "pairs missed", "uplinks missed"),
+    *("nodes missed", "rails missed", "pairs missed", "uplinks missed", "leaves named wrongly"),
     *("healthy nodes blamed", "healthy pairs blamed", "healthy uplinks blamed"),
     *("healthy clusters not accepted", "faulty clusters not rejected", "coverage not stated", "workers restarted"),
 )
