@@ -47,7 +47,9 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             start, project = time.monotonic(), Project(Path(folder))
             outcomes = Counter(in_the_lab(project) for _ in range(runs))
-        print(f"(verdict, exit status) of 4 healthy nodes: {dict(outcomes)}; {(time.monotonic() - start) / runs:.0f} s each")
+        print(
+            f"(verdict, exit status) of 4 healthy nodes: {dict(outcomes)}; {(time.monotonic() - start) / runs:.0f} s each"
+        )
     else:
         for label, has_slow_nodes in (("healthy", False), ("with slow nodes", True)):
             outcomes = Counter(simulated(seed, has_slow_nodes) for seed in range(runs))

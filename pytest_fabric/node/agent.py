@@ -104,6 +104,7 @@ class Agent:
 
     def _start(self, request: Message) -> object:
         self._stop(request)
+        os.environ.update(request.get("env", {}))
         self._claims.take(request.get("claims", ()), request.get("run", ""))
         signal.alarm(max(self._silence_limit, math.ceil(request["timeout"])))
         try:

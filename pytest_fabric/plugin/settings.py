@@ -7,7 +7,6 @@ from importlib import import_module
 
 import pytest
 
-from pytest_fabric.checks.devices import CUDA
 from pytest_fabric.checks.expansion import expand_checks
 from pytest_fabric.checks.loader import load_thresholds, locate
 from pytest_fabric.checks.profiles import REVISION
@@ -17,12 +16,12 @@ from pytest_fabric.cluster.launchers.switches import read_switches
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.evidence import storage
 from pytest_fabric.evidence.records import Record
-from pytest_fabric.judge.judged_run import NO_PROFILE, SelectedThresholds, checks_for
+from pytest_fabric.judge.judged_run import checks_for
 from pytest_fabric.plugin import joining, options
 from pytest_fabric.plugin.options import OptionValue
 from pytest_fabric.run.settings import Settings, StoredRun
-from pytest_fabric.run.stored import choose_file, choose_profile, own_thresholds
-from pytest_fabric.run.target import Target, detect_profile
+from pytest_fabric.run.stored import choose_file, own_thresholds
+from pytest_fabric.run.target import Target, choose_by_hardware
 
 _DEFAULT_FILES = ("fabric.yaml", "fabric.yml")
 _NEEDED_LATER = ("scipy.special", "pytest_fabric.report.html.run_page")
@@ -53,7 +52,7 @@ def read_settings(config: pytest.Config, stop: StopRequest) -> Settings:
         checks = checks_for(chosen, source.evidence)
     else:
         _find_nodes(config, source)
-        chosen, detected = (chosen, ()) if chosen else _by_hardware(source)
+        chosen, detected = (chosen, ()) if chosen else choose_by_hardware(source)
         checks = expand_checks(chosen.thresholds, source.site.nodes, automatic=chosen.is_automatic)
     return Settings(chosen, checks, out.path if out else None, here / "fabric-results", source, detected)
 
@@ -79,12 +78,3 @@ def _import_ahead() -> None:
     for name in _NEEDED_LATER:
         with suppress(Exception):  # The code that needs the module imports it again, and reports the error.
             import_module(name)
-
-
-def _by_hardware(target: Target) -> tuple[SelectedThresholds, Sequence[Record]]:
-    # The run goes on with these agents. That is safe, because no GPU model's profile sets `env`.
-    profile, reason, detected = detect_profile(target.agents({}), target.site.nodes)
-    if profile:
-        return choose_profile(profile, reason), ()
-    thresholds = Thresholds.model_validate({"device": CUDA.name})
-    return SelectedThresholds(thresholds, NO_PROFILE, thresholds.to_yaml().encode(), reason=reason), detected

@@ -29,11 +29,13 @@ def conclusion(report: JudgedRun) -> list[str]:
 def _problems(report: JudgedRun, results: list[Result]) -> list[str]:
     """Returns the messages of the findings, and of the unmet checks that no finding explains. Failures come first."""
     unmet = {result.check.id: result for result in results if not result.met}
-    problems: list[tuple[int, str]] = []
+    problems: list[tuple[float, str]] = []
     explained: set[str] = set()
     for finding in report.judgement.findings:
         if outcomes := [unmet[check].outcome for check in finding.checks if check in unmet]:
-            problems.append((min(map(WORST_FIRST.index, outcomes)), finding.message))
+            # A pair without a figure is not why its check failed, so the slow pairs come before it.
+            is_gap = finding.kind == "unmeasured" and not finding.is_bad_node
+            problems.append((min(map(WORST_FIRST.index, outcomes)) + (0.5 if is_gap else 0), finding.message))
             explained.update(finding.checks)
     for group in alike(result for check, result in unmet.items() if check not in explained):
         problems.append((WORST_FIRST.index(group[0].outcome), worst_of(group).message))

@@ -80,6 +80,7 @@ def _notes(report: JudgedRun) -> Iterator[str]:
         yield from (f"  {key}: {'; '.join(changes)}" for key, changes in report.changes.items())
     if (run := report.evidence.run).joining and not run.joining.authenticated and len(run.nodes) > 1:
         yield "The nodes joined without PYTEST_FABRIC_TOKEN, so anyone who could reach node 0 could have posed as one."
+    yield from report.chosen.notes
     yield from _findings(report)
     yield f"Results: {report.folder}"
 

@@ -1,11 +1,12 @@
-"""The nodes of a live run, and the profile that their hardware calls for when the user names no thresholds."""
+"""The nodes of a live run, and the limits that their hardware calls for when the user names no thresholds."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from pytest_fabric.checks.checks import Check
-from pytest_fabric.checks.profiles import SMOKE, require_profile
+from pytest_fabric.checks.devices import CUDA
+from pytest_fabric.checks.profiles import SMOKE
 from pytest_fabric.checks.rehearsal import rehearsed_thresholds, stand_in_for
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.cluster.admission import refuse_unsupported
@@ -17,6 +18,9 @@ from pytest_fabric.cluster.transport.agents import Agents
 from pytest_fabric.cluster.transport.rendezvous import Rendezvous
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.records import Joining, NodeFault, Survey, Switches
+from pytest_fabric.judge.judged_run import NO_PROFILE, SelectedThresholds
+from pytest_fabric.run.automatic.selection import WITHOUT_GPUS, for_cpu_nodes, for_gpu_nodes, gpu_names
+from pytest_fabric.run.stored import choose_profile
 
 
 @dataclass
@@ -65,20 +69,27 @@ class Target:
             self._agents = None
 
 
-def detect_profile(agents: Agents, nodes: Sequence[str]) -> tuple[str | None, str, list[Survey | NodeFault]]:
-    """Returns the profile for the nodes' hardware, and the reason for the choice.
+def choose_by_hardware(target: Target) -> tuple[SelectedThresholds, list[Survey | NodeFault]]:
+    """Surveys the nodes, and returns the limits that their hardware calls for.
 
-    Where there may be GPUs but none answers, the profile is None, and the third item has the records that show why.
+    Where there may be GPUs but none answers, there are no limits, and the second item has the records that show why.
     """
+    agents, nodes = target.agents({}), target.site.nodes
     answers = survey(agents, nodes)
     surveyed = {node: answer for node, answer in answers.items() if isinstance(answer, Inventory)}
     refuse_unsupported(surveyed)
     inventories = list(surveyed.values())
-    names = [name for each in inventories for name in (*(gpu.name for gpu in each.gpus), *each.hidden_gpus)]
-    if known := [name for name in names if name]:
-        return require_profile(known), f"chosen for {known[0]}", []
+    if gpu_names(inventories):
+        chosen = for_gpu_nodes(inventories, len(nodes))
+        if target.site.is_rehearsal:
+            return replace(chosen, notes=()), []  # Pretend nodes say nothing of what an acceptance needs.
+        # The agents have started without these variables, and set them before they start any worker.
+        agents.start_hints["env"] = chosen.thresholds.env
+        return chosen, []
     if inventories and not any(each.pci_gpus or each.lost_gpus or each.driver_installed for each in inventories):
-        return SMOKE, "chosen because there is no GPU", []
+        if len(nodes) == 1 or target.site.is_rehearsal:
+            return choose_profile(SMOKE, WITHOUT_GPUS), []
+        return for_cpu_nodes(len(nodes), len(target.interfaces)), []
     faults = [
         NodeFault(node=node, kind="gpu", message=answer.gpu_problem(1) or "")
         if isinstance(answer, Inventory)
@@ -86,4 +97,6 @@ def detect_profile(agents: Agents, nodes: Sequence[str]) -> tuple[str | None, st
         for node, answer in answers.items()
     ]
     surveys = (Survey(node=node, inventory=inventory) for node, inventory in surveyed.items())
-    return None, faults[0].message, [*surveys, *faults]
+    thresholds = Thresholds.model_validate({"device": CUDA.name})
+    chosen = SelectedThresholds(thresholds, NO_PROFILE, thresholds.to_yaml().encode(), reason=faults[0].message)
+    return chosen, [*surveys, *faults]
