@@ -1,7 +1,7 @@
 """Prints how well the default `spread` tells slow nodes from healthy noise.
 
-`simulated SEEDS` runs seeded clusters under the real controller and judge. `lab RUNS` runs healthy lab clusters with no
-threshold file, and needs root.
+`simulated SEEDS` runs seeded clusters under the real controller and judge. `healthy RUNS`, `node RUNS`, `rail RUNS` and
+`pair RUNS` run four lab nodes with no threshold file and with that fault, and need root.
 """
 
 import random
@@ -13,11 +13,18 @@ from pathlib import Path
 
 from pytest_fabric.run.automatic.choice import SPREAD
 from tests.lab.cluster import Lab
+from tests.lab.scenarios import causes
 from tests.support.running import Project
 from tests.support.simulator.model import Model
 from tests.support.simulator.simulation import UnwrittenRecorder, judge, measure
 
 THRESHOLDS = f"bandwidth: {{rails: {{between: nodes, spread: {SPREAD}}}, host: {{between: host, spread: {SPREAD}}}}}"
+FAULTS = {
+    "healthy": lambda lab: None,
+    "node": lambda lab: lab.slow_node("n3", 100),
+    "rail": lambda lab: lab.slow_node("n3", 100, rail=1),
+    "pair": lambda lab: lab.slow_pair("n1", "n3", 100),
+}
 
 
 def simulated(seed, has_slow_nodes):
@@ -33,23 +40,23 @@ def simulated(seed, has_slow_nodes):
     return run.verdict, sorted(run.causes) == sorted(("node", node) for node in slow)
 
 
-def in_the_lab(project):
-    with Lab([2, 2]) as lab:
-        run = project.fabric(*lab.exec_options())
-    if run.status:
+def in_the_lab(project, fault):
+    with Lab([2, 2], rails=2 if fault == "rail" else 1) as lab:
+        FAULTS[fault](lab)
+        interfaces = ",".join(f"rail{rail}" for rail in range(lab.rails))
+        run = project.fabric(*lab.exec_options(), *([f"--fabric-interface={interfaces}"] if lab.rails > 1 else []))
+    if bool(run.status) == (fault == "healthy"):
         print(run.output)
-    return run.verdict, run.status
+    return run.verdict, run.status, *causes(run)
 
 
 if __name__ == "__main__":
-    where, runs = sys.argv[1], int(sys.argv[2])
-    if where == "lab":
+    what, runs = sys.argv[1], int(sys.argv[2])
+    if what in FAULTS:
         with tempfile.TemporaryDirectory() as folder:
             start, project = time.monotonic(), Project(Path(folder))
-            outcomes = Counter(in_the_lab(project) for _ in range(runs))
-        print(
-            f"(verdict, exit status) of 4 healthy nodes: {dict(outcomes)}; {(time.monotonic() - start) / runs:.0f} s each"
-        )
+            outcomes = Counter(in_the_lab(project, what) for _ in range(runs))
+        print(f"(verdict, exit status, findings): {dict(outcomes)}; {(time.monotonic() - start) / runs:.0f} s each")
     else:
         for label, has_slow_nodes in (("healthy", False), ("with slow nodes", True)):
             outcomes = Counter(simulated(seed, has_slow_nodes) for seed in range(runs))

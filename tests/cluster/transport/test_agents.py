@@ -45,3 +45,10 @@ def test_a_lost_node_stops_its_team_while_the_others_work_side_by_side(agents):
     assert [answers[node].value.kind for node in ("n1", "n2")] == ["lost", "stopped"]
     assert [answers[node].value[0]["faults"] for node in ("n3", "n4")] == [{}, {}]
     assert max(answer.seconds for answer in answers.values()) < 2 * COPY_SECONDS
+
+
+def test_variables_that_were_chosen_after_the_survey_are_set_before_workers_start(agents):
+    agents.start_hints["env"] = {"NCCL_MNNVL_ENABLE": "0"}
+    agents.ask({"n1": START})
+    found = agents.ask(dict.fromkeys(NODES[:2], Request({"op": "survey"}, 30)))
+    assert [found[node].value["variables"].get("NCCL_MNNVL_ENABLE") for node in NODES[:2]] == ["0", None]
