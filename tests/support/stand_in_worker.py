@@ -19,7 +19,7 @@ class Worker:
         arguments = call["arguments"]
         match call["method"]:
             case "open_device":
-                return {"pid": os.getpid(), "torch": "none"}
+                return {"pid": os.getpid(), "torch": "none", "mnnvl": os.environ.get("NCCL_MNNVL_ENABLE")}
             case "host_store":
                 return 1024
             case "reach":

@@ -49,6 +49,5 @@ def test_a_lost_node_stops_its_team_while_the_others_work_side_by_side(agents):
 
 def test_variables_that_were_chosen_after_the_survey_are_set_before_workers_start(agents):
     agents.start_hints["env"] = {"NCCL_MNNVL_ENABLE": "0"}
-    agents.ask({"n1": START})
-    found = agents.ask(dict.fromkeys(NODES[:2], Request({"op": "survey"}, 30)))
-    assert [found[node].value["variables"].get("NCCL_MNNVL_ENABLE") for node in NODES[:2]] == ["0", None]
+    [worker] = agents.ask({"n1": START})["n1"].value
+    assert worker["mnnvl"] == "0"
