@@ -15,6 +15,7 @@ from tests.support.simulator.simulation import UnwrittenRecorder, judge, measure
 
 ACCEPTANCE = "extends: [hgx-h100, network-400g]"
 _TARGET_SECONDS = 360
+_QUICK_TARGET_SECONDS = 90
 _ESTIMATE_ERROR = 0.25
 
 
@@ -35,7 +36,17 @@ def acceptance(folder, count):
     return clock.seconds <= _TARGET_SECONDS and abs(error) <= _ESTIMATE_ERROR
 
 
-ROWS = {"acceptance": (acceptance, 64)}
+def preflight(folder, count):
+    """`--fabric-quick` on a cluster with one slow node. Returns whether the target is met."""
+    clock = Clocked(hgx_cluster(count, surveyed_hgx(folder / "node")).slow_node("n7", 0.4))
+    run = judge(folder, measure(clock, ACCEPTANCE, folder, recorder=UnwrittenRecorder, quick=True))
+    assert (run.verdict, run.causes) == ("reject", [("node", "n7")]), run.causes
+    print(f"{count} nodes: {clock.seconds:.0f} s, and the slow node is named")
+    print_profile(clock)
+    return clock.seconds <= _QUICK_TARGET_SECONDS
+
+
+ROWS = {"acceptance": (acceptance, 64), "quick": (preflight, 1024)}
 """Each row's function, and its usual number of nodes."""
 
 if __name__ == "__main__":

@@ -77,8 +77,9 @@ def clause_of(check: Check) -> str:
 def status_of(judged: JudgedRun) -> RunStatus:
     """Returns the status of each clause, which is the worst among its required checks."""
     evidence, judgement = judged.evidence, judged.judgement
-    # A passed check does not count as met if the run lacked a node or did not finish.
+    # A passed check does not count as met if the run lacked a node, did not finish or was only a pre-flight.
     is_complete = evidence.ended and not evidence.node_faults and not any(map(_counts_nodes, judgement.not_selected))
+    is_complete &= not evidence.run.quick
     is_complete &= all(result.met for result in judgement.results if _counts_nodes(result.check))
     statuses = [(result.check, _status(result, is_complete)) for result in judgement.results]
     statuses += [(check, "not_measured") for check in judgement.not_selected]
@@ -103,6 +104,8 @@ def _why_not_measured(judged: JudgedRun) -> str | None:
     evidence, judgement = judged.evidence, judged.judgement
     if not evidence.ended:
         return f"the run did not finish{f' ({evidence.interrupted})' if evidence.interrupted else ''}"
+    if evidence.run.quick:
+        return "the run was only a pre-flight (--fabric-quick)"
     if left_out := [check.label for check in judgement.not_selected if check.required]:
         return f"the run left out {listing(left_out)}"
     if evidence.node_faults:

@@ -30,7 +30,10 @@ _VALUE_OPTIONS = {
     "connect-timeout": ("DURATION", "how long a node may take to answer. Default: 60 s; 10 min in Slurm or to join"),
     "rehearse": ("N", "try the thresholds on N pretend nodes that share this machine and its first GPU"),
 }
-_FLAGS = {"local": "test this machine alone, even where its variables say that it is one node of a larger job"}
+_FLAGS = {
+    "local": "test this machine alone, even where its variables say that it is one node of a larger job",
+    "quick": "a pre-flight: topology, each node with two partners, and one all_reduce. It can reject, but not accept",
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

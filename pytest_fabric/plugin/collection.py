@@ -46,9 +46,9 @@ CHECKS = pytest.StashKey[dict[str, Check]]()
 
 
 class SuiteCollection:
-    def __init__(self, config: pytest.Config, checks: Sequence[Check], left_out_when_recorded: set[str]) -> None:
+    def __init__(self, config: pytest.Config, checks: Sequence[Check], left_out: set[str]) -> None:
         config.stash[CHECKS] = {check.id: check for check in checks}
-        self._checks, self._left_out = checks, left_out_when_recorded
+        self._checks, self._left_out = checks, left_out
         for family in FAMILIES:
             config.addinivalue_line("markers", f"{family}: the checks in the threshold file's `{family}` section")
         given = config.args if config.args_source == config.ArgsSource.ARGS else ["suites"]

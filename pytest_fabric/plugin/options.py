@@ -115,6 +115,10 @@ def _whole_number(config: pytest.Config, name: str) -> int | None:
     return int(text)
 
 
+def is_quick(config: pytest.Config) -> bool:
+    return bool(config.getoption(_key("quick")) or config.getini(_key("quick")))
+
+
 def _is_local(config: pytest.Config) -> bool:
     """The ini key gives way to an option that names nodes."""
     names_nodes = any(config.getoption(_key(name)) for name in _NAMING_NODES)
@@ -144,8 +148,7 @@ def refuse_unintended_replay(config: pytest.Config, replay: OptionValue, recorde
     """Refuses a replay where the options ask for a measurement, since an old verdict would be taken for a new one."""
     is_replay_typed = _is_typed(config, "evidence")
     typed = [name for name in _ONLY_FOR_MEASURING if _is_typed(config, name)]
-    if config.getoption(_key("local")):
-        typed.append("local")
+    typed += [flag for flag in ("local", "quick") if config.getoption(_key(flag))]
     if typed and not is_replay_typed:
         raise InputError(
             f"--fabric-{typed[0]} asks for a measurement, but pytest's configuration asks for a replay of "

@@ -45,10 +45,11 @@ def activate(config: pytest.Config) -> None:
     stop = StopRequest()
     try:
         settings = read_settings(config, stop)
-        left_out = settings.source.evidence.not_selected if isinstance(settings.source, StoredRun) else set()
+        left_out, source = settings.left_out, settings.source
         config.pluginmanager.register(SuiteCollection(config, settings.checks, left_out), "fabric-collection")
         # A replay runs none of the project's code unless told to: the outcomes are in the evidence.
-        listed = [] if isinstance(settings.source, StoredRun) else config.getini("fabric_own_tests")
+        # Nor does a pre-flight, which cannot know how long that code takes.
+        listed = [] if isinstance(source, StoredRun) or source.is_quick else config.getini("fabric_own_tests")
         config.pluginmanager.register(own_tests := OwnTests(config, listed, left_out), "fabric-own-tests")
     except InputError as error:
         # The message is empty where a launcher started many copies of pytest, and this one is not the first.
@@ -106,6 +107,7 @@ class FabricSession:
                 source.site.nodes,
                 len(source.interfaces),
                 has_map=bool(source.given_switches),
+                quick=source.is_quick,
             )
 
     @pytest.hookimpl(wrapper=True)

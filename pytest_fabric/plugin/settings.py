@@ -19,6 +19,7 @@ from pytest_fabric.evidence.records import Record
 from pytest_fabric.judge.judged_run import checks_for
 from pytest_fabric.plugin import joining, options
 from pytest_fabric.plugin.options import OptionValue
+from pytest_fabric.run.quick import with_quick_entries
 from pytest_fabric.run.settings import Settings, StoredRun
 from pytest_fabric.run.stored import choose_file, own_thresholds
 from pytest_fabric.run.target import Target, choose_by_hardware
@@ -53,6 +54,8 @@ def read_settings(config: pytest.Config, stop: StopRequest) -> Settings:
     else:
         _find_nodes(config, source)
         chosen, detected = (chosen, ()) if chosen else choose_by_hardware(source)
+        if source.is_quick:
+            chosen = with_quick_entries(chosen, source.site.nodes)
         checks = expand_checks(chosen.thresholds, source.site.nodes, automatic=chosen.is_automatic)
     return Settings(chosen, checks, out.path if out else None, here / "fabric-results", source, detected)
 
@@ -62,7 +65,7 @@ def _target(config: pytest.Config, stop: StopRequest, thresholds: Callable[[], T
     token = joining.take_token(config)
     site, interfaces = find_site(options.site_options(config), os.environ), options.interfaces(config)
     rendezvous = joining.take_part(config, site, token, thresholds, stop)
-    return Target(site, interfaces, None, stop, _import_ahead, rendezvous)
+    return Target(site, interfaces, None, stop, _import_ahead, rendezvous, options.is_quick(config))
 
 
 def _find_nodes(config: pytest.Config, target: Target) -> None:

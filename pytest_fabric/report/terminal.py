@@ -125,6 +125,8 @@ def verdict_line(report: JudgedRun) -> str:
         sentences.append(f"Replay of the run of {evidence.run.time:%Y-%m-%d %H:%M} UTC")
     if caveat := evidence.run.device_type.caveat:
         sentences.append(caveat)
+    if evidence.run.quick:
+        sentences.append("This was a pre-flight (--fabric-quick): it can reject, but not accept")
     if evidence.run.rehearsal:
         sentences.append(
             f"This was a rehearsal on {counted(len(evidence.run.nodes), 'pretend node')}: it accepts nothing"

@@ -177,6 +177,7 @@ class LiveRun(Run):
             launcher=self._target.site.launcher,
             joining=self._target.joining(),
             interfaces=self._target.interfaces,
+            quick=self._target.is_quick,
             rehearsal=self._target.site.is_rehearsal,
         )
         self._recorder = storage.Recorder(self.folder, run, self._listener)

@@ -8,6 +8,7 @@ from pytest_fabric.checks.checks import Check
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import Record
 from pytest_fabric.judge.judged_run import SelectedThresholds
+from pytest_fabric.run.quick import left_out_when_quick
 from pytest_fabric.run.target import Target
 
 
@@ -26,3 +27,10 @@ class Settings:
     source: Target | StoredRun
     detected: Sequence[Record]
     """Where no profile could be chosen: each node's inventory, and what is wrong with it."""
+
+    @property
+    def left_out(self) -> set[str]:
+        """The ids of the checks that are deselected whatever pytest's options say."""
+        if isinstance(self.source, StoredRun):
+            return self.source.evidence.not_selected
+        return left_out_when_quick(self.checks, len(self.source.site.nodes)) if self.source.is_quick else set()

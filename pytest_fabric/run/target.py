@@ -34,6 +34,8 @@ class Target:
     while_starting: Callable[[], None] | None = None
     rendezvous: Rendezvous | None = None
     """In join mode, the connections to the other nodes."""
+    is_quick: bool = False
+    """Whether the run is a pre-flight."""
     _agents: Agents | None = None
 
     def agents(self, env: Mapping[str, str]) -> Agents:

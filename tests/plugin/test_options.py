@@ -105,3 +105,11 @@ def test_a_junit_file_that_cannot_be_written_still_leaves_a_verdict(in_process, 
     assert (run.status, run.verdict) == (2, "accept")
     assert "No space left on device" in run.output
     assert run.last_line.startswith("Verdict: ACCEPT")
+
+
+def test_a_pre_flight_adds_a_scan_and_an_all_reduce_and_leaves_out_the_rest(project, collect):
+    project.write("fabric.yaml", "bandwidth: {copies: {between: peers, floor: 1 GB/s}}")
+    listed = collect("--fabric-quick", "--fabric-hosts=a,b").output
+    assert "test_spread[fabric_quick-spread-quiet]" in listed
+    assert "test_ceiling[fabric_quick-all_reduce-1MiB-mean-quiet]" in listed
+    assert "copies" not in listed

@@ -15,6 +15,7 @@ from pytest_fabric.evidence.storage import THRESHOLDS, Recorder, read_evidence
 from pytest_fabric.judge.judged_run import JudgedRun, SelectedThresholds
 from pytest_fabric.judge.verdict import judge_run
 from pytest_fabric.run.lifecycle import LiveRun, OwnSelection
+from pytest_fabric.run.quick import with_quick_entries
 from pytest_fabric.run.settings import Settings
 from pytest_fabric.run.stored import choose_file
 from pytest_fabric.run.target import Target
@@ -57,14 +58,19 @@ class _ModelTarget(Target):
         return super().switches() if self.given_switches else None
 
 
-def measure(model, thresholds, folder, *, switches=False, automatic=False, recorder=Recorder):
+def measure(model, thresholds, folder, *, switches=False, automatic=False, recorder=Recorder, quick=False):
     """Gives the evidence of a live run on the model."""
     (folder / THRESHOLDS).write_text(textwrap.dedent(thresholds))
     chosen = replace(choose_file(folder / THRESHOLDS, "simulated"), is_automatic=automatic)
     (folder / THRESHOLDS).unlink()  # The run writes the resolved file there.
+    if quick:
+        chosen = with_quick_entries(chosen, model.nodes)
     checks = expand_checks(chosen.thresholds, model.nodes, automatic=automatic)
     target = _ModelTarget(model, model.switches if switches else None)
+    target.is_quick = quick
     settings = Settings(chosen, checks, out=folder, default_parent=folder, source=target, detected=())
+    left_out = settings.left_out
+    checks = [check for check in checks if check.id not in left_out]
     with patch.object(storage, "Recorder", recorder):
         run = LiveRun(settings, checks, OwnSelection([], set(), []), target, listener=lambda record: None)
     try:
@@ -78,5 +84,5 @@ def measure(model, thresholds, folder, *, switches=False, automatic=False, recor
 def judge(folder, evidence=None, *, automatic=False):
     evidence, limits = evidence or read_evidence(folder), load_thresholds(folder / THRESHOLDS)
     checks = expand_checks(limits, evidence.run.nodes, automatic=automatic)
-    judgement = confirmed_by_the_suites(judge_run(checks, set(), limits, evidence, smoke=False))
+    judgement = confirmed_by_the_suites(judge_run(checks, evidence.not_selected, limits, evidence, smoke=False))
     return Simulated(JudgedRun(folder, evidence, SelectedThresholds(limits, "-", b""), judgement))
