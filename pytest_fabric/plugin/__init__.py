@@ -36,6 +36,14 @@ _FLAGS = {
 }
 
 
+class NoSession(pytest.UsageError):
+    """Ends a pytest that has served another node's session. pytest lets only a UsageError through without a word."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__()
+        self.status = status
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("fabric", "GPU fabric acceptance tests")
     purpose = "run the fabric suites in place of the project's own tests"
@@ -61,6 +69,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int | None, in
     reason = ""
     try:
         status = yield
+    except NoSession as ending:
+        status = ending.status
     except pytest.UsageError as error:
         status, reason = pytest.ExitCode.USAGE_ERROR, " ".join(map(str, error.args))
         raise

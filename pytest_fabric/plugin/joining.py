@@ -18,7 +18,7 @@ from pytest_fabric.cluster.transport.member import Member, NoController
 from pytest_fabric.cluster.transport.permissions import Permissions
 from pytest_fabric.cluster.transport.rendezvous import Rendezvous
 from pytest_fabric.cluster.transport.sealed import TOKEN_VARIABLE, Token
-from pytest_fabric.plugin import AT_EXIT
+from pytest_fabric.plugin import AT_EXIT, NoSession
 from pytest_fabric.plugin.signals import Signals
 from pytest_fabric.text import printable
 
@@ -74,11 +74,14 @@ def _serve(member: Member, placement: Placement, stop: StopRequest) -> NoReturn:
         with _until_a_signal(stop):
             status, reason = member.serve()
     except NoController as error:
-        pytest.exit(printable(f"{error}."), pytest.ExitCode.INTERRUPTED)
+        _say(f"{error}.")
+        raise NoSession(pytest.ExitCode.INTERRUPTED) from None
     if status:
         time.sleep(_HEAD_START_SECONDS)
-    where = f"Node 0 says: {reason}" if reason else f"Node 0 ({placement.host}) has its results."
-    pytest.exit(printable(f"the run ended with status {status}. {where}"), status)
+    if not placement.is_quiet:
+        where = f"Node 0 says: {reason}" if reason else f"Node 0 ({placement.host}) has its results."
+        _say(f"the run ended with status {status}. {where}")
+    raise NoSession(status)
 
 
 def _announce(rendezvous: Rendezvous, status: int, reason: str) -> None:

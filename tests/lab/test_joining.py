@@ -90,7 +90,7 @@ def test_a_healthy_cluster_is_accepted_with_two_tasks_on_each_node(project, thro
     output = "".join(run.output for run in runs)
     assert ({run.status for run in runs}, runs[0].verdict) == ({0}, "accept"), output
     assert (runs[0].outcomes, causes(runs[0])) == (through_exec.outcomes, causes(through_exec))
-    assert (output.count("Verdict:"), output.count("the run ended with status 0")) == (1, 3)
+    assert (output.count("Verdict:"), output.count("the run ended with status 0")) == (1, len(runs) - 1)
     assert runs[0].summary["environment"]["launcher"] == "join"
     cpus = [
         [record["inventory"]["cpus_allowed"] for record in run.records("inventory")] for run in (runs[0], through_exec)

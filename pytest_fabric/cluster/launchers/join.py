@@ -62,6 +62,11 @@ class Placement:
         return self.rank == 0 and not self.is_spare
 
     @property
+    def is_quiet(self) -> bool:
+        """Whether this process prints only errors, so that hundreds of lines do not bury node 0's verdict."""
+        return self.is_spare or self.platform.shares_output
+
+    @property
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
@@ -72,7 +77,7 @@ class Placement:
             numbers = range(self.count - len(joined))
             wanted = {self.rank_limit + number: f"absent{number + 1}" for number in numbers}
         else:
-            wanted = {rank: self.hosts[rank] if len(self.hosts) == self.count else "" for rank in absent}
+            wanted = {rank: self.hosts[rank] if len(self.hosts) >= self.count else "" for rank in absent}
         wanted |= joined
         names = {rank: name if NAME.fullmatch(name) else f"rank{rank}" for rank, name in sorted(wanted.items())}
         # Containers often share a host name.

@@ -1,6 +1,7 @@
 """The variables with which each platform tells a process its place in a job. To add a platform, add one entry."""
 
 import json
+import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,14 @@ from pytest_fabric.errors import InputError
 Variables = Mapping[str, str]
 Number = Callable[[Variables], int | None]
 Text = Callable[[Variables], str | None]
+
+_ABOVE_ONE = re.compile(r"[2-9]|[1-9][0-9]+")
+
+
+def _unreadable(name: str, problem: str, variables: Variables) -> InputError:
+    return InputError(
+        f"{name} {problem}: it is {excerpt(variables[name])}. If it is not about this job, add --fabric-local."
+    )
 
 
 def _unknown(variables: Variables) -> None:
@@ -31,7 +40,7 @@ class Platform:
     head: Text = _unknown
     """The address of node 0. The default is the first of `hosts`."""
     hosts: Callable[[Variables], Sequence[str] | None] = _unknown
-    """The nodes in order of rank. They name the nodes that never join."""
+    """The nodes in order of rank, perhaps followed by more. They name the nodes that never join."""
     node_name: Text = _unknown
     """The platform's name for this node. The default is its host name."""
     job: Text = _unknown
@@ -43,6 +52,8 @@ class Platform:
     """Whether `rank` numbers the processes. It then puts the nodes in order, but leaves gaps."""
     binds_cpus: bool = False
     """Whether it binds each process to a share of its node's CPUs by default."""
+    shares_output: bool = False
+    """Whether all processes print to one place, where only node 0 should speak."""
     only_on_request: bool = False
     """Whether a batch script has node 0's variables too, so that only an option shows that other nodes will join."""
 
@@ -56,7 +67,7 @@ def _number(*names: str) -> Number:
         for name in names:
             if value := _text(name)(variables):
                 if not (value.isascii() and value.isdigit() and len(value) < 10):
-                    raise InputError(f"{name} must be a whole number, but it is {excerpt(value)}")
+                    raise _unreadable(name, "must be a whole number", variables)
                 return int(value)
         return None
 
@@ -68,7 +79,7 @@ def _has(*names: str) -> Callable[[Variables], bool]:
 
 
 def _several(size: str, *others: str) -> Callable[[Variables], bool]:
-    return lambda variables: _has(size, *others)(variables) and (_number(size)(variables) or 0) > 1
+    return lambda variables: _has(*others)(variables) and bool(_ABOVE_ONE.fullmatch(variables.get(size, "").strip()))
 
 
 def _quotient(size: str, local_size: str) -> Number:
@@ -104,7 +115,7 @@ def _from_json(name: str, read: Callable[[Any, Variables], Any]) -> Callable[[Va
         try:
             return read(json.loads(variables[name]), variables)
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise InputError(f"{name} does not give this node's place: it is {excerpt(variables[name])}") from None
+            raise _unreadable(name, "does not give this node's place", variables) from None
 
     return read_variable
 
@@ -123,12 +134,16 @@ def _vertex_rank(spec: Any, variables: Variables) -> int:
     return [node[:2] for node in _vertex_nodes(spec)].index((spec["task"]["type"], spec["task"]["index"]))
 
 
-def _first_pod(variables: Variables) -> str | None:
+def _pods(variables: Variables) -> list[str]:
     """A pod of an Indexed Job is called JOB-INDEX. Other pods can resolve it only if it has a Service's subdomain."""
     pod, _, domain = socket.getfqdn().partition(".")
     job, _, index = pod.rpartition("-")
     is_under_a_service = index == variables["JOB_COMPLETION_INDEX"] and "svc" in domain.split(".")
-    return f"{job}-0.{domain}" if is_under_a_service else None
+    return [f"{job}-{number}" for number in range(MAX_HOSTS)] if is_under_a_service else []
+
+
+def _first_pod(variables: Variables) -> str | None:
+    return next((f"{pod}.{socket.getfqdn().partition('.')[2]}" for pod in _pods(variables)), None)
 
 
 def _lsf_hosts(variables: Variables) -> list[str]:
@@ -158,6 +173,7 @@ def _mpi(name: str, place: list[str], nodes: str = "", job: str = "") -> Platfor
         local_rank=_number(local_rank),
         ranks_tasks=True,
         binds_cpus=True,
+        shares_output=True,
     )
 
 
@@ -188,6 +204,7 @@ STARTERS = [
         tasks=_number("SLURM_STEP_NUM_TASKS"),
         local_rank=_number("SLURM_LOCALID"),
         binds_cpus=True,
+        shares_output=True,
     ),
     Platform(
         "Ray Train or Azure ML",
@@ -247,7 +264,13 @@ SCHEDULERS = [
         count=_number("NUM_NODES"),
         head=_text("PRIMARY_ADDR", "MASTER_ADDR"),
     ),
-    Platform("an Indexed Job", _has("JOB_COMPLETION_INDEX"), rank=_number("JOB_COMPLETION_INDEX"), head=_first_pod),
+    Platform(
+        "an Indexed Job",
+        _has("JOB_COMPLETION_INDEX"),
+        rank=_number("JOB_COMPLETION_INDEX"),
+        head=_first_pod,
+        hosts=_pods,
+    ),
     Platform(
         "WORLD_SIZE",
         lambda variables: _several("WORLD_SIZE")(variables) and _text("NODE_RANK", "RANK")(variables),

@@ -96,7 +96,7 @@ class Member:
                     f"node 0 did not answer at {address} within {timeout:g} s: {problem}. "
                     "Check that it runs and that the port is open, or raise --fabric-connect-timeout"
                 )
-            if waited >= 2 + reminders * _REMINDER_SECONDS:
+            if waited >= 2 + reminders * _REMINDER_SECONDS and not self._placement.is_quiet:
                 reminders += 1
                 self._say(f"waiting up to {timeout - waited:.0f} s for node 0 at {address}: {problem}")
             time.sleep(pause * random.uniform(0.5, 1))
@@ -117,7 +117,7 @@ class Member:
             raise
         if answer.get("is_late"):
             self._say("the run began without this node, which now only waits for its exit status")
-        elif not self._placement.is_spare:
+        elif not self._placement.is_quiet:
             self._say(f"joined node 0 at {self._placement.address}, as rank {self._placement.rank}")
         return head
 

@@ -34,15 +34,16 @@ class Permissions:
         """Return why the request is refused, or None if it is allowed."""
         try:
             calls = [call.get("arguments", {}) for _, call in request.get("calls", ())]
-            forbidden = [what for arguments in (request, *calls) for what in self._forbidden_in(arguments)]
+            forbidden = [*self._forbidden_in(request, set())]
+            forbidden += [what for arguments in calls for what in self._forbidden_in(arguments, _RANK_VARIABLES)]
         except (AttributeError, TypeError, ValueError):
             return "it cannot be read"
         return f"its own threshold file does not name {forbidden[0]}" if forbidden else None
 
-    def _forbidden_in(self, arguments: Message) -> Iterator[str]:
+    def _forbidden_in(self, arguments: Message, also_allowed: set[str]) -> Iterator[str]:
         for name, value in arguments.get("env", {}).items():
             is_named = name in self._env and self._env[name] == value
-            if not (is_named or (name in _RANK_VARIABLES and _PLAIN_VALUE.fullmatch(value))):
+            if not (is_named or (name in also_allowed and _PLAIN_VALUE.fullmatch(value))):
                 yield f"that value of {excerpt(name)}" if name in self._env else f"the variable {excerpt(name)}"
         if "command" in arguments and not any(_matches(each, arguments["command"]) for each in self._commands):
             yield f"the program {excerpt(shlex.join(arguments['command']))}"

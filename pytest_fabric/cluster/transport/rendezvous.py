@@ -130,7 +130,8 @@ class Rendezvous:
             stop.raise_if_set()
             if clock.now() >= 2 + reminders * _REMINDER_SECONDS:
                 reminders += 1
-                say(f"waiting up to {timeout - clock.now():.0f} s on port {self._placement.port} for {self._awaited()}")
+                wait = f"waiting up to {timeout - clock.now():.0f} s on port {self._placement.port}"
+                say(f"{wait} for {self._awaited()}. Every node must run this command, unless you add --fabric-local.")
             while self._notices and len(said) < _MOST_NOTICES:
                 if (notice := self._notices.popleft()) not in said:
                     said.add(notice)

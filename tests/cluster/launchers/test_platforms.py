@@ -165,6 +165,7 @@ def test_of_a_nodes_tasks_only_the_first_explains():
     [
         (SKYPILOT, {"is_local": True}),
         (SRUN, {"is_local": True}),
+        (variables("NUM_NODES=many WORLD_SIZE=auto RANK=0 LOCAL_RANK=0"), {"is_local": True}),
         ({"JOB_COMPLETION_INDEX": "0"}, {"node_count": 1}),
         ({"PBS_NODENUM": "0"}, {}),
         ({"LSB_MCPU_HOSTS": "job-2 8"}, {}),
@@ -201,6 +202,7 @@ def test_only_the_first_task_of_node_0_is_the_controller():
     [
         (TORCHRUN, {0: "a", 2: "c"}, ["a", "rank1", "c"]),
         (SRUN, {0: "gpu4"}, ["gpu4", "gpu5", "gpu6"]),
+        (variables("JOB_COMPLETION_INDEX=2"), {0: "job-0", 2: "job-2"}, ["job-0", "job-1", "job-2"]),
         (SKYPILOT, {0: "a", 1: "b"}, ["a", "b", "10.0.0.3"]),
         (TORCHRUN, {0: "box", 1: "BOX", 2: "-x; y"}, ["box-rank0", "BOX-rank1", "rank2"]),
         (TORCHRUN, {0: "a", 1: "a", 2: "a-rank1"}, ["a-rank0", "a-rank1-rank1", "a-rank1-rank2"]),
@@ -208,7 +210,7 @@ def test_only_the_first_task_of_node_0_is_the_controller():
     ],
 )
 def test_every_node_gets_a_name_of_its_own(found, joined, names):
-    assert list(placement_of(found).node_names(joined).values()) == names
+    assert list(placement_of(found, node_count=3).node_names(joined).values()) == names
 
 
 def test_the_agent_gets_the_whole_node_and_nothing_of_the_starter(monkeypatch):

@@ -50,6 +50,7 @@ def test_what_the_file_names_is_allowed(permissions, request_):
     ("request_", "objection"),
     [
         ({"op": "begin", "env": {"PYTHONPATH": "x"}}, "the variable `PYTHONPATH`"),
+        ({"op": "begin", "env": {"CUDA_VISIBLE_DEVICES": "0"}}, "the variable `CUDA_VISIBLE_DEVICES`"),
         ({"op": "begin", "env": {"NCCL_ALGO": "Tree"}}, "that value of `NCCL_ALGO`"),
         ({"op": "start", "calls": [[0, call_of("open_device", env={"NCCL_NET_PLUGIN": "x"})]]}, "`NCCL_NET_PLUGIN`"),
         (launch(JOB, LD_PRELOAD="x"), "the variable `LD_PRELOAD`"),
