@@ -9,6 +9,11 @@ NAME = "fabric"
 
 AT_EXIT = pytest.StashKey[Callable[[int, str], None]]()
 """Is called with pytest's exit status and any usage error, once all results are written."""
+SERVED = pytest.StashKey[int]()
+"""The exit status of a pytest that served another node's session, and so must not start its own.
+
+That pytest leaves by a UsageError, since pytest prints a message for any other exception.
+"""
 
 _MARKER = f"{NAME}(clause=None, required=True): a test of your own that counts in the verdict of `pytest --fabric`"
 _VALUE_OPTIONS = {
@@ -36,14 +41,6 @@ _FLAGS = {
 }
 
 
-class NoSession(pytest.UsageError):
-    """Ends a pytest that has served another node's session. pytest lets only a UsageError through without a word."""
-
-    def __init__(self, status: int) -> None:
-        super().__init__()
-        self.status = status
-
-
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("fabric", "GPU fabric acceptance tests")
     purpose = "run the fabric suites in place of the project's own tests"
@@ -69,9 +66,9 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int | None, in
     reason = ""
     try:
         status = yield
-    except NoSession as ending:
-        status = ending.status
     except pytest.UsageError as error:
+        if SERVED in config.stash:
+            return config.stash[SERVED]
         status, reason = pytest.ExitCode.USAGE_ERROR, " ".join(map(str, error.args))
         raise
     finally:

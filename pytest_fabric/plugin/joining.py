@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NoReturn
 
 import pytest
 
@@ -18,7 +17,7 @@ from pytest_fabric.cluster.transport.member import Member, NoController
 from pytest_fabric.cluster.transport.permissions import Permissions
 from pytest_fabric.cluster.transport.rendezvous import Rendezvous
 from pytest_fabric.cluster.transport.sealed import TOKEN_VARIABLE, Token
-from pytest_fabric.plugin import AT_EXIT, NoSession
+from pytest_fabric.plugin import AT_EXIT, SERVED
 from pytest_fabric.plugin.signals import Signals
 from pytest_fabric.text import printable
 
@@ -52,7 +51,9 @@ def take_part(
         return rendezvous
     if not launcher.placement.is_controller:
         permissions = None if token else Permissions(None if launcher.placement.is_spare else thresholds())
-        _serve(Member(site, launcher.placement, token, permissions, stop, _say), launcher.placement, stop)
+        member = Member(site, launcher.placement, token, permissions, stop, _say)
+        config.stash[SERVED] = _serve(member, launcher.placement, stop)
+        raise pytest.UsageError
     rendezvous.listen()
     announce: Callable[[int, str], None] = partial(_announce, rendezvous)
     config.stash[AT_EXIT] = announce
@@ -69,19 +70,19 @@ def _is_only_listing(config: pytest.Config) -> bool:
     return any(config.getoption(name, None) for name in _ONLY_LISTING)
 
 
-def _serve(member: Member, placement: Placement, stop: StopRequest) -> NoReturn:
+def _serve(member: Member, placement: Placement, stop: StopRequest) -> int:
     try:
         with _until_a_signal(stop):
             status, reason = member.serve()
     except NoController as error:
         _say(f"{error}.")
-        raise NoSession(pytest.ExitCode.INTERRUPTED) from None
+        return pytest.ExitCode.INTERRUPTED
     if status:
         time.sleep(_HEAD_START_SECONDS)
     if not placement.is_quiet:
         where = f"Node 0 says: {reason}" if reason else f"Node 0 ({placement.host}) has its results."
         _say(f"the run ended with status {status}. {where}")
-    raise NoSession(status)
+    return status
 
 
 def _announce(rendezvous: Rendezvous, status: int, reason: str) -> None:
