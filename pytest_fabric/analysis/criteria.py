@@ -162,6 +162,8 @@ class Criterion:
             value = float(values.max())  # If the tool ran several times, its worst run counts.
         elif self.quantile:
             value = statistics.plain_quantile(np.sort(values), self.quantile)
+        elif self.limit.statistic == "mean" and series.has_mixed_repeats:
+            value = series.mean
         else:
             value = float(values.max() if self.limit.statistic == "max" else values.mean())
         return _Estimate(value, value, partial(statistics.quantile_bounds, values, limit=self._signed_limit))

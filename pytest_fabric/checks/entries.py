@@ -21,6 +21,7 @@ from pytest_fabric.checks.units import DURATION, PERCENTAGE, SIZE, Quantity
 from pytest_fabric.errors import suggest
 
 OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "sendrecv")
+STEP_FORMATS = ("megatron", "nemo", "maxtext", "torchtitan", "deepspeed", "huggingface", "lightning", "tqdm")
 NCCL_TESTS_NAMES = {"alltoall": "all_to_all", "allreduce": "all_reduce", "allgather": "all_gather"}
 _BANDWIDTH_SCOPES: dict[str, Scope] = {"peers": "node", "host": "node", "nodes": "pairs", "halves": "halves"}
 _ONLY_FOR_COMMANDS = ("pattern", "format", "steps")
@@ -333,12 +334,12 @@ class StepTime(MeasuredEntry):
     straggler: fields.Percentage | None = Field(None, description="How far the slowest rank may lag the others.")
     communication: fields.Percentage | None = Field(None, description="At most this share of a step waiting.")
     scaling: fields.Percentage | None = Field(None, description="At least this efficiency against one node.")
-    steps: fields.Count | None = Field(None, description="Stop your own job after this many that count.")
+    steps: fields.Count | None = Field(None, description="Judge this many steps of your own job, then stop it.")
     workload: Annotated[str, one_of(*WORKLOADS)] | None = None
     model: ModelSizes | None = None
     command: fields.Command | None = Field(None, description="Your own job, started once per rank.")
-    pattern: fields.Text | None = Field(None, description="A regular expression with a group `ms` or `s`.")
-    format: Annotated[str, one_of("megatron", "nemo")] | None = None
+    pattern: fields.Text | None = Field(None, description="A regular expression with `step`, `ms` or `s` groups.")
+    format: Annotated[str, one_of(*STEP_FORMATS)] | None = None
     warmup: fields.CountFromZero = Field(10, description="Steps to run before the first that counts.")
     timeout: fields.Duration = DURATION.parse("10 min")
 
@@ -407,8 +408,12 @@ def _check_step_pattern(pattern: str) -> None:
             groups = re.compile(pattern).groupindex
     except (re.error, Warning, OverflowError, RecursionError) as error:
         raise KeyProblem(f"not a regular expression: {error}.", "pattern") from None
-    if ("ms" in groups) == ("s" in groups):
-        raise KeyProblem(r"needs one group named `ms` or `s`, like `took (?P<ms>[\d.]+)`.", "pattern")
+    if "ms" in groups and "s" in groups:
+        raise KeyProblem("takes a group named `ms` or one named `s`, and not both.", "pattern")
+    if not groups.keys() & {"step", "ms", "s"}:
+        raise KeyProblem(
+            r"needs one group named `ms` or `s`, or one named `step`, like `step (?P<step>\d+)`.", "pattern"
+        )
 
 
 class ContentionClass(Section):

@@ -8,11 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_fabric.checks.flows import WHOLE_GROUP
 from pytest_fabric.checks.measurements import QUIET, Measurement
 from pytest_fabric.evidence import records
-from pytest_fabric.evidence.index import Evidence, Series, Trial
-from pytest_fabric.evidence.steps import StepTable, stride_of
+from pytest_fabric.evidence.index import Evidence, Trial
+from pytest_fabric.evidence.steps import trial_from_log
 
 ALONE_CAUSE = "That happens when nccl-tests is built without `MPI=1`, or when srun lacks `--mpi=pmix`"
 """Why each process of a job runs as a job of one rank."""
@@ -80,7 +79,7 @@ class ImportedEvidence(Evidence):
             return
         placed = [trial for trial in self.of_the_kind(wanted) if _has_scope(trial.start, wanted)]
         if wanted.probe_type.is_program:
-            yield from (_after_warm_up(trial, wanted) for trial in placed)
+            yield from (trial_from_log(trial, wanted) for trial in placed)
             return
         placed = [trial for trial in placed if self._has_ranks(trial.start, wanted)]
         reached = {trial.start.wave for trial in placed if _has_size(trial.start, wanted)}
@@ -111,20 +110,3 @@ def _has_scope(trial_start: records.TrialStart, wanted: Measurement) -> bool:
 
 def _has_size(trial_start: records.TrialStart, wanted: Measurement) -> bool:
     return wanted.is_sized_as(trial_start.measurement.size or 0, trial_start.group_size)
-
-
-def _after_warm_up(trial: Trial, wanted: Measurement) -> Trial:
-    logged = trial.series(WHOLE_GROUP)
-    if logged.verified is None or not logged.verified.samples == len(logged.seconds) == len(logged.steps):
-        return trial
-    table = StepTable(wanted.warmup or 0)
-    for number, seconds in zip(logged.steps, logged.seconds, strict=True):
-        table.add(("", 0), number, seconds)
-    keys = table.matched()[: wanted.steps]
-    if not keys and not logged.verified.faults:
-        message = f"the log has no step after the warm-up of {wanted.warmup}"
-        return Trial(trial.start, aborted=records.TrialAbort(id=trial.start.id, kind="warmup", message=message))
-    series = Series(verified=logged.verified.model_copy(update={"samples": len(keys)}))
-    # The stride comes from the whole log, because a single line after the warm-up would not show it.
-    series.extend([table.slowest[key] for key in keys], stride_of(sorted(table.slowest)), 1)
-    return Trial(trial.start, {WHOLE_GROUP: series})

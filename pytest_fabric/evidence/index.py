@@ -28,6 +28,7 @@ class Arrival(NamedTuple):
     samples: int
     """How many it has, including those in its digests."""
     total: float
+    repeats: int
     digests: tuple[Digest, ...]
 
 
@@ -43,12 +44,15 @@ class Series:
     verified: records.FlowEnd | None = None
     """To save memory, flows with equal endings share a record, so its `id`, `flow` and `time` may be another's."""
     repeats: int = 1
+    """The most operations that any sample is the mean of. Only the lines of a user's job can differ in this."""
     steps: Sequence[int] = ()
-    """For an imported log, the step number of each sample."""
+    """For a log that was imported in format 1, the step number of each sample."""
     digests: list[Digest] = field(default_factory=list)
     arrivals: list[Arrival] = field(default_factory=list)
     """Only a soak has these."""
     _digested: int = 0
+    operations: int = 0
+    """How many operations the samples cover."""
 
     @property
     def count(self) -> int:
@@ -61,6 +65,9 @@ class Series:
 
     @property
     def mean(self) -> float:
+        """The mean time of an operation, so a sample counts once for each operation that it is the mean of."""
+        if self.has_mixed_repeats:
+            return self.window / self.operations
         return math.fsum([*self.raw, *(each.total for each in self.digests)]) / self.count
 
     @property
@@ -74,6 +81,10 @@ class Series:
         yield from ((seconds, 1) for seconds in self.raw)
         for digest in self.digests:
             yield from zip(digest.seconds.tolist(), digest.weights.tolist(), strict=True)
+
+    @property
+    def has_mixed_repeats(self) -> bool:
+        return 0 < self.operations < self.count * self.repeats
 
     def envelope(self) -> Envelope:
         return Envelope.of(self.raw, self.digests)
@@ -116,6 +127,7 @@ class Series:
             repeats=max(self.repeats, later.repeats),
             digests=[*self.digests, *later.digests],
             _digested=self._digested + later._digested,
+            operations=self.operations + later.operations,
         )
 
     def extend(
@@ -135,9 +147,10 @@ class Series:
             self._digested += sum(each.count for each in digests)
             total += sum(each.total for each in digests)
         self.window += total * repeats
-        self.look, self.repeats = max(self.look, look), repeats
+        self.operations += (self.count - count) * repeats
+        self.look, self.repeats = max(self.look, look), max(self.repeats, repeats)
         if at is not None:
-            self.arrivals.append(Arrival(at, since, len(seconds), self.count - count, total, digests))
+            self.arrivals.append(Arrival(at, since, len(seconds), self.count - count, total, repeats, digests))
 
 
 def ending_times(seconds: Floats, repeats: int, before: float | None, at: float) -> Floats:
@@ -165,6 +178,9 @@ class Trial:
     flows: dict[str, Series] = field(default_factory=dict)
     aborted: records.TrialAbort | None = None
     profile: records.JobProfile | None = None
+    clock: Series | None = None
+    """For a user's job that prints its own times, the same steps as timed by the arrival of their lines."""
+    step_lines: Sequence[records.StepLines] = ()
 
     def series(self, flow: str) -> Series:
         if flow not in self.flows:
@@ -272,6 +288,9 @@ class Evidence:
                 self.switches, self.switches_problem = record.paths, record.problem
             case records.TrialStart():
                 self._start_trial(record)
+            case records.StepLines():
+                trial = self._trial(record.id)
+                trial.step_lines = [*trial.step_lines, record]
             case records.JobProfile():
                 self._trial(record.id).profile = record
             case records.LoadSummary():
@@ -318,12 +337,16 @@ class Evidence:
             self.soaked[measurement] = max(record.at, self.soaked.get(measurement, 0))
         else:
             series.extend(record.seconds, record.repeats, record.look)
+        if record.clock:
+            trial = self._trial(record.id)
+            trial.clock = trial.clock or Series()
+            trial.clock.extend(record.clock, record.repeats, record.look)
         if record.steps:
             series.steps = [*series.steps, *record.steps]
 
     def _shared_ending(self, record: records.FlowEnd) -> records.FlowEnd:
         is_dated = "time" in record.model_fields_set and record.time.tzinfo is not None
-        key = (record.samples, record.caveat, is_dated, record.fault_kind, *record.faults)
+        key = (record.samples, record.caveat, is_dated, record.fault_kind, record.steps, *record.faults)
         return self._endings.setdefault(key, record)
 
     def _add_channels(self, record: records.Channels) -> None:

@@ -1,7 +1,7 @@
 """The lines of evidence.jsonl. docs/reference/evidence.md describes them for readers of the file."""
 
 from datetime import datetime, timezone
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, field_validator, model_validator
 
@@ -277,6 +277,8 @@ class Samples(_Record):
     """The look of the stopping rule that these samples were taken for. Later looks use a stricter bound."""
     repeats: PositiveInt = Field(le=10**12)
     seconds: list[float]
+    clock: list[_Seconds] | None = None
+    """Where a user's job prints its own times, the times between the arrivals of those lines."""
     digests: list[SampleDigest] | None = None
     """In a long soak, what was kept of further samples."""
     at: _SoakTime = 0
@@ -284,7 +286,47 @@ class Samples(_Record):
     since: _SoakTime | None = None
     """In a soak, the `at` of the record that this one follows on from."""
     steps: list[int] | None = None
-    """From an imported log, each step's number."""
+    """From a log that was imported in format 1, each step's number."""
+
+
+class StepLine(NamedTuple):
+    """One line in which a user's job shows a step. `node.step_log` describes the fields."""
+
+    number: Annotated[int, Field(ge=0, lt=10**12)] | None
+    seconds: _Seconds | None
+    time: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    is_start: bool = False
+
+
+class StepLines(_Record):
+    """The step lines of one rank in an imported log. They become samples once the warm-up is known."""
+
+    type: Literal["step_lines"] = "step_lines"
+    id: int
+    rank: int
+    resolution: float = Field(ge=0, le=1)
+    """That of the lines' time stamps, in seconds."""
+    lines: list[StepLine]
+
+
+class StepSummary(BaseModel, frozen=True):
+    """What was seen of a user's job, apart from its step times."""
+
+    timed_by: Literal["printed", "clock"]
+    steps: int
+    """How many steps the samples cover. If the measurement asks for a number of steps, only those are counted."""
+    missing: int
+    """How many of them have no line, where the job's other lines show that they should."""
+    lines: int
+    """How many step lines count, of the rank that printed them all."""
+    lines_by_rank: tuple[tuple[int, int], ...]
+    """Each rank that printed any step, with how many of those lines it printed."""
+    clocked: int
+    """How many of the printed times have a time by the clock beside them."""
+    is_buffered: bool
+    rounding: float = 0
+    """By how many seconds the sum of the samples may be off, because a log's time stamps are rounded."""
+    has_whole_seconds: bool = False
 
 
 class RankTimes(BaseModel):
@@ -327,6 +369,7 @@ class FlowEnd(_Record):
     """What the faults are. Faults without a kind count as wrong data."""
     caveat: str | None = None
     """What a stock tool's output does not show, such as whether the data was checked."""
+    steps: StepSummary | None = None
 
 
 class NcclChannel(BaseModel, frozen=True):
@@ -385,6 +428,6 @@ class End(_Record):
 Record = (
     RunStart | Source | Selection | PytestOutcome | Interruption | End
     | Survey | ClosingSurvey | GpuStress | WorkersStart | NodeFault | HardwareFault | ConnectionTest | Switches
-    | TrialStart | Samples | FlowEnd | TrialAbort | JobProfile | Channels | LoadSummary | ScanEnd
+    | TrialStart | Samples | StepLines | FlowEnd | TrialAbort | JobProfile | Channels | LoadSummary | ScanEnd
 )  # fmt: skip
 RECORDS: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])

@@ -140,8 +140,6 @@ class LoggedTrial:
     """Why the trial has no figure."""
     is_waived: bool = False
     """Whether the tool itself chose not to run this test."""
-    steps: list[int] | None = None
-    """For a training job, the step number of each sample."""
     channels: dict[tuple[str, int], list[records.NcclChannel]] = field(default_factory=dict)
     """By node and local rank, the paths that NCCL logged to other nodes. Only the first trial of a run has them."""
 
@@ -156,9 +154,7 @@ class LoggedTrial:
         faults = [self.fault] if self.fault else []
         for flow, seconds in self.flows.items():
             if seconds:
-                yield records.Samples(
-                    id=number, flow=flow, look=1, repeats=self.repeats, seconds=seconds, steps=self.steps
-                )
+                yield records.Samples(id=number, flow=flow, look=1, repeats=self.repeats, seconds=seconds)
             yield records.FlowEnd(id=number, flow=flow, samples=len(seconds), faults=faults, caveat=self.caveat)
         if self.problem:
             yield records.TrialAbort(id=number, kind="waived" if self.is_waived else "log", message=self.problem)

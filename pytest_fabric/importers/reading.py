@@ -90,7 +90,13 @@ class _ProcessOutput:
         self._host = host
         self._documents = documents.DocumentReader(notes)
         self._readers = [each.reader(notes) for each in _TEXT_OUTPUTS]
-        self.has_found_job = False
+
+    def feed_prefix(self, number: int, prefix: str) -> None:
+        for reader in self._readers:
+            reader.feed_prefix(number, prefix)
+
+    def job_formats(self) -> list[str]:
+        return [name for reader in self._readers for name in reader.job_formats()]
 
     def feed(self, number: int, line: str, is_whole: bool) -> bool:
         """Returns whether any reader claimed the line."""
@@ -100,7 +106,6 @@ class _ProcessOutput:
         for reader in self._readers:
             if reader.feed(number, line, is_whole):
                 is_read = True
-        self.has_found_job = self.has_found_job or any(reader.has_found_job() for reader in self._readers)
         return is_read or _has_mark(line)
 
     def feed_failure_of_other_rank(self, number: int, line: str) -> None:
@@ -126,7 +131,7 @@ def _starts_known_output(line: str) -> bool:
 
 def _is_host_prefix(prefix: re.Match[str]) -> bool:
     """`word: ` is taken for a host if a tool's first line follows it, unless the tool prints that word itself."""
-    if prefix[1] == "global_step" or _STARTS_WITH_LABEL(prefix.string):
+    if _STARTS_WITH_LABEL(prefix.string):
         return False
     return _starts_known_output(split_prefix(prefix.string[prefix.end() :])[1])
 
@@ -143,13 +148,14 @@ class _Parser:
         self._commands: list[Command] = []
         self._last_command_line = 0
         self._last_lines: deque[str] = deque(maxlen=3)
-        self._latest_job: _ProcessOutput | None = None
+        self._latest_jobs: dict[str, _ProcessOutput] = {}
+        """For each format, the process that printed last among those with a job in it."""
 
     def parse(self, lines: Iterable[str]) -> list[Content]:
         refusal, number = None, 0
         for number, prefixed_line, is_whole in clean_lines(lines):
             writer, host, line = self._split(prefixed_line)
-            is_read = self._feed(writer, host, number, line, is_whole)
+            is_read = self._feed(writer, host, number, prefixed_line.removesuffix(line), line, is_whole)
             line = line[:MAX_LINE_LENGTH]
             if self._feed_command(number, line):
                 self.unread.add_command(self._commands[-1])
@@ -177,17 +183,21 @@ class _Parser:
         inner, line = split_prefix(line[match.end() :])
         return f"{writer}{host} {inner}", host, line
 
-    def _feed(self, writer: str, host: str | None, number: int, line: str, is_whole: bool) -> bool:
+    def _feed(self, writer: str, host: str | None, number: int, prefix: str, line: str, is_whole: bool) -> bool:
         if writer not in self._processes and _starts_known_output(line):
             self._processes[writer] = _ProcessOutput(host, self.notes)
         process = self._processes.get(writer)
+        if process and prefix:
+            process.feed_prefix(number, prefix)
         is_read = bool(process and process.feed(number, line, is_whole))
         line = line[:MAX_LINE_LENGTH]
         # One rank prints a job's figures, but any rank may print why the job stopped.
-        if process and process.has_found_job:
-            self._latest_job = process
-        elif self._latest_job and _HAS_FAILED(line):
-            self._latest_job.feed_failure_of_other_rank(number, line)
+        if process:
+            self._latest_jobs.update(dict.fromkeys(process.job_formats(), process))
+        others = dict.fromkeys(job for job in self._latest_jobs.values() if job is not process)
+        if others and _HAS_FAILED(line):
+            for job in others:
+                job.feed_failure_of_other_rank(number, line)
         for reader in self._file_readers:
             if is_whole and reader.feed(number, line):
                 is_read = True

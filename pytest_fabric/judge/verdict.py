@@ -45,6 +45,7 @@ from pytest_fabric.judge.measured.contention import (
 )
 from pytest_fabric.judge.measured.cuts import judge_halves
 from pytest_fabric.judge.measured.jobs import describe, job_figures, judge_figure
+from pytest_fabric.judge.measured.own_jobs import held_against_clock, step_coverage
 from pytest_fabric.judge.measured.paths import judge_path, requirement
 from pytest_fabric.judge.measured.scans import judge_pairs
 from pytest_fabric.judge.measured.soak import with_windows
@@ -166,7 +167,7 @@ def _measured(judge: Callable[[M, Evidence], Result]) -> Callable[[M, Thresholds
             return problem
         if not load_only_paused(check, evidence) and (problem := load_problem(check, evidence)):
             return problem
-        result = judge(check, evidence)
+        result = judge(check, evidence).covering(*step_coverage(check, evidence))
         if check.measurement.load and result.outcome != "error":
             return _adding(result, describe_load(check.measurement, evidence))
         return result
@@ -179,6 +180,8 @@ def _judge_samples(check: TimedCheck, evidence: Evidence) -> Result:
     result = (judge_halves if scope.is_cut else judge_pairs if scope.is_scan else judge_timed)(check, evidence)
     if measurement.soak:
         result = with_windows(result, check, evidence)
+    if measurement.probe_type.is_program:
+        result = held_against_clock(result, check, evidence)
     if measurement.probe_type.is_job and (job := job_figures(check, evidence)):
         result = _adding(replace(result, job=job), describe(job))
     if measurement.load and (slowdown := slowdown_of(measurement, check.limit, check.node, evidence)):

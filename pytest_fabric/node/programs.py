@@ -1,36 +1,91 @@
-"""A worker that runs one rank of a user's program, and reads its output. It opens no device itself."""
+"""A worker that runs one rank of a user's program and reads its output. It opens no device itself.
+
+Each line is timed here, as it arrives, so that the network and the controller add nothing to a step's time.
+"""
 
 import os
 import re
 import socket
-import subprocess
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 
+from .job_health import JobHealth
 from .network import family_of
 from .protocol import Message, look_up
-from .step_log import FORMATS, plain, read_step
+from .step_formats import FORMATS
+from .step_log import PatternReader, StepLine, plain
+from .supervisor import SupervisedProgram
 
-# The watcher holds our end of a pipe. However this worker dies, the pipe closes and the program's group is killed.
-_WATCHED = 'exec 3<&0 </dev/null; ( (read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
 _LAST_LINES = 8
 _LONGEST_LINE = 20_000
 _MOST_OUTPUT = 64 << 20
+_DRAIN_SECONDS, _KILL_SECONDS = 1, 5
+
+
+class ProgramOutput:
+    """Splits one rank's output into lines, and reads them. One thread may call `add` while another calls `take`."""
+
+    def __init__(self, pattern: str | None, format: str | None) -> None:
+        self._reader = FORMATS[format].reader() if format else PatternReader(pattern) if pattern else None
+        self._health = JobHealth()
+        self._unfinished, self._unfinished_since = b"", 0.0
+        self._line_count = 0
+        self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
+        self._steps: deque[StepLine] = deque()
+        self.problem: str | None = None
+
+    def add(self, chunk: bytes, now: float) -> None:
+        """Reads what arrived at that time. An empty chunk ends the output."""
+        # A line has the time of its first byte, because a progress bar ends only when the next one is drawn.
+        arrival = self._unfinished_since if self._unfinished else now
+        *lines, self._unfinished = re.split(rb"[\r\n]", self._unfinished[-_LONGEST_LINE:] + (chunk or b"\n"))
+        for line in lines:
+            if text := plain(line.decode(errors="replace")).rstrip():
+                self._read_line(text, arrival)
+            arrival = now
+        self._unfinished_since = arrival
+        if self._reader and not chunk:
+            self._steps.extend(self._reader.finish())
+
+    def _read_line(self, line: str, arrival: float) -> None:
+        self._last_lines.append(line[:300])
+        if not self._reader:
+            return
+        self._line_count += 1
+        progress = self._reader.progress
+        try:
+            steps = self._reader.read(line, arrival)
+        except ValueError as error:
+            self.problem, steps = self.problem or str(error), []
+        if self._reader.progress and not progress:
+            self._health.ending = None  # As in a log, nothing before the first step says how the job ended.
+        elif self._reader.progress > progress:
+            self._health.note_progress()
+        self._health.read(self._line_count, line)
+        # The steps come last, so that `take` never returns a step without the bad loss on the same line.
+        self._steps.extend(steps)
+
+    def take(self) -> Message:
+        """Returns the steps since the last call, and what the output has shown of the job so far."""
+        return {
+            "steps": [self._steps.popleft() for _ in range(len(self._steps))],
+            "problem": self.problem,
+            "bad_loss": self._health.bad_loss,
+            "ending": self._health.ending,
+            "last_lines": list(self._last_lines),
+        }
 
 
 class ProgramWorker:
-    _process: subprocess.Popen[bytes]
-    _reader: threading.Thread
+    _program: SupervisedProgram
+    _output: ProgramOutput
+    _thread: threading.Thread
 
     def __init__(self) -> None:
-        self._steps: deque[tuple[int | None, float]] = deque()
-        self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
-        self._problem: str | None = None
-        self._keeps_output = False
-        self._output: deque[bytes] = deque()
-        self._kept = 0
+        self._kept: deque[bytes] = deque()
+        self._kept_size = 0
 
     def handle(self, call: Message) -> object:
         methods: dict[str, Callable[..., object]] = {
@@ -38,6 +93,7 @@ class ProgramWorker:
             "free_port": _free_port,
             "launch": self._launch,
             "poll": self._poll,
+            "kill": self._kill,
         }
         return look_up(methods, call["method"], "method")(**call["arguments"])
 
@@ -49,55 +105,42 @@ class ProgramWorker:
         format: str | None,
         keeps_output: bool = False,
     ) -> None:
-        self._keeps_output = keeps_output
-        self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHED, "sh", *command],
-            env={**os.environ, "PYTHONUNBUFFERED": "1", **env},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        pattern = FORMATS[format] if format else pattern
-        self._reader = threading.Thread(target=self._read, args=[re.compile(pattern) if pattern else None], daemon=True)
-        self._reader.start()
+        defaults = FORMATS[format].env if format else {}
+        self._output = ProgramOutput(pattern, format)
+        self._program = SupervisedProgram(command, {**defaults, **os.environ, "PYTHONUNBUFFERED": "1", **env})
+        self._thread = threading.Thread(target=self._read_output, args=[keeps_output], daemon=True)
+        self._thread.start()
 
-    def _read(self, pattern: re.Pattern[str] | None) -> None:
-        assert self._process.stdout
-        unfinished = b""
+    def _read_output(self, keeps_output: bool) -> None:
         while True:
-            chunk = os.read(self._process.stdout.fileno(), 1 << 16)
-            if self._keeps_output:
+            chunk = os.read(self._program.output, 1 << 16)
+            self._output.add(chunk, time.monotonic())
+            if keeps_output:
                 self._keep(chunk)
-            # Progress bars end their lines with a carriage return.
-            *lines, unfinished = re.split(rb"[\r\n]", unfinished[-_LONGEST_LINE:] + (chunk or b"\n"))
-            for line in filter(None, (plain(line.decode(errors="replace")).rstrip() for line in lines)):
-                self._last_lines.append(line[:300])
-                try:
-                    if pattern and (step := read_step(pattern, line)):
-                        self._steps.append(step)
-                except ValueError as error:
-                    self._problem = self._problem or str(error)
             if not chunk:
                 return
 
     def _keep(self, chunk: bytes) -> None:
-        self._kept += len(chunk)
-        if self._kept > _MOST_OUTPUT:
-            self._problem = f"the tool printed more than the limit of {_MOST_OUTPUT >> 20} MiB"
+        self._kept_size += len(chunk)
+        if self._kept_size > _MOST_OUTPUT:
+            self._output.problem = f"the tool printed more than the limit of {_MOST_OUTPUT >> 20} MiB"
         else:
-            self._output.append(chunk)
+            self._kept.append(chunk)
 
     def _poll(self, seconds: float) -> Message:
-        """Wait that long, and then return the steps and the output since the last poll."""
+        """Waits that long, and returns the program's state with the steps and the output since the last poll."""
         time.sleep(seconds)
-        status = self._process.poll()
+        status = self._program.status()
         if status is not None:
-            self._reader.join(1)
-        steps = [self._steps.popleft() for _ in range(len(self._steps))]
-        output = b"".join(self._output.popleft() for _ in range(len(self._output))).decode(errors="replace")
-        state = {"status": status, "problem": self._problem, "last_lines": list(self._last_lines)}
-        return {"steps": steps, "output": output, **state}
+            # A process that the program left behind would keep the output open, and its last line unread.
+            self._thread.join(_DRAIN_SECONDS)
+            self._kill()
+            self._thread.join(_DRAIN_SECONDS)
+        kept = b"".join(self._kept.popleft() for _ in range(len(self._kept))).decode(errors="replace")
+        return {**self._output.take(), "output": kept, "status": status}
+
+    def _kill(self) -> None:
+        self._program.kill(_KILL_SECONDS)
 
 
 def _free_port(address: str) -> int:

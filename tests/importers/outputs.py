@@ -222,6 +222,6 @@ SAMPLES = {
     "ibstatus": [pasted.IBSTATUS],
     "`dcgmi diag`": [pasted.DCGM_FAILED, pasted.dcgm_json("Fail") + "\n"],
     "the kernel log": [pasted.xid(79)],
-    "a Megatron or NeMo job": [MEGATRON, NEMO],
+    "a training job": [MEGATRON, NEMO],
 }
 """By the title of each format, a sample of each kind of output that it reads."""

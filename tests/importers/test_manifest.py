@@ -119,8 +119,8 @@ def test_perftest(entries):
 
 def test_step_logs(entries):
     for path, expect in entries("step-logs"):
-        (log,) = read_file(path).contents
-        median = statistics.median(seconds for _, seconds in log.steps)
+        (log,) = (each for each in read_file(path).contents if path.name.startswith(each.format))
+        median = statistics.median(step.seconds for step in log.steps)
         assert {"steps": len(log.steps), "median_ms": round(median * 1000, 6)} == expect, path.name
         assert (log.problem, log.wrong_data) == (None, None)
 

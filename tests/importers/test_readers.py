@@ -289,7 +289,7 @@ def test_a_loss_that_is_not_a_number(old, new):
 
 def test_a_job_that_fails_after_its_steps():
     traceback = "Traceback (most recent call last):\n"
-    assert one(MEGATRON + traceback).problem == "after step 3: Traceback (most recent call last)"
+    assert one(MEGATRON + traceback).problem.endswith("after step 3: Traceback (most recent call last)")
     assert read_lines([*prefixed("7: ", MEGATRON), "3: {\n", f"3: [rank3]: {traceback}"])[0].problem
     assert read_lines([*prefixed("7: ", MEGATRON), "3: {\n", f"3: {traceback}"])[0].problem
     assert "return code = 1" in one(MEGATRON + "['--key=hunter2'] exits with return code = 1\n").problem

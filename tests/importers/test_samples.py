@@ -61,8 +61,9 @@ def test_perftest_latency():
 
 
 def test_step_logs():
-    assert dict(one(MEGATRON).steps) == pytest.approx({1: 0.1015, 2: 0.1025, 3: 0.1035})
-    assert dict(one(NEMO).steps) == pytest.approx({8: 47.18, 9: 47.19})
+    seconds = {step.number: step.seconds for step in one(MEGATRON).steps}
+    assert seconds == pytest.approx({1: 0.1015, 2: 0.1025, 3: 0.1035})
+    assert {step.number: step.seconds for step in one(NEMO).steps} == pytest.approx({8: 47.18, 9: 47.19})
     assert (one(MEGATRON).format, one(NEMO).format) == ("megatron", "nemo")
 
 

@@ -29,9 +29,12 @@ class Reader(ABC):
     def finish(self) -> list[Content]:
         """Returns all that was found, at the end of the file."""
 
-    def has_found_job(self) -> bool:
-        """Whether it has found a job of several ranks, whose other ranks may print why it failed."""
-        return False
+    def feed_prefix(self, number: int, prefix: str) -> None:  # noqa: B027 - only a job's log needs the time stamps
+        """Reads what a launcher or a logger wrote before the line that `feed` is given next."""
+
+    def job_formats(self) -> list[str]:
+        """Returns the formats in which it has found a job of several ranks. Any rank may print why that failed."""
+        return []
 
     def feed_failure_of_other_rank(self, number: int, line: str) -> None:  # noqa: B027 - only jobs have other ranks
         """Reads another process's line that matches `TextOutput.failure`."""

@@ -16,6 +16,7 @@ AFTER_ABORT = {
     "crash": "look for an out-of-memory kill or an Xid error in the kernel log.",
     "exception": "read the `aborted` record in evidence.jsonl. If memory ran out, use a smaller size.",
     "program": "run the command by hand with torchrun, and check that the pattern matches its output.",
+    "buffered": "flush the job's output after each step, and remove any pipe that holds it back, such as `| grep`.",
     "time": "raise `timeout`.",
     "timer": "use a larger size, and run it again.",
 }

@@ -1,4 +1,4 @@
-"""What a training job's steps and its ranks' own times say: throughput, waiting, scaling, and stragglers."""
+"""Works out a training job's throughput, waiting, scaling and stragglers, from its steps and its ranks' own times."""
 
 from dataclasses import dataclass
 from statistics import median
@@ -13,9 +13,9 @@ from pytest_fabric.judge.measured.timed import planned_trials
 from pytest_fabric.judge.results import JobFigures, RankTime, Result
 from pytest_fabric.judge.wrong_data import as_wrong_data
 
-# How far behind the others a rank must be to be named, and to be blamed, where no `straggler` limit says.
-_STANDS_OUT, _HOLDS_BACK = 0.5, 1.0
-_UNEQUAL_RANKS = ("pipeline", "moe")
+# Without a `straggler` limit, a rank is named when it is this much slower than the others, and blamed at the second.
+_LAG_TO_NAME, _LAG_TO_BLAME = 0.5, 1.0
+_WORKLOADS_WITH_UNEQUAL_RANKS = ("pipeline", "moe")
 
 
 def _steps(trial: Trial) -> list[float]:
@@ -29,6 +29,7 @@ def _tokens_per_second(trial: Trial) -> float | None:
 
 
 def job_figures(check: MeasuredCheck, evidence: Evidence) -> JobFigures | None:
+    """Returns None unless the evidence has both the job's steps and its ranks' own times."""
     trials = planned_trials(check, evidence)[0]
     if not trials or not (steps := _steps(trial := trials[0])) or not trial.profile:
         return None
@@ -37,10 +38,10 @@ def job_figures(check: MeasuredCheck, evidence: Evidence) -> JobFigures | None:
     slowest = max(ranks, key=lambda rank: rank.seconds)
     others = [rank.seconds for rank in ranks if rank is not slowest]
     rate = _tokens_per_second(trial)
-    # The fastest node, since a slow one would flatter the cluster.
+    # Scaling is against the fastest node by itself, because a slow one would make the cluster look better.
     alone = [_tokens_per_second(each) for each in evidence.trials_of(check.measurement.on_one_node())]
-    sound = list(filter(None, alone))
-    best = max(sound) if len(sound) >= len(trial_start.nodes) > 1 and len(sound) == len(alone) else None
+    measured = list(filter(None, alone))
+    best = max(measured) if len(measured) == len(alone) >= len(trial_start.nodes) > 1 else None
     return JobFigures(
         nodes=len(trial_start.nodes),
         ranks=trial_start.group_size,
@@ -63,43 +64,49 @@ def describe(job: JobFigures) -> str:
         parts.append(f"{job.communication:.0%} of the step waiting")
     if job.scaling is not None:
         parts.append(f"scaling efficiency {job.scaling:.0%}")
-    if (job.straggler or 0) >= _STANDS_OUT:
-        parts.append(_straggling(job))
+    if (job.straggler or 0) >= _LAG_TO_NAME:
+        parts.append(_describe_slowest(job))
     return ", ".join(parts)
 
 
 def is_held_back(missed: Result) -> bool:
-    """Whether the slowest rank's node is to blame. In some workloads healthy ranks have unequal shares."""
+    """Returns whether the slowest rank's node is to blame for a miss. Some workloads give ranks unequal work."""
     check, job = missed.check, missed.job
-    if not job or not isinstance(check, MeasuredCheck) or (check.measurement.workload or "").startswith(_UNEQUAL_RANKS):
+    if not job or not isinstance(check, MeasuredCheck):
         return False
-    return check.statistic == "straggler" or (job.straggler or 0) >= _HOLDS_BACK
+    if (check.measurement.workload or "").startswith(_WORKLOADS_WITH_UNEQUAL_RANKS):
+        return False
+    return check.statistic == "straggler" or (job.straggler or 0) >= _LAG_TO_BLAME
 
 
-def _straggling(job: JobFigures) -> str:
+def _describe_slowest(job: JobFigures) -> str:
     rank = job.slowest
     behind = f", {job.straggler:.0%} more than the others" if job.straggler is not None else ""
     return f"rank {rank.rank} on {rank.node} takes {format_duration(rank.seconds)} of its own{behind}"
 
 
 @dataclass(frozen=True)
-class _Figure:
+class _Statistic:
     value: float | None
     noun: str
-    lacking: str
+    why_absent: str
     advice: str
 
 
-def _figure(statistic: str, job: JobFigures) -> _Figure:
+def _statistic(statistic: str, job: JobFigures) -> _Statistic:
     network = "see the bandwidth and collective checks, or give each rank more work for each step."
     rank = "look for other processes on that rank's device, and at its temperature and clocks."
     lag = job.straggler if len(job.rank_times) == job.ranks else None
     return {
-        "throughput": _Figure(job.tokens_per_second, "throughput", "the job gave no token count", network),
-        "communication": _Figure(job.communication, "the share of the step spent waiting", "", network),
-        "scaling": _Figure(job.scaling, "scaling efficiency", "the job gave no figure on some node by itself", network),
-        "compute": _Figure(job.slowest.seconds, "the slowest rank's compute time", "", rank),
-        "straggler": _Figure(lag, "the slowest rank's lag", "it needs the times of every rank, and at least two", rank),
+        "throughput": _Statistic(job.tokens_per_second, "throughput", "the job gave no token count", network),
+        "communication": _Statistic(job.communication, "the share of the step spent waiting", "", network),
+        "scaling": _Statistic(
+            job.scaling, "scaling efficiency", "the job gave no figure on some node by itself", network
+        ),
+        "compute": _Statistic(job.slowest.seconds, "the slowest rank's compute time", "", rank),
+        "straggler": _Statistic(
+            lag, "the slowest rank's lag", "it needs the times of every rank, and at least two", rank
+        ),
     }[statistic]
 
 
@@ -112,9 +119,9 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
     if gaps:
         return with_gaps(Result(check, "error", ""), gaps)
     job = job_figures(check, evidence)
-    figure = _figure(check.statistic or "", job) if job else None
+    figure = _statistic(check.statistic or "", job) if job else None
     if job is None or figure is None or figure.value is None:
-        reason = figure.lacking if figure else "the ranks' own times are absent from the evidence"
+        reason = figure.why_absent if figure else "the ranks' own times are absent from the evidence"
         return Result(check, "error", f"not measured: {reason}", advice="change or remove the limit.")
     measured = check.quantity.dimension.format(figure.value)
     is_met = figure.value >= check.quantity.value if check.is_floor else figure.value <= check.quantity.value
@@ -125,7 +132,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
     )
     statement += f" (compared plainly, {series.count:,} steps{'' if is_enough else ', which are too few'})"
     if check.statistic in ("compute", "straggler"):
-        statement += f": {_straggling(job)}"
+        statement += f": {_describe_slowest(job)}"
     return Result(
         check,
         "inconclusive" if not is_enough else "pass" if is_met else "fail",

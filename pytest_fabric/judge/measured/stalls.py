@@ -48,7 +48,7 @@ class _Stretch:
 
     @property
     def untimed(self) -> float:
-        return self.arrival.at - self.start - self.arrival.total * self.turn.series.repeats
+        return self.arrival.at - self.start - self.arrival.total * self.arrival.repeats
 
     @property
     def units(self) -> int:
@@ -100,7 +100,7 @@ def _stretches(turns: Sequence[Turn], window: float, shortest_stall: float) -> I
             elif start is None:
                 start = previous.get(arrival.at, 0)
             setup = turn.setup if is_first and start > 0 else None
-            yield _Stretch(start, arrival, turn, setup, long_samples * series.repeats)
+            yield _Stretch(start, arrival, turn, setup, long_samples * arrival.repeats)
             start = arrival.at
 
 

@@ -7,9 +7,10 @@ import sys
 import psutil
 import pytest
 
+from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.evidence.records import StepLine
 from pytest_fabric.evidence.steps import StepTable
-from pytest_fabric.node.step_log import FORMATS, read_step
-from tests.support.processes import assert_all_end, wait_until
+from tests.support.processes import assert_all_end, wait_for_samples, wait_until
 from tests.support.running import Project, finish
 
 JOB = """
@@ -19,6 +20,9 @@ JOB = """
     assert os.environ["MASTER_ADDR"] == "127.0.0.1" and int(os.environ["MASTER_PORT"])
     open(f"{kind}{rank}.pid", "w").write(str(os.getpid()))
     draw = random.Random(1)
+    if kind == "buffered":
+        sys.stdout = open(1, "w", buffering=2000, newline="")
+        sys.stdout.reconfigure(write_through=True)
     for step in itertools.count(1):
         ms = 9000 if step <= 10 else draw.uniform(100, 200)
         if kind == "tail" and step > 10 and draw.random() < 0.15:
@@ -29,24 +33,33 @@ JOB = """
             sys.exit("CUDA out of memory <&>")
         if kind == "hang" and rank == 1 and step == 30:
             time.sleep(600)
+        if kind == "diverging" and rank == 1 and step == 30:
+            print("loss: nan")
         is_quiet = (kind == "one" and rank == 0) or (kind == "tenth" and step % 10)
         if not is_quiet:
             print(f"\\x1b[32mstep {step}\\x1b[0m {'lasted' if kind == 'other' else 'took'} {ms:.2f}", end="\\r")
-        time.sleep(0.001)
+        time.sleep(0.05 if kind == "paced" else 0.001)
 """
 
 
-def entry(kind, limits="budget: {p95: 250 ms}"):
+STEP_ONLY = r"step (?P<step>\d+)"
+
+
+def entry(kind, limits="budget: {p95: 250 ms}", pattern=rf"{STEP_ONLY} took (?P<ms>[\d.]+)"):
     command = shlex.join([sys.executable, "job.py", kind])
-    return f"  {kind}: {{command: \"{command}\", pattern: 'step (?P<step>\\d+) took (?P<ms>[\\d.]+)', {limits}}}\n"
+    return f"  {kind}: {{command: \"{command}\", pattern: '{pattern}', {limits}}}\n"
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("jobs"))
     project.write("job.py", JOB)
-    entries = [entry(kind) for kind in ("uniform", "one", "straggler", "crash")]
+    entries = [entry(kind) for kind in ("uniform", "straggler", "crash")]
     entries += [entry(kind, "budget: {p95: 250 ms}, timeout: 2 s") for kind in ("hang", "other")]
+    entries.append(entry("one", "budget: {p95: 250 ms}, timeout: 6 s"))
+    entries.append(entry("paced", "budget: {p50: 10 ms}", pattern=STEP_ONLY))
+    entries.append(entry("buffered", "budget: {p50: 1 s}", pattern=STEP_ONLY))
+    entries.append(entry("diverging"))
     entries.append(entry("tail", "budget: {p50: 250 ms, p95: 250 ms}"))
     entries.append(entry("tenth", "budget: {p95: 250 ms, mean: 250 ms}, steps: 20"))
     entries.append("  absent: {command: no-such-program, format: megatron, budget: {p95: 1 s}}\n")
@@ -82,6 +95,24 @@ def test_a_log_of_every_tenth_step_proves_a_mean_but_no_percentile(run):
 
 
 @pytest.mark.process
+def test_a_pattern_with_only_a_step_number_is_timed_by_arrival(run):
+    check = run.checks["paced-p50-quiet"]
+    assert (check["outcome"], 0.045 < check["value"] < 0.1) == ("fail", True)
+
+
+@pytest.mark.process
+def test_buffered_output_is_not_measured(run):
+    assert run.outcomes["buffered-p50-quiet"] == "error"
+    assert "flush the job's output" in run.checks["buffered-p50-quiet"]["message"]
+
+
+@pytest.mark.process
+def test_a_loss_that_is_not_finite_fails(run):
+    assert run.outcomes["diverging-p95-quiet"] == "fail"
+    assert re.search(r"rank 1 on \S+ printed `loss: nan`", run.checks["diverging-p95-quiet"]["message"])
+
+
+@pytest.mark.process
 @pytest.mark.parametrize(
     ("kind", "reason", "last_line"),
     [
@@ -101,49 +132,47 @@ def test_a_broken_job_is_an_error_that_shows_its_last_lines(run, kind, reason, l
 @pytest.mark.process
 def test_jobs_are_stopped_and_the_workers_come_back(run):
     pids = [int(path.read_text()) for path in run.folder.parent.glob("*.pid")]
-    assert len(pids) == 16
+    assert len(pids) == 22
     assert_all_end([psutil.Process(pid) for pid in pids if psutil.pid_exists(pid)])
     assert (run.outcomes["after-reduce-8B-p50-quiet"], len(run.records("workers"))) == ("pass", 2)
 
 
+# Beside the job itself: a child in its own process group, one in its own session, and a daemon that has no parent.
+ESCAPING_JOB = """
+    echo $$ >> pids
+    timeout 10m sh -c 'echo $$ >> pids; exec sleep 600' &
+    setsid sh -c 'trap "" TERM HUP; echo $$ >> pids; exec sleep 600' &
+    (setsid sh -c 'echo $$ >> pids; exec env -i sleep 600' >/dev/null 2>&1 &)
+    step=0
+    while sleep 0.02; do step=$((step + 1)); echo "step $step"; done
+"""
+
+
 @pytest.mark.slow
-def test_a_killed_agent_takes_the_job_and_its_children_along(project):
-    job = "sh -c 'sleep 600 & echo $! > $RANK.pid; wait'"
-    thresholds = f'device: cpu\nstep_time: {{a: {{command: "{job}", format: nemo, budget: {{p95: 1 s}}}}}}'
-    process, folder = project.start_fabric(thresholds=thresholds)
-    wait_until(lambda: (project.path / "1.pid").exists() and (project.path / "1.pid").read_text(), "the job")
-    started = psutil.Process(process.pid).children(recursive=True)
-    assert [each.name() for each in started].count("python") <= 3  # The agent, and a watcher for each rank.
-    psutil.Process(process.pid).children()[0].kill()
-    assert finish(process, folder).verdict == "inconclusive"
-    assert_all_end(started)
+@pytest.mark.parametrize("victim", ["controller", "agent", "nothing"])
+def test_no_descendant_outlives_the_run_and_no_step_is_lost(project, victim):
+    project.write("job.sh", ESCAPING_JOB)
+    soak = "2 s" if victim == "nothing" else "24 h"
+    job = f"command: sh job.sh, pattern: '{STEP_ONLY}', soak: {soak}, budget: {{p50: 1 s}}"
+    process, folder = project.start_fabric(thresholds=f"device: cpu\nstep_time: {{a: {{{job}}}}}")
+    pids = project.path / "pids"
+    wait_until(lambda: pids.exists() and pids.read_text().count("\n") == 8, "the job")
+    descendants = [psutil.Process(int(pid)) for pid in pids.read_text().split()]
+    started = wait_for_samples(process, folder)
+    if victim != "nothing":
+        controller = psutil.Process(process.pid)
+        (controller if victim == "controller" else controller.children()[0]).kill()
+    run = finish(process, folder)
+    assert_all_end([*descendants, *started], deadline=0 if victim == "nothing" else 10)
+    assert run.records("samples")
+    if victim == "agent":
+        assert run.verdict == "inconclusive"
 
 
 def test_steps_are_matched_by_number_across_ranks_and_epochs():
-    table = StepTable(warmup=1)
+    table = StepTable(Measurement(probe="command", scope="node", under="quiet", warmup=1))
     for rank, steps in {0: [(1, 9), (2, 1), (1, 5), (2, 1)], 1: [(1, 9), (2, 3), (1, 2)]}.items():
         for number, seconds in steps:
-            table.add(("n", rank), number, seconds)
-    assert [table.slowest[key] for key in table.matched()] == [3, 5]
-
-
-@pytest.mark.parametrize(
-    ("name", "median"),
-    [
-        ("megatron-deepspeed-full", 75.2496),
-        ("megatron-srun-prefix", 0.087),
-        ("megatron-slow-first-step", 243.4383),
-        ("nemo-train-step-timing", 47.12),
-    ],
-)
-def test_real_logs_are_read(captures, name, median):
-    pattern = re.compile(FORMATS[name.partition("-")[0]])
-    lines = (captures / "step-logs" / f"{name}.log").read_text().splitlines()
-    seconds = sorted(step[1] for line in lines if (step := read_step(pattern, line)))
-    assert seconds[len(seconds) // 2] == pytest.approx(median)
-
-
-@pytest.mark.parametrize("text", ["nan", "0", "-3", "1.2.3"])
-def test_a_time_that_is_no_time_is_refused(text):
-    with pytest.raises(ValueError, match="in: took"):
-        read_step(re.compile(r"took (?P<ms>\S+)"), f"took {text}")
+            table.add(rank, StepLine(number, seconds))
+    # A rank's latest step is only taken once a second look finds nothing added to it.
+    assert [[step.seconds for step in table.take()] for _ in range(3)] == [[3], [5], []]

@@ -47,7 +47,14 @@ class JobModel(Model):
 
         def state(node):
             steps, status = self.output(node, start, self._age)
-            return {"steps": steps, "status": status, "problem": None, "last_lines": []}
+            return {
+                "steps": steps,
+                "status": status,
+                "problem": None,
+                "bad_loss": None,
+                "ending": None,
+                "last_lines": [],
+            }
 
         return _to_all(requests, state, self._age - start)
 

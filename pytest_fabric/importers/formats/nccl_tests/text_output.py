@@ -109,8 +109,8 @@ class NcclTestsReader(Reader):
             raise Unreadable("a row of nccl-tests is outside any table: its heading is missing", number)
         self._table = Table(self._enter_stage(_TABLE, number), number, columns)
 
-    def has_found_job(self) -> bool:
-        return bool(self._runs)
+    def job_formats(self) -> list[str]:
+        return ["nccl-tests"] if self._runs else []
 
     def feed_failure_of_other_rank(self, number: int, line: str) -> None:
         """The failure may be another job's, so it is only quoted as the likely reason if this run is cut off."""
