@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_fabric.analysis.cuts import waves_of
 from pytest_fabric.analysis.readings import read_trial
 from pytest_fabric.analysis.spread import representative_trials
 from pytest_fabric.baseline.draft import Draft, Keys, load_text
@@ -171,6 +172,8 @@ class Baseline:
 
 
 def _trials_for(check: MeasuredCheck, evidence: Evidence) -> list[Trial]:
+    if check.measurement.scope_type.is_cut:
+        return [trial for wave in waves_of(check.measurement, evidence) if wave.is_cut for trial in wave.trials]
     if check.measurement.scope_type.is_scan:
         return representative_trials(check.measurement, evidence)
     return planned_trials(check, evidence)[0]

@@ -18,6 +18,9 @@ STEP = "step_time:\n  a: {budget: {p95: 1 s}, %s}"
         ("bandwidth:\n  a:\n    between: host\n    flor: 1 GB/s", "4: bandwidth.a.flor: unknown key `flor`. Did you"),
         ("bandwidth:\n  a:\n    between: host", "2: bandwidth.a: needs the key `floor` or `spread`"),
         ("bandwidth:\n  a: {between: peer, floor: 1 GB/s}", "2: bandwidth.a.between: `peer` is not known. Did you"),
+        (FLOOR.replace("}", ", cuts: any}"), "2: bandwidth.pcie.cuts: is for `between: halves`."),
+        (FLOOR.replace("}", ", largest_group: 8}"), "2: bandwidth.pcie.largest_group: is for `between: halves`."),
+        (FLOOR.replace("host", "halves, cuts: all"), "2: bandwidth.pcie.cuts: `all` is not known"),
         ("bandwidth:\n  a b: {between: host, floor: 1 GB/s}", "2: bandwidth.a b: `a b` is not a name"),
         (
             "collectives:\n  a:\n    op:\n    - reduce\n    - gather_all",

@@ -41,6 +41,14 @@ def test_a_cut_is_not_excused_for_being_fine_alone(tmp_path):
     assert {(row < "n3") == (column < "n3") for row, column in page.figure("bandwidth.cut").cells("fail")} == {False}
 
 
+def test_a_located_link_is_drawn_on_the_first_screen_with_its_nodes(tmp_path):
+    page = Page.of(simulated(Model([2, 3], uplink=1), "bandwidth: {cut: {between: halves, floor: 300 Gb/s}}", tmp_path))
+    picture = page.figure("Weak links")
+    assert [each.text for each in picture.all("gpu", "text")] == ["n1", "n2", "n3", "n4", "n5"]
+    assert [each.text for each in picture.all("title")] == ["2 nodes behind it", "The other 3 nodes"]
+    assert (len(picture.all("weak")), "needs 600 Gb/s" in page.first_screen) == (1, True)
+
+
 def test_one_bad_pair_among_many_nodes_keeps_its_mark():
     names, limit = [f"n{number}" for number in range(1024)], Limit("p50", RATE.parse("1 GB/s"), True, None)
     cells = {(row, (row + shift) % 1024): Cell("pass", 2e9, "") for row in range(1024) for shift in (1, 40, 900)}
