@@ -111,7 +111,7 @@ def column(project, folder, seconds, controller=None, node=None):
 def main():
     with tempfile.TemporaryDirectory() as name:
         project, columns = Project(Path(name)), {}
-        for seconds in (20, 200):
+        for seconds in (20, 240):
             folder, controller, node = live(project, seconds)
             columns[f"{seconds} s"] = column(project, folder, seconds, controller, node)
         columns["24 h"] = column(project, stretched_to_a_day(project, folder), DAY)
