@@ -237,6 +237,12 @@ def test_the_evidence_of_a_soak_does_not_grow_with_its_rate(tmp_path):
     assert write_reports(run.report) is None
 
 
+def test_rails_take_longer_turns_in_a_long_soak(tmp_path, monkeypatch):
+    monkeypatch.setattr(soaking, "_TURNS", 10)
+    run = soak(tmp_path, SoakModel([2], rails=2), ENTRY % "scope: rail, ceiling: {p95: 2 ms}, soak: 20 s, window: 20 s")
+    assert (run.verdict, len(run.trials)) == ("accept", 10)
+
+
 @pytest.mark.parametrize(
     "damage", [{"ranks": [2, 3]}, {"seconds": [1.0]}, {"total": float("nan")}, {"bursts": [[0, 10**9]]}]
 )

@@ -35,8 +35,8 @@ def entry(kind, limits):
 def test_a_users_job_on_two_nodes(project):
     project.write("job.py", JOB)
     entries = [
-        entry("known", "budget: {p95: 1 s}"),
-        entry("tail", "budget: {p50: 50 ms, p95: 50 ms}"),
+        entry("known", "budget: {p95: 1 s}, min_samples: 200"),
+        entry("tail", "budget: {p50: 50 ms, p95: 50 ms}, min_samples: 200"),
         entry("delayed", "budget: {p50: 50 ms}, warmup: 0"),
     ]
     with Lab([2]) as lab:

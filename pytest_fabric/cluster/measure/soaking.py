@@ -21,6 +21,8 @@ _RAW_PER_RECORD = 64
 """A record of this many samples is no larger than their digest, so it is never reduced."""
 _WRITE_SECONDS = 3.0
 """Samples are written with the first reply that comes this long after the previous record."""
+_TURNS = 25_000
+"""Turns are lengthened so that a soak of up to a day has about this many, one after another."""
 
 
 @dataclass
@@ -37,6 +39,11 @@ class Soak:
     @property
     def window(self) -> float:
         return min(self.windows, default=self.length or math.inf)
+
+    @property
+    def shortest_turn(self) -> float:
+        """How long a flow that takes turns is timed operation by operation. Each turn adds a digest to the evidence."""
+        return min(self.length / _TURNS, _WRITE_SECONDS)
 
     def left(self, clock: float) -> float:
         return self.length if self.began is None else max(0, self.began + self.length - clock)

@@ -95,8 +95,10 @@ class Waves:
             ToolWave(self._fleet, self._recorder, [trial.start for trial in trials], task.timeout).run()
             return
         criteria = [Criterion.of(limit, measurement, trials[0].start.group_size) for limit in task.limits]
-        if task.least_seconds:
-            criteria.append(Criterion(replace(NO_LIMIT, min_samples=1, min_duration=task.least_seconds)))
+        has_long_turns = measurement.scope_type.needs_two_nodes and measurement.timing == "each"
+        turn = min(task.soak.shortest_turn, task.timeout / 4) if has_long_turns else 0
+        if least_seconds := max(task.least_seconds, turn):
+            criteria.append(Criterion(replace(NO_LIMIT, min_samples=1, min_duration=least_seconds)))
         if measurement.probe_type.is_program:
             CommandRun(self._fleet, self._recorder, trials[0].start, criteria, task.timeout).run()
             return

@@ -46,7 +46,8 @@ def with_windows(result: Result, check: TimedCheck, evidence: Evidence) -> Resul
     for reading in _readings(check, evidence):
         if reading.assessment or (shows_unverified and _has_usable_samples(reading)):
             flows[reading.trial.start.nodes, reading.trial.start.rail, reading.flow].append(reading)
-    if not flows:
+    # A node in a scan may have left all of its pairs to the fabric's check, which then has their windows.
+    if not flows and not (result.met and check.node and check.measurement.scope_type.is_scan):
         return result.covering(Coverage("seconds", grid.soak, 0, "there are no samples", MEASURE_AGAIN))
 
     timelines = _losses(list(flows.values()), check.measurement, grid, evidence)
@@ -73,7 +74,7 @@ def with_windows(result: Result, check: TimedCheck, evidence: Evidence) -> Resul
         return result
     if unmet := [each for each in judged if each.outcome != "pass"]:
         return _with_unmet_windows(result, check, unmet, min(unmet, key=worst_first))
-    if coverage.is_short:
+    if coverage.is_short or not windows:
         return result
     statement = f"{result.statement}. All {len(windows)} windows of the soak are within the limit"
     stalled = (loss for losses in timelines for loss in losses if loss.cause == "stalled")
