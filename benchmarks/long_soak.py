@@ -17,7 +17,6 @@ from tests.support.faults import planted
 from tests.support.running import Project, finish, read_records
 
 OPERATION, DAY = 20e-6, 24 * 3600
-THRESHOLDS = "device: cpu\ncollectives: {it: {op: all_reduce, size: 8 B, ceiling: {p95: 120 us}, soak: %s s}}"
 _TIMER = f"""
     import random
     generator = random.Random(0)
@@ -26,8 +25,8 @@ _TIMER = f"""
     times = [each * scale for each in times]
 
     def sample(self, count, repeats):
-        generator.seed(count)
-        seconds = generator.choices(times, k=count)
+        start = count % len(times)
+        seconds = (times * (2 + count // len(times)))[start : start + count]
         self.due = getattr(self, "due", time.monotonic()) + sum(seconds)
         time.sleep(max(0, self.due - time.monotonic()))
         return {{"all": seconds}}
@@ -39,6 +38,11 @@ _TIMER = f"""
         return init(*arguments, **options)
     dist.init_process_group = init_and_replace_the_timer
 """
+
+
+def thresholds(seconds):
+    soak = f"soak: {seconds} s, window: {max(20, seconds / 10)} s"
+    return f"device: cpu\ncollectives: {{it: {{op: all_reduce, size: 8 B, ceiling: {{p95: 120 us}}, {soak}}}}}"
 
 
 def peaks_below(pid, depth=0):
@@ -58,7 +62,7 @@ def peaks_below(pid, depth=0):
 
 def live(project, seconds):
     """Returns the run's folder, and the peak memory of the controller and of the largest process on the node."""
-    process, folder = project.start_fabric("-q", thresholds=THRESHOLDS % seconds, env=planted(project, _TIMER))
+    process, folder = project.start_fabric("-q", thresholds=thresholds(seconds), env=planted(project, _TIMER))
     controller = node = 0
     deadline = time.monotonic() + 3 * seconds + 120
     while process.poll() is None and time.monotonic() < deadline:
@@ -94,7 +98,7 @@ def stretched_to_a_day(project, source):
 
 
 def column(project, folder, seconds, controller=None, node=None):
-    limits, out = project.write(f"replay-{seconds}.yaml", THRESHOLDS % seconds), project.path / f"replay-{seconds}"
+    limits, out = project.write(f"replay-{seconds}.yaml", thresholds(seconds)), project.path / f"replay-{seconds}"
     options = [f"--fabric-evidence={folder}", f"--fabric-thresholds={limits}", f"--fabric-out={out}"]
     replay = cost_of("-m", "pytest", "--fabric", "-q", *options, folder=project.path)
     [ending] = read_records(folder, "verified")
@@ -111,7 +115,7 @@ def column(project, folder, seconds, controller=None, node=None):
 def main():
     with tempfile.TemporaryDirectory() as name:
         project, columns = Project(Path(name)), {}
-        for seconds in (20, 240):
+        for seconds in (20, 200):
             folder, controller, node = live(project, seconds)
             columns[f"{seconds} s"] = column(project, folder, seconds, controller, node)
         columns["24 h"] = column(project, stretched_to_a_day(project, folder), DAY)
