@@ -41,7 +41,7 @@ _TIMER = f"""
 
 
 def thresholds(seconds):
-    soak = f"soak: {seconds} s, window: {max(20, seconds / 10)} s"
+    soak = f"soak: {seconds} s, window: {min(seconds, DAY / 10)} s"
     return f"device: cpu\ncollectives: {{it: {{op: all_reduce, size: 8 B, ceiling: {{p95: 120 us}}, {soak}}}}}"
 
 

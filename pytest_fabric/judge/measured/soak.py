@@ -135,7 +135,7 @@ def _coverage(losses: Sequence[Loss], check: TimedCheck, grid: WindowGrid) -> Co
     wording: dict[Cause, tuple[str, str]] = {
         "stalled": ("the job reported no step from {spans}", "see what the job did meanwhile.")
         if is_program
-        else ("it stalled from {spans}", "look for a paused process or a link that went down at those times."),
+        else ("it stalled from {spans}", "look for a paused process, a busy host or a link that went down."),
         "ended": ("the soak ended after {start}", "let the job run for longer." if is_program else MEASURE_AGAIN),
         "absent": ("there is no record of {spans}", MEASURE_AGAIN),
         "reduced": (
