@@ -40,7 +40,8 @@ def cut_findings(
 def with_links_located(findings: Iterable[Finding]) -> list[Finding]:
     """Merges each `shared_link` finding without `behind` into one with it, if they have a node in common."""
     findings = list(findings)
-    located, others = [each for each in findings if each.behind], []
+    located = [each for each in findings if each.behind]
+    others: list[Finding] = []
     for finding in reversed([each for each in findings if not each.behind]):
         places = (place for place, each in enumerate(located) if not set(finding.nodes).isdisjoint(each.behind or ()))
         if finding.kind == "shared_link" and (place := next(places, None)) is not None:
