@@ -146,7 +146,7 @@ class Locator:
         if len(sets[0][0]) == len(sets[0][1]):
             crossing.append(crossing.pop(0))  # The largest set needs a free node for the others to be joined to.
         # A pair that is split between two spare nodes still loads the link, through whichever node is behind it.
-        count = min(max(2, needed - len(spare) // 4), len(crossing) - (1 if spare else 2))
+        count = min(max(2, needed - int(self._share_to_run * len(spare)) // 4), len(crossing) - (1 if spare else 2))
         freed = [node for pair in crossing[max(0, count) :] for node in pair]
         new = self._pair_across_sets(sides, freed, spare)
         loading = sum(node in freed for node, _ in new)
