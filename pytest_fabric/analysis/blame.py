@@ -85,6 +85,12 @@ def _roles_of(flow: str) -> tuple[Role, Role]:
     return (sending.opposite, sending) if source else (sending, sending.opposite)
 
 
+@cache
+def _singly(flow: str) -> str:
+    """Returns the name of the same flow with the other rails idle."""
+    return str(Flow.parse(flow).singly)
+
+
 @dataclass(eq=False)
 class Attempt:
     """One trial of one pair, with each of its flows compared with the limit."""
@@ -148,6 +154,9 @@ class Attempt:
         for reading in self.readings:
             if (outcome := reading.outcome) in ("pass", "fail"):
                 yield _roles_of(reading.flow), outcome == "pass"
+            # A rail that passed with all rails busy was not timed singly, since it would be no slower.
+            if outcome == "pass" and self.trial.start.together_first and _singly(reading.flow) not in self.trial.flows:
+                yield _roles_of(_singly(reading.flow)), True
 
 
 def is_at_lower_concurrency(trial: Trial) -> bool:
@@ -174,7 +183,7 @@ class Suspicion(NamedTuple):
     role: Role
     attempts: list[Attempt]
     good_partners: set[str]
-    """The known-good partners in those attempts. For a miss on speed, only an attempt that ran alone counts."""
+    """The known-good partners in those attempts. For a miss on speed, other pairs must be ruled out as the cause."""
 
 
 class Blame:
@@ -189,7 +198,8 @@ class Blame:
        a link. The misses of the pairs that pass alone go into `congested`, and count against nobody.
     3. A node's other misses make a `Suspicion` for each role. Once it has missed alone with two known-good partners,
        the node goes into `slow_nodes`, or into `unresponsive_nodes` if it gave no figure. A node behind a weak uplink
-       is spared, because it still passes with its neighbours.
+       is spared, because it still passes with its neighbours. The second miss may come from a wave of several suspects,
+       if its figure equals that of the first.
     4. Pairs that pass join their nodes in `components`. If many pairs miss alone between two components, an uplink is
        too slow even for one pair, and `partitions` counts them.
     5. A miss that none of this explains belongs to the pair. `deciding_attempt` gives the attempt to judge it by.
@@ -261,6 +271,11 @@ class Blame:
     def passed_retest(self, miss: Attempt) -> bool:
         """Whether the pair passed alone after this miss. An older pass does not count: it may have slowed since."""
         return self.passed_alone(miss.pair, miss.planned_wave)
+
+    def has_missed_alone(self, node: str) -> bool:
+        """Whether the node has been too slow with nothing else running, and has not passed in that role since."""
+        suspicions = (each for each in self.suspicions.get(node, ()) if not each.role.is_completion)
+        return any(attempt.is_alone for suspicion in suspicions for attempt in suspicion.attempts)
 
     def passed_with(self, node: str, role: Role) -> set[str]:
         """Returns the partners with which the node has ever passed in this role."""
@@ -422,7 +437,29 @@ class Blame:
             rules_out_congestion = attempt.is_alone or role.is_completion or attempt.has_wrong_data
             if rules_out_congestion and self.is_known_good(partner, role.opposite, without=node):
                 suspicion.good_partners.add(partner)
+        suspicion.good_partners.update(list(self._confirming_partners(node, suspicion)))
         return suspicion
+
+    def _confirming_partners(self, node: str, suspicion: Suspicion) -> Iterator[str]:
+        """Yields the known-good partners with which the node missed beside other suspects, just as it had alone.
+
+        Had the other pairs slowed it, its figure would differ from the one that it gave with nothing else running.
+        """
+        confirming = [each for each in suspicion.attempts if each.trial.start.purpose == "confirm"]
+        alone = [each for each in suspicion.attempts if confirming and each.is_alone]
+        alone = [each for each in alone if each.partner_of(node) in suspicion.good_partners]
+        for attempt in confirming:
+            partner = attempt.partner_of(node)
+            is_alike = any(_miss_alike(attempt, other, node, suspicion.role) for other in alone)
+            if is_alike and self.is_known_good(partner, suspicion.role.opposite, without=node):
+                yield partner
+
+
+def _miss_alike(one: Attempt, other: Attempt, node: str, role: Role) -> bool:
+    """Whether the node missed in this role in both attempts, with figures that differ only by noise."""
+    misses = (reading for attempt in (one, other) for reading in attempt.readings_on(node, role, "fail"))
+    figures = [reading.value for reading in misses if reading.assessment]
+    return len(figures) == 2 and max(figures) <= NOTICEABLY_SLOWER * min(figures)
 
 
 def matching_pair_scan(cuts: Measurement, evidence: Evidence) -> Measurement | None:

@@ -27,7 +27,10 @@ def kind_of(flow_name: str, measurement: Measurement, evidence: Evidence) -> Has
     if flow.rail is not None:
         # Rails that share a port by design are slower together, and so is a GPU that is far from every port.
         nearness = evidence.derive("usual nearness", lambda: _usual(map(_nearness, evidence.inventories.values())))
-        return flow.together, nearness[flow.rail] if flow.rail < len(nearness) else None
+        # Where only the slow rails were timed singly, they are compared with all the rails that were timed together.
+        trials = evidence.trials_of(measurement)
+        is_together = flow.together or bool(trials and trials[0].start.together_first)
+        return is_together, nearness[flow.rail] if flow.rail < len(nearness) else None
     if measurement.between == HOST:
         return flow.source is None
     if flow.source is None or flow.destination is None or flow.is_on_one_rank:

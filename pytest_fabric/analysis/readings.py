@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import median
 
+from pytest_fabric.analysis.clear_misses import is_clear_miss
 from pytest_fabric.analysis.criteria import Assessment, Criterion
 from pytest_fabric.analysis.outcomes import Outcome
 from pytest_fabric.checks.checks import Limit, MeasuredCheck
@@ -95,19 +96,29 @@ class Reading(FlowSamples):
 
 def read_flows(trial: Trial) -> list[FlowSamples]:
     """Returns every flow that the trial should have, including those without samples."""
-    flows = flows_of(trial.start.measurement, trial.start.ranks)
-    return [FlowSamples(trial, flow, trial.flows.get(flow) or Series()) for flow in flows]
+    return [FlowSamples(trial, flow, trial.flows.get(flow) or Series()) for flow in _flows_in(trial)]
 
 
 def read_trial(trial: Trial, limit: Limit) -> list[Reading]:
-    measurement = trial.start.measurement
-    criterion = Criterion.of(limit, measurement, trial.start.group_size)
-    flows = {flow: trial.flows.get(flow) or Series() for flow in flows_of(measurement, trial.start.ranks)}
-    criteria = criterion.for_flows(flows)
-    return [
-        Reading(trial, flow, series, criteria[flow], criteria[flow].assess(series) if _is_valid(series) else None)
-        for flow, series in flows.items()
-    ]
+    criterion = Criterion.of(limit, trial.start.measurement, trial.start.group_size)
+    return [_read(trial, flow, its_own) for flow, its_own in criterion.for_flows(_flows_in(trial)).items()]
+
+
+def _read(trial: Trial, flow: str, criterion: Criterion) -> Reading:
+    series = trial.flows.get(flow) or Series()
+    assessment = criterion.assess(series) if _is_valid(series) else None
+    is_undecided = assessment and assessment.outcome == "inconclusive"
+    if assessment and is_undecided and trial.start.follows_miss and is_clear_miss(criterion, series):
+        assessment = Assessment("fail", assessment.value)
+    return Reading(trial, flow, series, criterion, assessment)
+
+
+def _flows_in(trial: Trial) -> Sequence[str]:
+    """Returns the flows that the trial should have. One that broke off may have been about to time any rail singly."""
+    flows = flows_of(trial.start.measurement, trial.start.ranks)
+    if trial.start.together_first and not trial.aborted:
+        return [flow for flow in flows if flow in trial.flows or Flow.parse(flow).together]
+    return flows
 
 
 @lru_cache(maxsize=64)

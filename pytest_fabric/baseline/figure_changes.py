@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pytest_fabric.analysis.readings import read_flows
 from pytest_fabric.analysis.spread import representative_trials
 from pytest_fabric.checks.checks import FigureCheck, TimedCheck
+from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.measurements import QUIET
 from pytest_fabric.checks.units import DURATION, Dimension, format_size
 from pytest_fabric.evidence.index import Evidence, Trial
@@ -31,6 +32,8 @@ class Subject(NamedTuple):
 class ComparedFigure(NamedTuple):
     value: float | None
     nodes: tuple[str, ...]
+    is_optional: bool = False
+    """Whether a run may lack it with nothing amiss. A pair's rails are not always timed singly."""
 
 
 Figures = dict[Subject, dict[str, ComparedFigure]]
@@ -40,17 +43,24 @@ Figures = dict[Subject, dict[str, ComparedFigure]]
 def figures_of(evidence: Evidence, results: Sequence[Result]) -> Figures:
     """Returns each flow's median, and any other statistic that the thresholds limit."""
     values: dict[tuple[Subject, str, tuple[str, ...]], list[float]] = defaultdict(list)
+    optional = set()
     for trial in _own_trials(evidence):
         scope = _scope_of(trial, evidence)
         subject = _subject_of(trial, scope)
+        has_optional_flows = trial.start.measurement.may_time_rails_together_first(trial.start.ranks)
         for reading in read_flows(trial):
-            found = values[subject, "" if scope == "cluster" else place_of(reading, evidence), trial.start.nodes]
+            place = "" if scope == "cluster" else place_of(reading, evidence)
+            found = values[subject, place, trial.start.nodes]
+            if has_optional_flows and not Flow.parse(reading.flow).together:
+                optional.add((subject, place))
             if reading.is_valid:
                 found.append(reading.median_rate("busbw") if subject.dimension.is_rate else reading.median_seconds)
     figures: Figures = defaultdict(dict)
     for (subject, place, nodes), found in values.items():
         if found or place not in figures[subject]:
-            figures[subject][place] = ComparedFigure(median(found) if found else None, nodes)
+            figures[subject][place] = ComparedFigure(
+                median(found) if found else None, nodes, (subject, place) in optional
+            )
     for result in results:
         check = result.check
         is_median = isinstance(check, TimedCheck) and (check.limit.is_rate or check.statistic == "p50")
@@ -146,6 +156,9 @@ def unmatched_figures(having: Figures, lacking: Figures, nodes: set[str]) -> Ite
         elif lost := [
             place
             for place, figure in places.items()
-            if figure.value and nodes.issuperset(figure.nodes) and not (place in others and others[place].value)
+            if figure.value
+            and not figure.is_optional
+            and nodes.issuperset(figure.nodes)
+            and not (place in others and others[place].value)
         ]:
             yield f"{subject.label}: {listing(lost)}"

@@ -57,6 +57,11 @@ class Flow(NamedTuple):
         return ">".join(HOST if end is None else str(end) for end in (self.source, self.destination))
 
     @property
+    def singly(self) -> "Flow":
+        """The same flow while the other rails are idle."""
+        return self._replace(together=False)
+
+    @property
     def sender(self) -> int:
         """The sender's position among the trial's nodes, for a flow between nodes."""
         assert self.source is not None

@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.probes import DIVIDED_OPS, PROBES, ProbeType
 from pytest_fabric.checks.scopes import SCOPES, Scope, ScopeType
 
@@ -133,6 +134,14 @@ class Measurement(BaseModel):
     def rounds(self, ranks_per_node: int) -> list[tuple[str, ...]]:
         """Returns the names of the flows to time, such as `0>1`, by round. The flows of a round run at once."""
         return [tuple(map(str, flows)) for flows in self.probe_type.rounds(self, ranks_per_node)]
+
+    def may_time_rails_together_first(self, ranks_per_node: int) -> bool:
+        """Whether a pair that passes with all rails busy can be spared the rounds of one rail. A soak has them all."""
+        is_scan_of_rails = self.scope_type.is_pair_scan and self.probe_type.has_rail_flows and ranks_per_node > 1
+        return is_scan_of_rails and not (self.soak or self.tool)
+
+    def rounds_with_all_rails(self, ranks_per_node: int) -> list[tuple[str, ...]]:
+        return [flows for flows in self.rounds(ranks_per_node) if Flow.parse(flows[0]).together]
 
     def obstacle(self, ranks: int) -> str | None:
         """Returns why nothing could be measured in a group of that many ranks, or None."""

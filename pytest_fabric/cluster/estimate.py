@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.checks.checks import Check, Limit, MeasuredCheck, needed_measurements
-from pytest_fabric.checks.devices import Pace
+from pytest_fabric.checks.devices import DeviceType, Pace
 from pytest_fabric.checks.measurements import Measurement
+from pytest_fabric.checks.probes import Batch
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.topology import UNDER_LOAD, key_of
 from pytest_fabric.cluster.measure.health import STRESS_SECONDS
-from pytest_fabric.cluster.measure.rounds import COUPLED_LIMITS, PROFILED_STEPS, SKEW_ALLOWANCE
+from pytest_fabric.cluster.measure.rounds import ALL_RAILS_BATCH, PROFILED_STEPS, coupled_batch
 from pytest_fabric.cluster.scan.draws import healthy_cuts
 from pytest_fabric.cluster.scan.schedules import cuts, scan_rounds
 
@@ -19,6 +20,8 @@ _USUAL_FLOOR = 0.75
 """The share of the links' rate that a floor is taken to be, where the thresholds state no rate."""
 _UNTIMED_OPERATIONS = 5
 """The operations in each round that warm up and verify the data."""
+_WARM_SECONDS = 0.1
+"""On gloo, a message that takes this long is the only untimed one of its round."""
 _PROGRAM_SECONDS = 20
 """The time that a user's job or a stock tool takes to start."""
 
@@ -58,10 +61,18 @@ def plan_for(
 ) -> Plan:
     gpus = thresholds.topology.gpus if thresholds.topology else None
     ranks = thresholds.ranks_on(gpus.count if gpus and gpus.count else _USUAL_GPUS, len(nodes), interfaces)
-    pace = thresholds.device_type.pace
+    device = thresholds.device_type
+    # A GPU is taken to have a port of its own, since the nodes have not been surveyed yet.
+    shares_ports = not device.is_gpu and ranks > interfaces
     phases = {
         measurement: _phase(
-            measurement, each, measurement.nodes_among(nodes), ranks - measurement.spare_gpus, pace, quick
+            measurement,
+            each,
+            measurement.nodes_among(nodes),
+            ranks - measurement.spare_gpus,
+            device,
+            quick,
+            shares_ports,
         )
         for measurement, each in needed_measurements(checks).items()
         if ranks > measurement.spare_gpus
@@ -70,9 +81,9 @@ def plan_for(
     for measurement, needs in needed_measurements(checks).items():
         if measurement.scope_type.is_cut and measurement in phases:
             among, rated = measurement.nodes_among(nodes), nics.rate.value if nics and nics.rate else None
-            phases[measurement] = _with_draws(phases[measurement], measurement, needs, among, rated, pace, has_map)
+            phases[measurement] = _with_draws(phases[measurement], measurement, needs, among, rated, device, has_map)
     has_gpu_stress = thresholds.device_type.is_gpu and not UNDER_LOAD.isdisjoint(map(key_of, checks))
-    return Plan(pace.start if checks else 0, phases, STRESS_SECONDS if has_gpu_stress else 0)
+    return Plan(device.pace.start if checks else 0, phases, STRESS_SECONDS if has_gpu_stress else 0)
 
 
 def _phase(
@@ -80,9 +91,11 @@ def _phase(
     needs: Sequence[tuple[MeasuredCheck, Limit]],
     nodes: list[str],
     ranks: int,
-    pace: Pace,
+    device: DeviceType,
     quick: bool,
+    shares_ports: bool,
 ) -> Phase:
+    pace = device.pace
     waves, trials, group = 1, 1, len(nodes)
     if measurement.scope_type.is_local:
         trials, group = len({check.node for check, _ in needs}) if needs[0][0].node else len(nodes), 1
@@ -94,7 +107,11 @@ def _phase(
     size = measurement.group_size(group, ranks)
     criteria = [Criterion.of(limit, measurement, size) for limit in {limit for _, limit in needs}]
     rounds = 1 if measurement.tool else len(measurement.rounds(ranks))
-    sampling = min(rounds * _round_seconds(measurement, criteria, pace), max(check.timeout for check, _ in needs))
+    batch = measurement.probe_type.batch
+    if measurement.may_time_rails_together_first(ranks) and not shares_ports:
+        rounds, batch = len(measurement.rounds_with_all_rails(ranks)), ALL_RAILS_BATCH
+    each_round = _round_seconds(measurement, criteria, batch, device)
+    sampling = min(rounds * each_round, max(check.timeout for check, _ in needs))
     seconds = max(waves * (pace.join + sampling), measurement.soak or 0)
     seconds += _load_start(measurement, pace)
     check = needs[0][0]
@@ -107,17 +124,18 @@ def _with_draws(
     needs: Sequence[tuple[MeasuredCheck, Limit]],
     nodes: list[str],
     rated: float | None,
-    pace: Pace,
+    device: DeviceType,
     has_map: bool,
 ) -> Phase:
     """Returns the phase of cuts with its search, whose length depends on how near the floor is to the links' rate."""
+    pace = device.pace
     floor = max((limit.quantity.value for _, limit in needs if limit.is_floor), default=0)
     rate = max(floor, rated or max(floor / _USUAL_FLOOR, pace.rate_between_nodes))
     one_way, both_ways = healthy_cuts(measurement, [check for check, _ in needs], nodes, rate, has_map=has_map)
     criteria = [Criterion.of(limit, measurement, 2) for limit in {limit for _, limit in needs}]
-    sampling = _round_seconds(measurement, criteria, pace, len(nodes) // 2)
+    sampling = _round_seconds(measurement, criteria, coupled_batch(len(nodes) // 2), device)
     rounds = one_way * len(measurement.rounds(1)) + both_ways
-    retest = pace.join + _round_seconds(measurement, criteria, pace)
+    retest = pace.join + _round_seconds(measurement, criteria, ALL_RAILS_BATCH, device)
     seconds = max((one_way + both_ways) * pace.join + rounds * sampling + retest, measurement.soak or 0)
     waves = one_way + both_ways
     return Phase(planned.name, waves, waves * (len(nodes) // 2), seconds + _load_start(measurement, pace))
@@ -130,16 +148,17 @@ def _load_start(measurement: Measurement, pace: Pace) -> float:
 
 
 def _round_seconds(
-    measurement: Measurement, criteria: Sequence[Criterion], pace: Pace, coupled_pairs: int = 0
+    measurement: Measurement, criteria: Sequence[Criterion], batch: Batch | None, device: DeviceType
 ) -> float:
+    pace = device.pace
     operation = sample = _operation_seconds(measurement, criteria, pace)
-    if measurement.timing == "batch" and (batch := measurement.probe_type.batch):
-        most, longest = COUPLED_LIMITS if measurement.scope_type.is_cut else batch
-        longest += SKEW_ALLOWANCE * 2 * coupled_pairs
-        sample *= max(1, min(most, int(longest / operation)))
+    if measurement.timing == "batch" and batch:
+        sample *= max(1, min(batch.operations, int(batch.seconds / operation)))
     samples = measurement.steps or max(criterion.planned_samples for criterion in criteria)
     timed = max(samples * sample, *(criterion.min_duration for criterion in criteria))
     untimed = (measurement.warmup or 0) + (PROFILED_STEPS if measurement.workload else _UNTIMED_OPERATIONS)
+    if measurement.probe_type.has_rail_flows and not device.is_gpu and operation >= _WARM_SECONDS:
+        untimed = 1
     is_program = measurement.tool or measurement.command
     return timed + untimed * operation + (_PROGRAM_SECONDS if is_program else pace.round)
 

@@ -19,11 +19,12 @@ FaultKind = Literal[
     "software",  # Only in format 1, from which it is upgraded.
 ]  # fmt: skip
 """Why a node cannot be used. docs/reference/evidence.md explains each."""
-Purpose = Literal["first", "alone", "again", "partner", "draw", "climb", "locate"]
+Purpose = Literal["first", "alone", "again", "partner", "confirm", "draw", "climb", "locate"]
 """Why a trial was run. `first` is a planned trial, and the others are retests that locate a fault.
 
 `alone` measures a pair while no other runs, and `partner` measures a suspect node with a different node. `again` with
 `repeats_wave` repeats that whole wave. Without that field, it measures a slow pair with fewer pairs running at once.
+`confirm` measures several suspects at once, each of which has already missed alone with another partner.
 
 Without a switch map, `draw` is a random cut, and `climb` is one that is chosen to be worse than the draws.
 `locate` takes a few samples to find the nodes behind a weak link, and decides no limit.
@@ -220,6 +221,10 @@ class TrialStart(_Record):
     repeats_wave: int | None = None
     both_ways: bool = False
     """Whether the two directions ran at once, although the measurement asks for one at a time."""
+    together_first: bool = False
+    """Whether the rails were timed all at once, and singly only to find out why one missed."""
+    follows_miss: bool = False
+    """Whether one of the nodes had already missed alone, so that a clear miss could stop after a few samples."""
     origin: str | None = None
     """For an imported figure, the file and line."""
 
@@ -229,7 +234,9 @@ class TrialStart(_Record):
 
     @property
     def rounds(self) -> list[tuple[str, ...]]:
-        """The names of its flows, by round. The flows of a round run at once."""
+        """The names of the flows that it must have, by round. The flows of a round run at once."""
+        if self.together_first:
+            return self.measurement.rounds_with_all_rails(self.ranks)
         rounds = self.measurement.rounds(self.ranks)
         return [tuple(flow for flows in rounds for flow in flows)] if self.both_ways else rounds
 

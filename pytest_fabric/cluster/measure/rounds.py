@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from pytest_fabric.analysis.clear_misses import is_clear_miss, samples_for_clear_miss
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.stopping_rule import MAX_SAMPLES, StoppingRule
 from pytest_fabric.checks.flows import Flow
@@ -18,12 +19,19 @@ _REQUEST_SECONDS = 2.0
 """Samples are fetched about this often, so a killed run loses only a few seconds."""
 _SOAK_REPLY_VALUES, _SOAK_LEAST_REQUEST = 1_000_000, 1000
 """To bound the controller's memory in a soak, all ranks together send this many times, or each this many if more."""
-COUPLED_LIMITS = Batch(1024, 0.1)
-"""The largest sample of flows that must start together."""
+_COUPLED_BATCH = Batch(1024, 0.1)
+"""The largest sample of pairs that must start together."""
+ALL_RAILS_BATCH = Batch(1024, 0.05)
+"""The same for the rails of one pair, which each node's agent starts itself, without the controller's delays."""
 _OVERRUN = 1.5
 """How far a slow trial's sample may exceed its share of the time. Shares are sized for two looks, so one still fits."""
-SKEW_ALLOWANCE = 0.004
+_SKEW_ALLOWANCE = 0.004
 """Seconds added to a coupled sample for each node, so that the skew between the nodes' starts stays negligible."""
+
+
+def coupled_batch(pairs: int) -> Batch:
+    """Returns the bounds on a sample that this many pairs start together."""
+    return _COUPLED_BATCH._replace(seconds=_COUPLED_BATCH.seconds + _SKEW_ALLOWANCE * 2 * pairs)
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,8 @@ class Round:
         self._criteria, self._coupled = pacing.criteria, pacing.coupled
         self._reserved: dict[LiveTrial, float] = {}
         """The seconds of each trial's timeout that are kept for later rounds, even if this round stays undecided."""
+        self._early_looks: dict[LiveTrial, int | None] = {}
+        """For a trial that may stop early if it clearly misses, the number of samples after which to look."""
 
     def run(self, trials: Sequence[LiveTrial], flows: Sequence[str], first_look: int) -> None:
         self._criteria = [each for one in self._criteria for each in dict.fromkeys(one.for_flows(flows).values())]
@@ -93,16 +103,16 @@ class Round:
         for trial, seconds in estimates.items():
             measurement = trial.start.measurement
             if measurement.timing == "batch" and (batch := measurement.probe_type.batch):
-                most, longest = batch
                 if measurement.probe_type.has_rail_flows and self._is_lockstep(trial):
-                    most, longest = COUPLED_LIMITS
-                    if self._coupled:
-                        longest += SKEW_ALLOWANCE * 2 * len(estimates)
+                    batch = coupled_batch(len(estimates)) if self._coupled else ALL_RAILS_BATCH
+                most, longest = batch
                 affordable = (trial.remaining - self._reserved[trial]) / samples
                 # Coupled flows send equal amounts, so that the slowest on a shared link reads only its fair share.
                 repeats = min(longest, affordable) / (typical if self._coupled else seconds)
                 # A much slower flow gets fewer operations. It still ends last, and it fails instead of timing out.
                 trial.repeats = max(1, int(min(most, repeats, _OVERRUN * affordable / seconds)))
+                if trial.start.follows_miss:
+                    self._early_looks[trial] = samples_for_clear_miss(self._criteria, batch, seconds * trial.repeats)
             trial.sample_seconds = seconds * trial.repeats
 
     def _sample(self, trials: list[LiveTrial], first_look: int) -> None:
@@ -152,6 +162,11 @@ class Round:
                 return lacking
             for trial in trial_set:
                 trial.flush()
+        if early := self._early_looks.get(trial_set[0]):
+            if count < early:
+                return min(early - count, rule.wanted())
+            if all(is_clear_miss(each, series) for each in self._criteria for series in trial_set[0].series):
+                return 0
         return rule.wanted()
 
     def _time_left(self, trial: LiveTrial, rule: StoppingRule) -> float:

@@ -1,11 +1,14 @@
 """Runs waves. A wave is a set of trials of one measurement that run at the same time on separate nodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import count
 
 from pytest_fabric.analysis.criteria import Criterion
+from pytest_fabric.analysis.rated import compute_ports
+from pytest_fabric.analysis.readings import read_trial
 from pytest_fabric.checks.checks import NO_LIMIT, Limit
+from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.cluster.fleet import Fleet
 from pytest_fabric.cluster.groups import Groups
@@ -32,6 +35,10 @@ class Task:
     """The least time that each flow's samples must add up to, even if the limits are decided sooner."""
     both_ways: bool = False
     """Whether a cut's two directions run at once, although the measurement asks for one at a time."""
+    suspects: Set[str] = frozenset()
+    """The nodes that have missed alone and not passed since. A clear miss with one of them needs few samples."""
+    locates: bool = False
+    """Whether a rail that misses with all rails busy is then timed singly, to show what is slow."""
 
 
 class Waves:
@@ -43,6 +50,7 @@ class Waves:
        restarts any workers that were stopped.
     2. It records the start of each trial. A stock tool or a user's job is then handed to `ToolWave` or `CommandRun`.
     3. Otherwise the ranks join their process groups, and a `Round` prepares, samples and verifies each round of flows.
+       A pair's rails are timed all at once. One that meets the limit then would meet it singly too.
     4. It retires the workers of every aborted trial, so that their nodes start the next wave afresh.
 
     A soak repeats its waves for as long as `passes` yields. `close` leaves the process groups that remain.
@@ -82,12 +90,15 @@ class Waves:
 
         shared = {"measurement": measurement, "ranks": ranks, "rail": rail, "purpose": purpose}
         shared |= {"wave": next(self._numbers), "repeats_wave": repeats_wave, "both_ways": task.both_ways}
+        shared |= {
+            "together_first": measurement.may_time_rails_together_first(ranks) and not self._rails_share_ports(ranks)
+        }
         soak_left = task.soak.left(self._fleet.clock) if measurement.soaks_continuously else 0
         trials = []
         for nodes in filter(self._is_usable, groups):
-            trial_start = records.TrialStart.model_validate(
-                {"id": len(self._evidence.trials) + 1, "nodes": nodes, **shared}
-            )
+            own = {"id": len(self._evidence.trials) + 1, "nodes": nodes}
+            own |= {"follows_miss": not (coupled or task.suspects.isdisjoint(nodes))}
+            trial_start = records.TrialStart.model_validate(own | shared)
             trials.append(LiveTrial(trial_start, task.timeout, self._recorder, soak_left))
         if not trials or measurement.obstacle(trials[0].start.group_size):
             return
@@ -108,7 +119,7 @@ class Waves:
         ).items():
             trial.abort(failure)
         pacing = Pacing(criteria, coupled, task.soak, measurement.soaks_continuously)
-        self._run_rounds(trials, pacing, first_look)
+        self._run_rounds(task, trials, pacing, first_look)
         for trial in trials:
             if trial.is_aborted:
                 self._fleet.retire(trial.start.nodes)
@@ -126,14 +137,44 @@ class Waves:
             if is_over or not all_finished or has_faults or measurement.probe_type.is_program:
                 return
 
-    def _run_rounds(self, trials: Sequence[LiveTrial], pacing: Pacing, first_look: int) -> None:
-        rounds = trials[0].start.rounds
+    def _run_rounds(self, task: Task, trials: Sequence[LiveTrial], pacing: Pacing, first_look: int) -> None:
+        start = trials[0].start
+        rounds = start.rounds
+        # Half of the timeout is kept for the rails that may have to be timed singly.
+        kept = len(rounds) if start.together_first and task.locates else 0
         for done, flows in enumerate(rounds):
-            for trial in trials:
-                if not trial.is_aborted and trial.remaining <= 0:
-                    trial.abort_for_time()
-            if running := [trial for trial in trials if not trial.is_aborted]:
-                Round(self._fleet, pacing, len(rounds) - done).run(running, flows, first_look)
+            self._run_round(trials, flows, Round(self._fleet, pacing, len(rounds) - done + kept), first_look)
+        if not start.together_first:
+            return
+        missed = {trial: self._rails_to_time_singly(task, trial) for trial in trials}
+        wanted = set().union(*missed.values())
+        rounds = [flows for flows in start.measurement.rounds(start.ranks) if not wanted.isdisjoint(flows)]
+        for done, flows in enumerate(rounds):
+            due = [trial for trial in trials if not missed[trial].isdisjoint(flows)]
+            self._run_round(due, flows, Round(self._fleet, pacing, len(rounds) - done), first_look)
+
+    def _run_round(self, trials: Sequence[LiveTrial], flows: Sequence[str], one: Round, first_look: int) -> None:
+        for trial in trials:
+            if not trial.is_aborted and trial.remaining <= 0:
+                trial.abort_for_time()
+        if running := [trial for trial in trials if not trial.is_aborted]:
+            one.run(running, flows, first_look)
+
+    def _rails_to_time_singly(self, task: Task, live: LiveTrial) -> set[str]:
+        """Returns the one-rail flows for those that missed, or delivered wrong data, with all rails busy."""
+        trial = self._evidence.trials[live.start.id]
+        limits = task.limits if task.locates else ()
+        missed = {each.flow for limit in limits for each in read_trial(trial, limit) if each.outcome == "fail"}
+        missed |= {flow for flow, series in trial.flows.items() if series.faults}
+        return {str(Flow.parse(flow).singly) for flow in missed}
+
+    def _rails_share_ports(self, ranks: int) -> bool:
+        """Whether a node has several rails on each port. Their low rate together could then hide a slow one."""
+        evidence = self._evidence
+        if not evidence.run.device_type.is_gpu:
+            return any(len({rank.interface for rank in each[:ranks]}) < ranks for each in evidence.ranks.values())
+        found = filter(None, map(compute_ports, evidence.inventories.values()))
+        return 0 < 2 * max((ports.number for ports in found), default=0) <= ranks
 
     def _is_usable(self, nodes: Sequence[str]) -> bool:
         return len(self._fleet.usable(nodes)) == len(nodes)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 
 from pytest_fabric.analysis.blame import PARTNERS_NEEDED, Blame, Suspicion
@@ -47,6 +47,20 @@ class Partners:
                 return pair
         return None
 
+    def good_pairs(self, blame: Blame, is_due: Callable[[Suspicion], bool]) -> list[Pair]:
+        """Returns disjoint pairs, each of a node that has missed alone and a known-good partner to retest it with."""
+        suspects = [node for node in blame.suspicions if blame.has_missed_alone(node) and not blame.is_at_fault(node)]
+        pairs: list[Pair] = []
+        busy = set(suspects)
+        for node in suspects:
+            # A suspicion that one such wave has left open needs a retest alone.
+            suspicions = (each for each in blame.suspicions[node] if is_due(each) and _may_be_confirmed(each))
+            partners = (self._good_partner(node, each, blame, busy) for each in suspicions)
+            if partner := next(filter(None, partners), None):
+                pairs.append(ordered(node, partner, self._evidence))
+                busy.add(partner)
+        return pairs
+
     def suspect_pairs(self, blame: Blame, cleared: Set[str], *, by_order: bool) -> list[Pair]:
         """Returns disjoint pairs, each of a blamed node that never passed and one that may be behind the same uplink.
 
@@ -75,7 +89,7 @@ class Partners:
                 busy |= {node, partner}
         return pairs
 
-    def _good_partner(self, node: str, suspicion: Suspicion, blame: Blame) -> str | None:
+    def _good_partner(self, node: str, suspicion: Suspicion, blame: Blame, busy: Set[str] = frozenset()) -> str | None:
         """Returns a known-good partner to retest the node with, if possible one that is under no suspicion itself.
 
         A node that once passed must first be retested with a partner that it passed with. There is no retest if faulty
@@ -92,6 +106,7 @@ class Partners:
             other
             for other in (self._nodes if any_will_do else sorted(passed_with, key=self._places.__getitem__))
             if other != node
+            and other not in busy
             and other not in suspicion.good_partners
             and blame.is_known_good(other, suspicion.role.opposite, without=node)
             and not blame.is_at_fault(other)
@@ -112,6 +127,11 @@ class Partners:
     def _share_a_leaf(self, a: str, b: str) -> bool:
         switches = self._evidence.switches
         return a in switches and switches[a] == switches.get(b)
+
+
+def _may_be_confirmed(suspicion: Suspicion) -> bool:
+    has_been_tried = any(attempt.trial.start.purpose == "confirm" for attempt in suspicion.attempts)
+    return not (has_been_tried or suspicion.role.is_completion)
 
 
 def _may_widen_the_fault(node: str, suspicion: Suspicion, blame: Blame) -> bool:

@@ -52,6 +52,10 @@ def _undecided_by_a_new_floor(before: Blame, now: Blame) -> list[Attempt]:
     ]
 
 
+def _suspects_in(pair: Pair, blame: Blame) -> int:
+    return sum(map(blame.has_missed_alone, pair))
+
+
 class Scan:
     """Runs one measurement over pairs of nodes. It chooses the trials, and a `Blame` for each limit interprets them.
 
@@ -62,7 +66,8 @@ class Scan:
     3. If it passes alone, repeat its wave. A slowdown that recurs shows a shared link, such as a weak uplink, and the
        `ConcurrencyLimiter` splits later rounds into smaller waves.
     4. If it misses alone too, retest its nodes with known-good partners. A slow node misses with them as well. If
-       neither node does, the route between the two is slow.
+       neither node does, the route between the two is slow. Suspects that have each missed alone are retested in
+       one wave, and only those that it leaves unsettled go on alone.
     5. After the last round, do steps 2 to 4 against the floors that `spread` limits give.
     6. Run the blamed nodes that never passed with one another. Two that pass were only behind the same slow uplink.
     7. Record a `ScanEnd`. Without it, the judge treats the scan as cut short.
@@ -80,6 +85,7 @@ class Scan:
         self._partners, self._limiter = Partners(self._nodes, evidence), ConcurrencyLimiter()
         self._retested_for_wave: dict[Pair, int] = {}
         """For each pair that was retested alone, the latest scheduled wave that the retest was for."""
+        self._confirmed: set[frozenset[str]] = set()
         self._repeated_waves: set[int] = set()
         self._has_halved_as_precaution = False
 
@@ -100,9 +106,19 @@ class Scan:
         self._recorder.add(records.ScanEnd(measurement=self._task.measurement, pairs=sampled))
 
     def _run(self, pairs: Sequence[Sequence[str]], **how: Any) -> None:
-        self._waves.run(self._task, pairs, **how)
+        self._waves.run(self._task_for(pairs, how.get("purpose")), pairs, **how)
         for blame in self._blames:
             blame.update()
+
+    def _task_for(self, pairs: Sequence[Sequence[str]], purpose: records.Purpose | None) -> Task:
+        """Returns the task with what the scan knows about these pairs, which decides how much of them to measure."""
+        if not self._task.measurement.scope_type.is_pair_scan or self._task.soak.length:
+            return self._task
+        suspects = {
+            node for pair in pairs for node in pair if any(each.has_missed_alone(node) for each in self._blames)
+        }
+        # A miss beside other pairs is retested anyway, so only a wave that can place the blame times single rails.
+        return replace(self._task, suspects=suspects, locates=len(pairs) == 1 or purpose == "confirm")
 
     def _waves_of(self, waiting: Sequence[Pair]) -> Iterator[list[Pair]]:
         """Splits the pairs into waves. Each is chosen only when needed, as a retest may have lowered concurrency."""
@@ -178,18 +194,39 @@ class Scan:
         while trials != len(self._evidence.trials):
             trials = len(self._evidence.trials)
             for blame in self._blames:
+                self._retest_misses(blame, spares_suspects=True)
+                self._confirm_misses(blame)
                 self._retest_misses(blame)
+                self._confirm_with_good_partners(blame, is_due)
             self._retest_suspects(is_due)
             self._exclude_unresponsive_nodes()
 
-    def _retest_misses(self, blame: Blame) -> None:
+    def _confirm_misses(self, blame: Blame) -> None:
+        """Retests in one wave the pairs that missed and have one node that has already missed alone."""
+        self._confirm(pair for pair in self._pairs_to_retest(blame) if _suspects_in(pair, blame) == 1)
+
+    def _confirm_with_good_partners(self, blame: Blame, is_due: _IsDue) -> None:
+        """Retests in one wave the nodes that have missed alone, each with a known-good partner of its own."""
+        self._confirm(self._partners.good_pairs(blame, is_due))
+
+    def _confirm(self, pairs: Iterable[Pair]) -> None:
+        """Runs as many of the pairs at once as may run together. A single one is left to the retests alone."""
+        untried = [
+            pair for pair in pairs if frozenset(pair) not in self._confirmed and self._partners.is_measurable(pair)
+        ]
+        if len(wave := self._limiter.next_wave(untried)) > 1:
+            self._confirmed.update(map(frozenset, wave))
+            self._run(wave, purpose="confirm")
+
+    def _retest_misses(self, blame: Blame, *, spares_suspects: bool = False) -> None:
         """Retests each miss alone, and repeats the waves of those that then pass.
 
         If a pair passes alone while many others are waiting, its wave is repeated at once. The others are then retested
-        at the lower concurrency, which is quicker than one by one.
+        at the lower concurrency, which is quicker than one by one. `spares_suspects` leaves out the nodes that have
+        already missed alone, which one wave may settle together.
         """
         for attempt in list(blame.unmet):
-            if self._needs_retest(blame, attempt):
+            if self._needs_retest(blame, attempt) and not (spares_suspects and _suspects_in(attempt.pair, blame)):
                 self._retest_alone(attempt)
                 is_widespread = blame.passed_retest(attempt) and len(self._pairs_to_retest(blame)) > MANY_PAIRS
                 if is_widespread and self._repeat_slowed_waves(blame, blame.attempts[attempt.pair]):
@@ -228,7 +265,7 @@ class Scan:
             trial_start = attempt.trial.start
             if (
                 trial_start.wave not in self._repeated_waves
-                and (trial_start.purpose == "first" or is_at_lower_concurrency(attempt.trial))
+                and (trial_start.purpose in ("first", "confirm") or is_at_lower_concurrency(attempt.trial))
                 and (attempt.outcome == "fail" or attempt.ran_out_of_time)
                 and not attempt.is_alone
                 and blame.passed_retest(attempt)

@@ -165,7 +165,7 @@ def _slow_node(node: str, suspicions: Sequence[Suspicion], evidence: Evidence) -
             how += " with all rails busy"
     partners = counted(len({attempt.partner_of(node) for attempt in attempts}), "partner")
     hint = "check its cable, NIC and switch port, and the NIC's PCIe link."
-    if roles[0].together:
+    if roles[0].together and _passes_singly(worst, attempts):
         hint = "each rail is fast enough alone: look for rails that share a NIC or a PCIe link."
     nics = _nics_used(worst.trial.start.measurement, [node], rails, evidence)
     return Finding(
@@ -178,6 +178,15 @@ def _slow_node(node: str, suspicions: Sequence[Suspicion], evidence: Evidence) -
         hint=advice.AFTER_WRONG_DATA if worst.faults else hint,
         command=command_for(worst.trial.start, evidence, _rail_of(worst)),
     )
+
+
+def _passes_singly(miss: Reading, attempts: Sequence[Attempt]) -> bool:
+    """Whether the rail that missed with all rails busy is known not to miss by itself."""
+    name = str(Flow.parse(miss.flow).singly)
+    timed = [
+        each for attempt in attempts if attempt.trial is miss.trial for each in attempt.readings if each.flow == name
+    ]
+    return not miss.trial.start.together_first or any(each.outcome == "pass" for each in timed)
 
 
 def _slow_pair(attempt: Attempt, blame: Blame, evidence: Evidence) -> Finding:

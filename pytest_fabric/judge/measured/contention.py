@@ -77,7 +77,11 @@ def _by_flow(
     for trial in trials:
         trial_start = trial.start
         if node is None or node in trial_start.nodes:
-            for reading in read_trial(trial, replace(limit, confidence=None)):
+            # Rails that were timed singly to explain a miss have no counterpart in the other run.
+            planned = {flow for flows in trial_start.rounds for flow in flows}
+            for reading in (
+                each for each in read_trial(trial, replace(limit, confidence=None)) if each.flow in planned
+            ):
                 flows.setdefault(
                     (trial_start.nodes, trial_start.rail, cuts.get(trial_start.wave), reading.flow), []
                 ).append(reading)

@@ -101,7 +101,7 @@ class Progress:
             if current:
                 self.end_measurement()
             phase = self._ahead.pop(measurement, None) or Phase("a measurement for your own test", 1, 1, 0)
-            rounds = measurement.rounds(record.ranks)
+            rounds = record.rounds
             current = _CurrentMeasurement(measurement, phase, self._clock(), len(rounds), max(1, sum(map(len, rounds))))
         current.wave, current.is_remeasuring = record.wave, record.purpose not in ("first", "draw", "climb")
         current.trials += not current.is_remeasuring

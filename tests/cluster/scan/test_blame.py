@@ -20,7 +20,7 @@ def test_a_healthy_cluster_takes_no_extra_round_and_no_restart(simulate, nodes, 
     run = simulate(Model([nodes], rails=2), RAILS)
     assert (run.verdict, run.findings, run.waves) == ("accept", [], {"first": rounds})
     flows = run.report.evidence.trials[1].flows
-    assert list(flows) == ["0>1@0", "1>0@0", "0>1@1", "1>0@1", "0>1@0+", "0>1@1+", "1>0@0+", "1>0@1+"]
+    assert list(flows) == ["0>1@0+", "0>1@1+", "1>0@0+", "1>0@1+"]
 
 
 @pytest.mark.parametrize("thresholds", [RAILS, PAIRS], ids=["messages", "collectives"])

@@ -75,7 +75,7 @@ def test_an_oversubscribed_spine_does_not_hide_a_node_from_the_spread(simulate):
 
 def test_a_rail_that_moves_to_its_neighbours_nic_is_seen(simulate):
     def moves(model, wave):
-        model.channels = {("n2", 1): [channel(nic="mlx5_0:1")]} if wave > 4 else {}
+        model.channels = {("n2", 1): [channel(nic="mlx5_0:1")]} if wave > 1 else {}
 
     promise = "bandwidth: {rails: {between: nodes, floor: 1 Gb/s}}\ntopology: {gpus: {count: 2}, nics: {count: 2}}"
     run = simulate(Model([4], rails=2, before_wave=moves), promise)

@@ -21,7 +21,7 @@ def asked(monkeypatch):
 
 
 def test_a_scan_asks_only_when_all_rails_are_busy(simulate, asked):
-    simulate(Model([2], rails=2), "bandwidth: {rails: {between: nodes, floor: 300 Gb/s}}")
+    simulate(Model([2], rails=2).slow_node("n1", 0.5), "bandwidth: {rails: {between: nodes, floor: 300 Gb/s}}")
     alone = {flow: {False} for flow in ("0>1@0", "1>0@0", "0>1@1", "1>0@1")}
     assert asked == alone | {"0>1@0+": {True}, "1>0@0+": {True}}
 

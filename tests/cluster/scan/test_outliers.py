@@ -77,7 +77,7 @@ def test_noise_on_healthy_nodes_is_sampled_until_it_passes(simulate, thresholds,
     assert (run.verdict, run.findings) == ("accept", [])
 
 
-@pytest.mark.parametrize(("share", "verdict"), [(0.78, "accept"), (0.71, "reject")])
+@pytest.mark.parametrize(("share", "verdict"), [(0.77, "accept"), (0.71, "reject")])
 @pytest.mark.parametrize(("thresholds", "purpose"), [(NODES, "alone"), (PEERS, "again")])
 def test_a_node_near_the_floor_is_retested_until_it_is_decided(simulate, thresholds, purpose, share, verdict):
     model = Model([4], rails=2, noise=0.04, slow={("n2", "inside"): share}).slow_node("n2", share)
