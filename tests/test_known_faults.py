@@ -142,7 +142,7 @@ def test_rails_that_meet_the_floor_alone_and_miss_it_together_reject_their_node(
     result = run.results["rails-quiet-n3"]
     assert result.value == pytest.approx(50e9 * 2.25 / 4, rel=0.03)
     assert "with all rails busy" in result.message
-    trial = next(each for each in run.report.evidence.trials.values() if "n3" in each.start.nodes)
+    trial = next(each for each in run.report.evidence.trials.values() if each.start.purpose == "alone")
     alone = [max(series.seconds) for flow, series in trial.flows.items() if not flow.endswith("+")]
     assert len(alone) == 8
     assert trial.start.measurement.size / max(alone) > 300e9 / 8

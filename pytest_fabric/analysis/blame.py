@@ -7,13 +7,14 @@ docs/internals/scan.md has a worked example.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from statistics import median
 from typing import NamedTuple
 
 from pytest_fabric.analysis.connectivity import Pair, ordered
+from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.outcomes import WORST_FIRST, Outcome
-from pytest_fabric.analysis.readings import Reading, read_trial
+from pytest_fabric.analysis.readings import Reading, read_against
 from pytest_fabric.analysis.slow_uplink import may_be_its_uplink
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.checks.flows import WHOLE_GROUP, Flow
@@ -233,6 +234,7 @@ class Blame:
         self._missed_alone: dict[Pair, None] = {}
         self._partitions: Counter[frozenset[str]] | None = None
         self._congested_by_wave: dict[int, set[Attempt]] = {}
+        self._criterion = cache(partial(Criterion.of, limit))
         self._trials_seen = 0
         self.update()
 
@@ -243,7 +245,8 @@ class Blame:
         wave_sizes = Counter(trial.start.wave for trial in fresh)
         pairs = [ordered(trial.start.nodes[0], trial.start.nodes[1], self._evidence) for trial in fresh]
         for trial, pair in zip(fresh, pairs, strict=True):
-            self._add(Attempt(trial, pair, read_trial(trial, self._limit), wave_sizes[trial.start.wave] == 1))
+            readings = read_against(trial, self._criterion(trial.start.measurement, trial.start.group_size))
+            self._add(Attempt(trial, pair, readings, wave_sizes[trial.start.wave] == 1))
         pairs += [attempt.pair for attempt in self._update_congested(pairs)]
         scan = None if self.pair_scan else matching_pair_scan(self._measurement, self._evidence)
         if scan and any(attempt.outcome == "fail" for attempt in self.unmet):

@@ -19,6 +19,8 @@ from pytest_fabric.evidence.index import Series
 
 _TAIL_SAMPLES, _TAIL_SECONDS = 200, 1.0
 _CENTRE_SAMPLES = 8
+_FEW_SAMPLES = 64
+"""Up to this many, lists are quicker than numpy. A large scan has hundreds of thousands of such series."""
 _BURST_SAMPLES = 600
 """The default for a tail, where the time allows. Fewer samples often hold no burst of slow ones at all."""
 
@@ -157,15 +159,21 @@ class Criterion:
         return Assessment("pass" if met else "inconclusive", sign * worst, None if upper is None else sign * upper)
 
     def _from_samples(self, series: Series) -> _Estimate:
-        values = self._signed(np.asarray(series.raw, dtype=np.float64))
-        if self.is_single:
-            value = float(values.max())  # If the tool ran several times, its worst run counts.
-        elif self.quantile:
-            value = statistics.plain_quantile(np.sort(values), self.quantile)
-        elif self.limit.statistic == "mean" and series.has_mixed_repeats:
+        values: Values | list[float]
+        if len(series.raw) > _FEW_SAMPLES:
+            values = self._signed(np.asarray(series.raw, dtype=np.float64))
+        elif self.limit.is_rate:
+            work = self._sign * self.work
+            values = [work / seconds for seconds in series.raw]
+        else:
+            values = [self._sign * seconds for seconds in series.raw]
+        if self.quantile and not self.is_single:
+            value = statistics.plain_quantile(statistics.in_order(values), self.quantile)
+        elif self.limit.statistic == "mean" and series.has_mixed_repeats and not self.is_single:
             value = series.mean
         else:
-            value = float(values.max() if self.limit.statistic == "max" else values.mean())
+            # If a tool ran several times, its worst run counts.
+            value = float(np.max(values) if self.is_single or self.limit.statistic == "max" else np.mean(values))
         return _Estimate(value, value, partial(statistics.quantile_bounds, values, limit=self._signed_limit))
 
     def _from_digests(self, series: Series) -> _Estimate:

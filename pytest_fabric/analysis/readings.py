@@ -75,9 +75,9 @@ class Reading(FlowSamples):
 
     @property
     def outcome(self) -> Outcome:
-        if self.faults:
-            return "fail"
-        return self.assessment.outcome if self.assessment else "error"
+        if self.assessment:
+            return self.assessment.outcome
+        return "fail" if self.faults else "error"
 
     @property
     def value(self) -> float:
@@ -100,7 +100,10 @@ def read_flows(trial: Trial) -> list[FlowSamples]:
 
 
 def read_trial(trial: Trial, limit: Limit) -> list[Reading]:
-    criterion = Criterion.of(limit, trial.start.measurement, trial.start.group_size)
+    return read_against(trial, Criterion.of(limit, trial.start.measurement, trial.start.group_size))
+
+
+def read_against(trial: Trial, criterion: Criterion) -> list[Reading]:
     return [_read(trial, flow, its_own) for flow, its_own in criterion.for_flows(_flows_in(trial)).items()]
 
 
@@ -129,7 +132,7 @@ def flows_of(measurement: Measurement, ranks: int) -> tuple[str, ...]:
 def _is_valid(series: Series) -> bool:
     verified = series.verified
     is_complete = verified is not None and not verified.faults and 0 < series.count == verified.samples
-    return is_complete and all(0 < seconds < math.inf for seconds in series.raw)
+    return is_complete and all(map(math.isfinite, series.raw)) and min(series.raw, default=1) > 0
 
 
 def nodes_of(check: MeasuredCheck, evidence: Evidence) -> list[str]:

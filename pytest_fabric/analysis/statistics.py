@@ -52,14 +52,19 @@ def plain_quantile(ordered: Ordered, quantile: float) -> float:
     return float(ordered[math.ceil(round(quantile * count, 6)) - 1])
 
 
-def quantile_bounds(values: Values, quantile: float, risk: float, limit: float) -> Bounds:
+def in_order(values: Values | list[float]) -> Ordered:
+    return sorted(values) if isinstance(values, list) else np.sort(values)
+
+
+def quantile_bounds(values: Values | list[float], quantile: float, risk: float, limit: float) -> Bounds:
     """Returns confidence bounds on the quantile, to compare with the limit. The values must have the limit's sign."""
-    ordered, count = np.sort(values), len(values)
-    has_both_sides = ordered[0] <= limit < ordered[-1]
-    of_misses = cautious_correlation(lag_one((values > limit).astype(np.float64)), count) if has_both_sides else 0
+    ordered, count = in_order(values), len(values)
+    of_misses = 0.0
+    if ordered[0] <= limit < ordered[-1]:
+        of_misses = cautious_correlation(lag_one(np.greater(values, limit).astype(np.float64)), count)
 
     def of_ranks() -> float:
-        return cautious_correlation(lag_one(mid_ranks(values)), count) if ordered[0] < ordered[-1] else 0
+        return cautious_correlation(lag_one(mid_ranks(np.asarray(values))), count) if ordered[0] < ordered[-1] else 0
 
     return bounds_between(ordered, ordered, quantile, risk, limit, of_misses, of_ranks)
 
@@ -82,13 +87,16 @@ def bounds_between(
 
 def _order_bounds(low: Ordered, high: Ordered, quantile: float, risk: float, correlation: float) -> Bounds:
     count = len(low)
-    effective = max(1.0, count * (1 - correlation) / (1 + correlation))
-    below = _ranks_outside(count, quantile, risk, effective)
-    above = _ranks_outside(count, 1 - quantile, risk, effective)
+    below, above = _ranks_outside_both(count, quantile, risk, correlation)
     return Bounds(float(low[below - 1]) if below else None, float(high[-above]) if above else None)
 
 
 @lru_cache(maxsize=1024)
+def _ranks_outside_both(count: int, quantile: float, risk: float, correlation: float) -> tuple[int, int]:
+    effective = max(1.0, count * (1 - correlation) / (1 + correlation))
+    return _ranks_outside(count, quantile, risk, effective), _ranks_outside(count, 1 - quantile, risk, effective)
+
+
 def _ranks_outside(count: int, tail: float, risk: float, effective: float) -> int:
     """Returns how many of the sorted samples at one end lie beyond the quantile, with a chance of at least 1 - risk."""
     from scipy.special import betainc  # Imported late, because it would delay the start of the workers.
@@ -107,7 +115,8 @@ def _is_far_from(limit: float, independent: Bounds) -> bool:
     """
     if independent.lower is None or independent.upper is None:
         return False
-    low, high = sorted(math.log(bound / limit) for bound in (independent.lower, independent.upper))
+    one, other = math.log(independent.lower / limit), math.log(independent.upper / limit)
+    low, high = (one, other) if one <= other else (other, one)
     return max(low, -high) > _WIDE_MARGIN * (high - low)
 
 

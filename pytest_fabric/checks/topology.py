@@ -1,5 +1,6 @@
 """The `topology` section of a threshold file."""
 
+from functools import cache
 from typing import Annotated, ClassVar
 
 from pydantic import Field, model_validator
@@ -164,6 +165,7 @@ class Topology(Section):
         return name not in self.advisory and f"{name}.{aspect}" not in self.advisory
 
 
+@cache
 def closeness(link: str) -> int:
     """Ranks a link of `nvidia-smi topo -m`. A higher number is a closer link, and any NVLink beats PCIe."""
     return int(link[2:]) if link.startswith("NV") else -PCI_DISTANCES.index(link)

@@ -2,8 +2,9 @@
 
 import math
 import sys
+from array import array
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableSequence, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +18,8 @@ from pytest_fabric.evidence.inventory import Inventory
 T = TypeVar("T")
 
 _QUANTILES = 1000
+_NOTHING: list[Any] = []
+"""The one empty list that all ended series share."""
 
 
 class Arrival(NamedTuple):
@@ -36,7 +39,7 @@ class Arrival(NamedTuple):
 class Series:
     """One flow's samples. A long soak keeps most of them only as digests, so use `count` to count them."""
 
-    raw: list[float] = field(default_factory=list)
+    raw: MutableSequence[float] = field(default_factory=list)
     """The samples that were kept in full, in the order they were taken."""
     window: float = 0.0
     """The total time of the operations that the samples cover."""
@@ -61,7 +64,7 @@ class Series:
     @property
     def seconds(self) -> list[float]:
         """Every sample in order. If there are digests, evenly spaced quantiles that err on the slow side instead."""
-        return self.envelope().slow.evenly_spaced(min(self.count, _QUANTILES)) if self.digests else self.raw
+        return self.envelope().slow.evenly_spaced(min(self.count, _QUANTILES)) if self.digests else list(self.raw)
 
     @property
     def mean(self) -> float:
@@ -102,7 +105,7 @@ class Series:
         """Yields each record of a soak with its raw samples."""
         start = 0
         for arrival in self.arrivals:
-            yield arrival, self.raw[start : start + arrival.raw_count]
+            yield arrival, list(self.raw[start : start + arrival.raw_count])
             start += arrival.raw_count
 
     def raw_by_time(self) -> Iterator[tuple[Floats, list[float]]]:
@@ -122,13 +125,18 @@ class Series:
 
     def joined(self, later: "Series") -> "Series":
         return Series(
-            self.raw + later.raw,
+            [*self.raw, *later.raw],
             self.window + later.window,
             repeats=max(self.repeats, later.repeats),
             digests=[*self.digests, *later.digests],
             _digested=self._digested + later._digested,
             operations=self.operations + later.operations,
         )
+
+    def end(self, verified: records.FlowEnd) -> None:
+        """Takes the flow's last record. No samples follow, so they are packed into a third of the memory."""
+        self.verified, self.raw = verified, array("d", self.raw)
+        self.digests, self.arrivals = self.digests or _NOTHING, self.arrivals or _NOTHING
 
     def extend(
         self,
@@ -218,9 +226,9 @@ class Evidence:
         self.switches_problem: str | None = None
         self.trials: dict[int, Trial] = {}
         self.scans: dict[Measurement, records.ScanEnd] = {}
-        self.channels: dict[tuple[Measurement, str], dict[int, set[records.NcclChannel]]] = {}
+        self.channels: dict[tuple[Measurement, str], dict[int, Set[records.NcclChannel]]] = {}
         """Every NCCL channel that was seen, by measurement and node, and then by local rank."""
-        self.channel_states: dict[tuple[Measurement, str], dict[int, dict[int, set[records.NcclChannel]]]] = {}
+        self.channel_states: dict[tuple[Measurement, str], dict[int, dict[int, Set[records.NcclChannel]]]] = {}
         """The channels in use after each trial that changed them, by measurement and node, trial id, and local rank."""
         self.loads: dict[Measurement, records.LoadSummary] = {}
         self.soaked: dict[Measurement, float] = {}
@@ -231,13 +239,14 @@ class Evidence:
         self._trials_of: dict[tuple[Measurement, str | None], list[Trial]] = defaultdict(list)
         self.places = {node: place for place, node in enumerate(run.nodes)}
         self._endings: dict[Hashable, records.FlowEnd] = {}
+        self._channel_sets: dict[Hashable, frozenset[records.NcclChannel]] = {}
         self._derived: dict[Hashable, Any] = {}
 
     def trials_of(self, measurement: Measurement, node: str | None = None) -> list[Trial]:
         """Returns the measurement's trials in order. With `node`, returns only those that ran on that node alone."""
         return self._trials_of[measurement, node]
 
-    def channels_of(self, measurement: Measurement, node: str) -> dict[int, set[records.NcclChannel]]:
+    def channels_of(self, measurement: Measurement, node: str) -> Mapping[int, Set[records.NcclChannel]]:
         """Returns, by local rank, the paths that the node's traffic took in that measurement."""
         return self.channels.get((measurement, node), {})
 
@@ -263,7 +272,7 @@ class Evidence:
             case records.Samples():
                 self._add_samples(record)
             case records.FlowEnd():
-                self._open_series(record.id, record.flow).verified = self._shared_ending(record)
+                self._open_series(record.id, record.flow).end(self._shared_ending(record))
             case records.RunStart():
                 raise ValueError("a second run; each run needs a file of its own")
             case records.Selection():
@@ -351,9 +360,13 @@ class Evidence:
 
     def _add_channels(self, record: records.Channels) -> None:
         key = (self._trial(record.id).start.measurement, record.node)
-        self.channels.setdefault(key, {}).setdefault(record.rank, set()).update(record.channels)
+        now, seen = self._shared_channels(frozenset(record.channels)), self.channels.setdefault(key, {})
+        seen[record.rank] = self._shared_channels(now.union(seen[record.rank])) if record.rank in seen else now
         states = self.channel_states.setdefault(key, {})
-        states[record.id] = next(reversed(states.values()), {}) | {record.rank: set(record.channels)}
+        states[record.id] = next(reversed(states.values()), {}) | {record.rank: now}
+
+    def _shared_channels(self, channels: frozenset[records.NcclChannel]) -> frozenset[records.NcclChannel]:
+        return self._channel_sets.setdefault(channels, channels)
 
     def _trial(self, number: int) -> Trial:
         if number not in self.trials:

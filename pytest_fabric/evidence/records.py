@@ -228,6 +228,13 @@ class TrialStart(_Record):
     origin: str | None = None
     """For an imported figure, the file and line."""
 
+    @model_validator(mode="after")
+    def _require_rails_for_together_first(self) -> "TrialStart":
+        """Without several rails the flag would excuse every flow, so it is ignored."""
+        if self.together_first and not self.measurement.may_time_rails_together_first(self.ranks):
+            self.together_first = False
+        return self
+
     @property
     def group_size(self) -> int:
         return self.measurement.group_size(len(self.nodes), self.ranks)

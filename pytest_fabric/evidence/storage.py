@@ -1,12 +1,10 @@
 """Names the files in a run's folder, and writes and reads the evidence file."""
 
 import errno
-import gc
 import json
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import datetime, timezone
 from functools import partial
 from itertools import count
@@ -20,7 +18,9 @@ from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.imported import ImportedEvidence
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.records import FORMAT, RECORDS, Interruption, Record, RunStart
+from pytest_fabric.evidence.sharing import share_equal_parts
 from pytest_fabric.evidence.upgrading import from_format_1
+from pytest_fabric.garbage import without_collecting_garbage
 
 EVIDENCE = "evidence.jsonl"
 THRESHOLDS = "thresholds.yaml"
@@ -33,6 +33,7 @@ FILES = (EVIDENCE, THRESHOLDS, SUMMARY, JUNIT, REPORT, BAD_NODES)
 MAX_BYTES = 256 * 2**20
 """The longest line of evidence, and the largest of the folder's other files, that is read into memory."""
 
+_REPETITIVE = frozenset({"inventory", "closing_inventory", "workers", "strain", "measurement"})
 _UPGRADE = "Upgrade pytest-fabric"
 _FOLDER_TIME = "%Y%m%dT%H%M%SZ"
 
@@ -153,13 +154,14 @@ def read_evidence(folder: Path) -> Evidence:
         refusal = NothingRecorded if _holds_only_files_of_a_run(folder) else InputError
         raise refusal(f"{folder} is not a run's folder: it has no {EVIDENCE}.")
     evidence = None
+    latest: dict[str, Record] = {}
     try:
-        with path.open("rb") as file, _without_collecting_garbage():
+        with path.open("rb") as file, without_collecting_garbage():
             for number, line in enumerate(iter(partial(file.readline, MAX_BYTES + 1), b""), 1):
                 if len(line) > MAX_BYTES:
                     raise TooLarge(f"{path}:{number}: the line")
                 try:
-                    evidence = _add_line(evidence, line)
+                    evidence = _add_line(evidence, line, latest)
                 except (ValueError, RecursionError) as error:
                     is_cut = not line.endswith(b"\n")  # A kill or a full disk can cut the last line.
                     if is_cut and evidence and not evidence.ended:
@@ -182,13 +184,21 @@ def _holds_only_files_of_a_run(folder: Path) -> bool:
         return False
 
 
-def _add_line(evidence: Evidence | None, line: bytes) -> Evidence | None:
-    """Adds a line's record to the evidence and returns it. The first line creates the evidence."""
+def _add_line(evidence: Evidence | None, line: bytes, latest: dict[str, Record]) -> Evidence | None:
+    """Adds a line's record to the evidence and returns it. The first line creates the evidence.
+
+    `latest` holds the latest record of each of the types that repeat themselves.
+    """
     if not line.strip():
         return evidence
     if evidence:
         record = _record_in(line)
-        evidence.add(from_format_1(record) if evidence.run.format == 1 else record)
+        record = from_format_1(record) if evidence.run.format == 1 else record
+        if record.type in _REPETITIVE:
+            if earlier := latest.get(record.type):
+                share_equal_parts(record, earlier)
+            latest[record.type] = record
+        evidence.add(record)
         return evidence
     written = json.loads(line)
     if not isinstance(written, dict) or written.get("type") != "run":
@@ -205,18 +215,6 @@ def _record_in(line: bytes) -> Record:
     except ValidationError:
         # `json.loads` is slower, but reads all that `json.dumps` writes, such as a lone surrogate in a job's output.
         return RECORDS.validate_python(json.loads(line))
-
-
-@contextmanager
-def _without_collecting_garbage() -> Iterator[None]:
-    """Pauses the garbage collector, which would scan the millions of objects that reading creates again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _describe(error: Exception) -> str:

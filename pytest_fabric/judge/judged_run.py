@@ -11,6 +11,7 @@ from pytest_fabric.checks.profiles import AUTOMATIC, AUTOMATIC_SMOKE, shipped_pr
 from pytest_fabric.checks.rehearsal import changes_to
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.garbage import without_collecting_garbage
 from pytest_fabric.judge.logs import has_unsound_runs
 from pytest_fabric.judge.verdict import Judgement, judge_run
 from pytest_fabric.text import one_line
@@ -64,6 +65,7 @@ class JudgedRun:
         return changes_to(self.chosen.thresholds, checks, len(run.nodes)) if run.rehearsal else {}
 
 
+@without_collecting_garbage()
 def judge_evidence(folder: Path, evidence: Evidence, chosen: SelectedThresholds) -> JudgedRun:
     checks = checks_for(chosen, evidence)
     judgement = judge_run(checks, evidence.not_selected, chosen.thresholds, evidence, smoke=chosen.smoke)

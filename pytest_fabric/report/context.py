@@ -25,7 +25,7 @@ def environment_of(report: JudgedRun) -> dict[str, str]:
     if run.rehearsal:
         facts["rehearsal"] = "true"
     values: dict[str, dict[str, None]] = {}
-    for name, value in _node_facts(report.evidence):
+    for name, value in report.evidence.derive("node facts", lambda: dict.fromkeys(_node_facts(report.evidence))):
         if value:
             values.setdefault(name, {})[value] = None
     facts |= {name: ", ".join(distinct) for name, distinct in values.items()}

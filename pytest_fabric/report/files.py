@@ -4,6 +4,7 @@ import sys
 from contextlib import suppress
 
 from pytest_fabric.evidence import storage
+from pytest_fabric.garbage import without_collecting_garbage
 from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.report.hosts import bad_nodes_file
 from pytest_fabric.report.junit import junit_xml
@@ -11,6 +12,7 @@ from pytest_fabric.report.summary import summary_json
 from pytest_fabric.text import printable
 
 
+@without_collecting_garbage()
 def write_reports(report: JudgedRun) -> str | None:
     """Writes every report that it can, and returns the first problem, if any."""
     files = {storage.JUNIT: junit_xml, storage.SUMMARY: summary_json}

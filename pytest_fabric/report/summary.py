@@ -1,5 +1,6 @@
 """Writes summary.json. docs/reference/results.md describes its fields."""
 
+import io
 import json
 from dataclasses import asdict
 from typing import Any
@@ -66,4 +67,8 @@ def summary_json(report: JudgedRun) -> bytes:
     }
     if run.rehearsal:
         summary["rehearsal"] = {"changes": report.changes}
-    return json.dumps(summary, indent=1).encode() + b"\n"
+    # `json.dumps` would hold millions of small strings at once.
+    written = io.BytesIO()
+    written.writelines(part.encode() for part in json.JSONEncoder(indent=1).iterencode(summary))
+    written.write(b"\n")
+    return written.getvalue()

@@ -124,7 +124,7 @@ class Round:
             most = max(_SOAK_LEAST_REQUEST, _SOAK_REPLY_VALUES // sum(trial.rank_count for trial in trials))
             for trial in trials:
                 trial.start_soaking(soak, self._criteria, is_coupled=self._coupled)
-        active = []
+        active, written_at = [], self._fleet.clock
         for trial_set in trial_sets:
             series = [each for trial in trial_set for each in trial.series]
             coupled = len(trial_set) > 1 or trial_set[0].start.measurement.at_once
@@ -145,6 +145,12 @@ class Round:
                 count, look = plans[trial]
                 trial.sample_seconds = (before[trial] - trial.remaining) / count
                 trial.record_samples(replies, look, self._fleet.clock - began)
+            # Requests for one sample each are written together, since a record for each would swell the evidence.
+            is_due = self._fleet.clock - written_at >= _REQUEST_SECONDS
+            for trial in () if soak.length else plans:
+                if is_due or not self._is_lockstep(trial):
+                    trial.flush()
+            written_at = self._fleet.clock if is_due else written_at
         for trial in trials:
             trial.flush()
 
@@ -155,18 +161,16 @@ class Round:
             return 0
         if self._pacing.is_continuous and self._pacing.soak.left(self._fleet.clock):
             return MAX_SAMPLES
-        if self._pacing.soak.length:
-            # The rule looks only at what has been written.
-            lacking = rule.shortfall(count, min(trial.sampled_seconds for trial in trial_set))
-            if lacking > 0 and count < MAX_SAMPLES and any(trial.has_unwritten for trial in trial_set):
-                return lacking
-            for trial in trial_set:
-                trial.flush()
-        if early := self._early_looks.get(trial_set[0]):
-            if count < early:
-                return min(early - count, rule.wanted())
-            if all(is_clear_miss(each, series) for each in self._criteria for series in trial_set[0].series):
-                return 0
+        lacking = rule.shortfall(count, min(trial.sampled_seconds for trial in trial_set))
+        early = self._early_looks.get(trial_set[0])
+        if early and count <= early:
+            lacking = min(lacking, early - count)
+        if lacking > 0 and count < MAX_SAMPLES and (early or any(trial.has_unwritten for trial in trial_set)):
+            return lacking
+        for trial in trial_set:
+            trial.flush()  # The rule looks only at what has been written.
+        if early and all(is_clear_miss(each, series) for each in self._criteria for series in trial_set[0].series):
+            return 0
         return rule.wanted()
 
     def _time_left(self, trial: LiveTrial, rule: StoppingRule) -> float:

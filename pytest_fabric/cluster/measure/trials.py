@@ -49,6 +49,9 @@ class LiveTrial:
         self.flows: Sequence[str] = ()
         self._names: dict[Member, dict[str, str]] = {}
         self._writers: dict[str, SoakWriter] = {}
+        self._unwritten: dict[str, list[float]] = {}
+        """Outside a soak, each flow's samples since its last record. They are all for one look."""
+        self._look = 1
 
     @property
     def is_aborted(self) -> bool:
@@ -66,16 +69,21 @@ class LiveTrial:
     def sample_count(self) -> int:
         """How many samples each flow of this round has, whether written or not."""
         writer = self._writers.get(self.flows[0])
-        return self._trial.series(self.flows[0]).count + (len(writer.unwritten) if writer else 0)
+        unwritten = writer.unwritten if writer else self._unwritten.get(self.flows[0], ())
+        return self._trial.series(self.flows[0]).count + len(unwritten)
 
     @property
     def sampled_seconds(self) -> float:
-        """In a soak, the least time that the samples of a flow of this round add up to."""
-        return min(self._trial.series(flow).window + writer.unwritten_window for flow, writer in self._writers.items())
+        """The least time that the samples of a flow of this round add up to, whether written or not."""
+        return min(self._trial.series(flow).window + self._unwritten_window(flow) for flow in self.flows)
+
+    def _unwritten_window(self, flow: str) -> float:
+        writer = self._writers.get(flow)
+        return writer.unwritten_window if writer else self.repeats * sum(self._unwritten.get(flow, ()))
 
     @property
     def has_unwritten(self) -> bool:
-        return any(writer.unwritten for writer in self._writers.values())
+        return bool(self._unwritten) or any(writer.unwritten for writer in self._writers.values())
 
     def start_soaking(self, soak: Soak, criteria: Sequence[Criterion], *, is_coupled: bool) -> None:
         """Makes this round's samples go through a `SoakWriter` for each flow."""
@@ -88,6 +96,11 @@ class LiveTrial:
     def flush(self) -> None:
         for writer in self._writers.values():
             writer.flush()
+        unwritten, self._unwritten = self._unwritten, {}
+        for flow, seconds in unwritten.items():
+            self._recorder.add(
+                records.Samples(id=self.start.id, flow=flow, look=self._look, repeats=self.repeats, seconds=seconds)
+            )
 
     def abort(self, failure: Failure) -> None:
         self.flush()
@@ -133,9 +146,8 @@ class LiveTrial:
             if self._writers:
                 self._writers[flow].add(seconds, self.repeats, look, at)
             else:
-                self._recorder.add(
-                    records.Samples(id=self.start.id, flow=flow, look=look, repeats=self.repeats, seconds=seconds)
-                )
+                self._unwritten.setdefault(flow, []).extend(seconds)
+                self._look = look
 
     def record_profile(self, replies: Replies) -> None:
         ranks = [

@@ -1,7 +1,8 @@
 """Judges how far error counters rose between a run's two surveys. Errors from before the run do not count."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from pytest_fabric.checks.checks import Check
@@ -79,14 +80,20 @@ def judge_port_errors(check: Check, expected: Nics, before: Inventory, after: In
     return without_ports(check, expected, before) or result
 
 
+def _links_to_watch(counts: Mapping[int, int | None], later: Mapping[int, int | None]) -> Iterable[int]:
+    """Returns the links of one counter. If it stayed at 0 on all of them, as it usually does, one stands for all."""
+    return islice(counts, 1) if counts == later and set(counts.values()) == {0} else counts
+
+
 def judge_link_errors(check: Check, limit: int, before: Inventory, after: Inventory, seconds: float) -> Result:
     now, watched = {gpu.uuid: gpu for gpu in after.gpus}, []
     for index, gpu in enumerate(before.gpus):
         later = now.get(gpu.uuid)
+        later_counts = later.nvlink_errors if later else {}
         errors = [
-            _Counter(f"link {link} {name}", count, later.nvlink_errors.get(name, {}).get(link) if later else None)
+            _Counter(f"link {link} {name}", counts[link], later_counts.get(name, {}).get(link))
             for name, counts in gpu.nvlink_errors.items()
-            for link, count in counts.items()
+            for link in _links_to_watch(counts, later_counts.get(name, {}))
         ]
         traffic = _Counter("traffic", gpu.nvlink_traffic, later.nvlink_traffic if later else None)
         lost = sorted(set(later.nvlinks_down if later else ()) - set(gpu.nvlinks_down))

@@ -1,6 +1,6 @@
 """Judges the network path that NCCL's logs show for a node's traffic. A fast figure alone does not prove the path."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from pytest_fabric.analysis.readings import nodes_of
@@ -63,7 +63,7 @@ def judge_path(check: PathCheck, evidence: Evidence) -> Result:
     return with_gaps(result, [gap]) if gap and not problems else result
 
 
-def _wrong_paths(check: PathCheck, by_rank: Mapping[int, set[NcclChannel]]) -> list[str]:
+def _wrong_paths(check: PathCheck, by_rank: Mapping[int, Set[NcclChannel]]) -> list[str]:
     problems = []
     for rank, channels in sorted(by_rank.items()):
         used = sorted({channel.transport for channel in channels})
@@ -101,7 +101,7 @@ def unless_over_nvlink(result: Result, evidence: Evidence) -> Result:
     return with_gaps(Result(check, "error", ""), gaps)
 
 
-def _ranks_on_nvlink(by_rank: Mapping[int, set[NcclChannel]]) -> list[int]:
+def _ranks_on_nvlink(by_rank: Mapping[int, Set[NcclChannel]]) -> list[int]:
     """Returns the ranks with any MNNVL channel.
 
     One is enough, because in a cluster of two racks a rank uses its NIC only to reach the other rack.
@@ -116,7 +116,7 @@ def _can_take_nvlink(node: str, evidence: Evidence) -> bool:
     return any(gpu.fabric and (gpu.fabric.cluster or "").strip("0-") for gpu in inventory.gpus)
 
 
-def _gap(check: PathCheck, by_rank: Mapping[int, set[NcclChannel]], evidence: Evidence) -> Gap | None:
+def _gap(check: PathCheck, by_rank: Mapping[int, Set[NcclChannel]], evidence: Evidence) -> Gap | None:
     """Returns what NCCL's logs fail to show about the node's path, if anything."""
     node, measurement = check.node or "", check.measurement
     trials = [trial for trial in evidence.trials_of(measurement) if node in trial.start.nodes and not trial.aborted]
@@ -133,7 +133,7 @@ def _gap(check: PathCheck, by_rank: Mapping[int, set[NcclChannel]], evidence: Ev
     return None
 
 
-def _shared_nics(by_rank: Mapping[int, set[NcclChannel]]) -> list[str]:
+def _shared_nics(by_rank: Mapping[int, Set[NcclChannel]]) -> list[str]:
     """Describes each rail that has no NIC to itself.
 
     A GPU may spread its traffic over two NICs that it shares with a neighbour, so this needs a bipartite matching.

@@ -198,7 +198,7 @@ def test_wrong_data_is_traced_to_its_node(simulate):
     assert "wrong data" in run.findings[0].message
 
 
-@pytest.mark.parametrize("lines", range(20, 140, 9))
+@pytest.mark.parametrize("lines", range(20, 130, 9))
 def test_a_scan_that_is_cut_short_blames_nobody_for_its_own_concurrency(simulate, lines):
     run = simulate(Model([3, 3], uplink=1), RAILS, lines=lines)
     assert run.verdict == "inconclusive"

@@ -142,3 +142,17 @@ def test_the_estimate_is_within_a_quarter_of_the_simulated_time(simulate, rails)
     plan = plan_for([result.check for result in run.results.values()], thresholds, clock.nodes, 0)
     [scan] = plan.phases.values()
     assert scan.seconds == pytest.approx(clock.seconds - plan.start, rel=0.25)
+
+
+def test_samples_that_were_asked_for_one_by_one_are_written_as_one_record(simulate):
+    folder = simulate(Model([2], rails=2), RAILS).report.folder
+    written = map(json.loads, (folder / "evidence.jsonl").read_text().splitlines())
+    assert [len(record["seconds"]) for record in written if record["type"] == "samples"] == [8] * 4
+
+
+def test_nodes_share_the_equal_parts_of_their_inventories_and_keep_the_others(simulate):
+    model = Model([3], rails=2, inventories={"n2": {"driver": "570.1"}})
+    first, second, third = simulate(model, RAILS).report.evidence.inventories.values()
+    assert first.gpu_links is second.gpu_links is third.gpu_links
+    assert [each.driver for each in (first, second, third)] == ["580.1", "570.1", "580.1"]
+    assert [gpu.uuid for gpu in third.gpus] == ["GPU-n3-0", "GPU-n3-1"]
