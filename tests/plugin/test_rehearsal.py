@@ -156,7 +156,7 @@ def test_editing_the_first_line_does_not_make_a_real_run(project, tmp_path):
     assert run.verdict == "smoke", run.output
     edited = shutil.copytree(run.folder, tmp_path / "edited")
     first, rest = (edited / "evidence.jsonl").read_text().split("\n", 1)
-    (edited / "evidence.jsonl").write_text(f"{json.dumps(json.loads(first) | {'rehearsal': False})}\n{rest}")
+    (edited / "evidence.jsonl").write_text(f"{json.dumps(json.loads(first) | {'rehearsal': False, 'env': {}})}\n{rest}")
     judgement = judge_folder(edited).judgement
     assert judgement.verdict == "inconclusive"
     [unmet] = [result for result in judgement.results if not result.met]
