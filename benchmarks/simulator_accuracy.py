@@ -37,9 +37,11 @@ def run_both(project, between, uplink=None, node=None, pair=None):
         if pair:
             lab.slow_pair(*pair)
             model.slow_pair(*pair[:2], pair[2] / RATE)
-        run = project.fabric(*lab.exec_options(), thresholds="device: cpu\n" + _ENTRY % between)
+        # With the map, the lab and the model run the same cuts. A search would depend on each one's own figures.
+        options = [*lab.exec_options(), f"--fabric-switches={lab.switches_file()}"]
+        run = project.fabric(*options, thresholds="device: cpu\n" + _ENTRY % between)
     (folder := run.folder / "model").mkdir()
-    return read_evidence(run.folder), measure(model, _ENTRY % between, folder), model
+    return read_evidence(run.folder), measure(model, _ENTRY % between, folder, switches=True), model
 
 
 def situation_of(trial, wave, model, planted):
