@@ -1,7 +1,8 @@
 """Prints how well the default `spread` tells slow nodes from healthy noise.
 
 `simulated SEEDS` runs seeded clusters under the real controller and judge. `healthy RUNS`, `node RUNS`, `rail RUNS` and
-`pair RUNS` run four lab nodes with no threshold file and with that fault, and need root.
+`pair RUNS` run four lab nodes with no threshold file and with that fault, and need root. Further arguments go to
+pytest: `-k outliers` leaves out the rest of cpu-smoke, which takes two thirds of the time.
 """
 
 import random
@@ -44,9 +45,11 @@ def in_the_lab(project, fault):
     with Lab([2, 2], rails=2 if fault == "rail" else 1) as lab:
         FAULTS[fault](lab)
         interfaces = ",".join(f"rail{rail}" for rail in range(lab.rails))
-        run = project.fabric(*lab.exec_options(), *([f"--fabric-interface={interfaces}"] if lab.rails > 1 else []))
+        options = [f"--fabric-interface={interfaces}"] if lab.rails > 1 else []
+        run = project.fabric(*lab.exec_options(), *options, *sys.argv[3:])
     if bool(run.status) == (fault == "healthy"):
         print(run.output)
+    print(run.last_line, flush=True)
     return run.verdict, run.status, *causes(run)
 
 
