@@ -14,6 +14,7 @@ from pytest_fabric.analysis.blame import is_at_lower_concurrency
 from pytest_fabric.analysis.layout import kind_of
 from pytest_fabric.analysis.readings import FlowSamples, Reading, flows_of, read_flows, read_trial
 from pytest_fabric.checks.checks import Limit, SpreadCheck
+from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.units import Quantity
 from pytest_fabric.evidence.index import Evidence, Trial
@@ -54,7 +55,13 @@ def reference_of(floor: Limit, check: SpreadCheck) -> float:
 
 def _floor_of(check: SpreadCheck, evidence: Evidence) -> Limit | None:
     measurement, spread = check.measurement, check.spread
-    if not (rates := median_rates(measurement, evidence)):
+    # A rail that was timed singly only to explain its miss is no peer. It is faster if the rails share a link.
+    rates = [
+        (rate, each)
+        for rate, each in median_rates(measurement, evidence)
+        if not each.trial.start.together_first or Flow.parse(each.flow).together
+    ]
+    if not rates:
         return None
 
     def below(reference: float, name: str) -> Quantity:

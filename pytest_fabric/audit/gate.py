@@ -25,7 +25,7 @@ _NOT_ACCEPTED = {
     "reject": "a required check failed",
     "inconclusive": "a required check was not measured or not decided",
     "partial": "not every required check was selected",
-    "smoke": "cpu-smoke shows only that the tool works",
+    "smoke": "a smoke test shows only that the tool works and that nothing stands out",
 }
 
 

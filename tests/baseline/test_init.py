@@ -252,3 +252,15 @@ def test_rounding_is_outward_and_slight():
         for dimension in (RATE, BIT_RATE):
             assert 0.99 * value < RATE.parse(dimension.format_as_limit(value, is_floor=True)).value <= value
         assert value <= DURATION.parse(DURATION.format_as_limit(value, is_floor=False)).value < 1.01 * value
+
+
+def test_a_spread_that_stood_alone_gains_a_floor(record, command):
+    spreads = """
+        bandwidth: {a: {between: nodes, spread: 25%}}
+        collectives: {b: {op: all_reduce, size: 1 GiB, scope: node, spread: 25%}}
+    """
+    assert command("init", record("run", Model([2], rails=2), spreads)).status == 0
+    written = load_thresholds(FILE)
+    assert written.bandwidth["a"].floor.value == pytest.approx(45e9, rel=0.03)
+    assert written.collectives["b"].floor.busbw.value == pytest.approx(45e9, rel=0.03)
+    assert judge_folder(record("again", Model([2], rails=2), FILE.read_text())).judgement.verdict == "accept"

@@ -167,3 +167,10 @@ def test_nodes_that_are_alike_are_drawn_once(tmp_path):
     usual, odd = Page.of(simulated(model, "topology: {gpus: {count: 2}}", tmp_path)).figures
     assert (usual.caption.split(" 2 GPUs")[0], len(usual.all("nic down"))) == ("3 nodes alike: n[1,3-4]", 0)
     assert (odd.caption.split()[0], len(odd.all("nic down"))) == ("n2", 1)
+
+
+def test_a_spread_without_a_floor_gets_the_map_of_node_pairs(tmp_path):
+    model = Model([4]).slow_node("n3", 0.5, ["out"])
+    picture = Page.of(simulated(model, "bandwidth: {a: {between: nodes, spread: 25%}}", tmp_path)).figure("bandwidth.a")
+    assert picture.cells("fail") == {("n3", other) for other in ("n1", "n2", "n4")}
+    assert "25% below the median" in picture.caption

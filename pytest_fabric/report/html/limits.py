@@ -1,11 +1,13 @@
 """Groups results by the limit that they share."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from pytest_fabric.analysis.outcomes import WORST_FIRST
-from pytest_fabric.checks.checks import Check, MeasuredCheck, TimedCheck
+from pytest_fabric.analysis.spread import floor_of
+from pytest_fabric.checks.checks import Check, MeasuredCheck, SpreadCheck, TimedCheck
 from pytest_fabric.checks.units import format_size
+from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.judge.rehearsal import NotJudged
 from pytest_fabric.judge.results import Result
 from pytest_fabric.report.grouping import group_by_limit
@@ -62,6 +64,18 @@ def timed_limits(groups: Iterable[Sequence[Result]]) -> Iterator[Timed]:
     for group in groups:
         if isinstance(group[0].check, TimedCheck) and any(map(has_figure, group)):
             yield Timed(group[0].check, group)
+
+
+def spread_limits(groups: Sequence[Sequence[Result]], evidence: Evidence) -> Iterator[Timed]:
+    """Yields, as the floor that it amounts to, each spread over pairs that was missed or has no floor to be drawn by."""
+    drawn = {timed.check.measurement for timed in timed_limits(groups)}
+    for group in groups:
+        check = group[0].check
+        if not (isinstance(check, SpreadCheck) and check.measurement.scope_type.is_pair_scan and has_figure(group[0])):
+            continue
+        if (group[0].outcome == "fail" or check.measurement not in drawn) and (floor := floor_of(check, evidence)):
+            common = {each.name: getattr(check, each.name) for each in fields(MeasuredCheck)}
+            yield Timed(TimedCheck(**common, limit=floor), group)
 
 
 def has_figure(result: Result) -> bool:

@@ -57,7 +57,7 @@ def caveats(report: JudgedRun) -> Iterator[str]:
     elif judgement.verdict == "smoke" or (
         evidence.run.smoke and report.chosen.sha256 == evidence.run.thresholds_sha256
     ):
-        yield "A smoke test: its limits are loose enough for any working machine."
+        yield "A smoke test: its limits are loose enough for any working machine, and can only reject."
     if judgement.uncovered:
         yield f"No limit is set on {', '.join(judgement.uncovered)}."
     if left_out := judgement.not_selected:

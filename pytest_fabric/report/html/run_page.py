@@ -13,7 +13,7 @@ from pytest_fabric.report.html import overview
 from pytest_fabric.report.html.drawing import OUTCOME_WORDS, Picture
 from pytest_fabric.report.html.endurance import contention_plots, soak_plots
 from pytest_fabric.report.html.leaves import leaf_pictures
-from pytest_fabric.report.html.limits import by_limit, timed_limits
+from pytest_fabric.report.html.limits import by_limit, spread_limits, timed_limits
 from pytest_fabric.report.html.pages import fill
 from pytest_fabric.report.html.pairs import gpu_pair_maps, node_pair_maps
 from pytest_fabric.report.html.steps import step_plots
@@ -59,7 +59,7 @@ def run_page(report: JudgedRun, warn: Callable[[str], None]) -> bytes:
     limits = sorted(timed_limits(drawn), key=lambda timed: _urgency([timed.worst]))
     galleries = [
         _gallery("Weak links", leaf_pictures(limits, evidence)),
-        _gallery("Node pairs", node_pair_maps(limits, evidence)),
+        _gallery("Node pairs", node_pair_maps([*limits, *spread_limits(drawn, evidence)], evidence)),
         _gallery("Inside a node", gpu_pair_maps(limits, evidence)),
         _gallery("Against message size", sweep_plots(limits, evidence)),
         _gallery("Step time", step_plots(drawn, evidence)),

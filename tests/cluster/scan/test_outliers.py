@@ -206,3 +206,8 @@ def test_a_share_of_an_unknown_speed_is_an_error(simulate, between):
 def test_limits_that_could_check_nothing_are_refused(simulate, thresholds, message):
     with pytest.raises(InputError, match=message):
         simulate(Model([3]), thresholds)
+
+
+def test_rails_timed_singly_do_not_raise_the_floor_of_those_that_share_an_unseen_link(simulate):
+    buses = {(f"n{number}", "bus"): 0.5 if number == 2 else 1 for number in range(1, 5)}
+    assert simulate(Model([4], rails=4, slow=buses), NODES).causes == [("node", "n2")]
