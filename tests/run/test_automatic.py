@@ -97,6 +97,17 @@ def test_the_hardware_selects_the_profile_and_the_layer(node, label, is_smoke, t
     assert load_thresholds(tmp_path / "fabric.yaml").nodes == 3
 
 
+@pytest.mark.slow
+def test_known_gpus_with_known_ports_are_accepted_unless_one_stands_out(run):
+    def cluster(**faults):
+        return Machines([3], rails=8, nvlink=14, **faults).of(H100, link="NV18", ports=8, fabric={"state": "completed"})
+
+    assert run(cluster()).judgement.verdict == "accept"
+    report = run(cluster(slow={("n2", "inside"): 0.7}))
+    missed = {each.check.name for each in report.judgement.results if each.outcome == "fail"}
+    assert (bad_nodes(report), missed) == ("n2", {"outliers_host", "outliers_peers", "outliers_node"})
+
+
 def test_a_node_that_lacks_gpus_or_ports_does_not_lower_the_limits():
     chosen = choose(hardware("NVIDIA GB300", 2, ports=2, gigabits=200), hardware("NVIDIA GB300", 4, ports=8))
     topology = chosen.thresholds.topology

@@ -67,7 +67,7 @@ def timed_limits(groups: Iterable[Sequence[Result]]) -> Iterator[Timed]:
 
 
 def spread_limits(groups: Sequence[Sequence[Result]], evidence: Evidence) -> Iterator[Timed]:
-    """Yields, as the floor that it amounts to, each spread over pairs that was missed or has no floor to be drawn by."""
+    """Yields each spread over pairs as the floor that it amounts to, if it was missed or no other limit is drawn."""
     drawn = {timed.check.measurement for timed in timed_limits(groups)}
     for group in groups:
         check = group[0].check
