@@ -1,5 +1,6 @@
 """Estimates from its checks how long a healthy run takes. The estimate is only displayed, and never judged."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +15,7 @@ from pytest_fabric.cluster.measure.health import STRESS_SECONDS
 from pytest_fabric.cluster.measure.rounds import ALL_RAILS_BATCH, PROFILED_STEPS, coupled_batch
 from pytest_fabric.cluster.scan.draws import healthy_cuts
 from pytest_fabric.cluster.scan.schedules import cuts, scan_rounds
+from pytest_fabric.cluster.spares import spare_pools_for
 
 _USUAL_GPUS = 8
 _USUAL_FLOOR = 0.75
@@ -112,7 +114,10 @@ def _phase(
         rounds, batch = len(measurement.rounds_with_all_rails(ranks)), ALL_RAILS_BATCH
     each_round = _round_seconds(measurement, criteria, batch, device)
     sampling = min(rounds * each_round, max(check.timeout for check, _ in needs))
-    seconds = max(waves * (pace.join + sampling), measurement.soak or 0)
+    spares = spare_pools_for(measurement, waves, device) if measurement.scope_type.is_pair_scan else 0
+    # Spare workers start in about half of the time, since the agent has already imported torch.
+    starting = math.ceil(waves / (1 + spares)) * pace.join + spares * pace.start / 2
+    seconds = max(starting + waves * sampling, measurement.soak or 0)
     seconds += _load_start(measurement, pace)
     check = needs[0][0]
     return Phase(f"{check.family} {replace(check, node=None, under=measurement.under).label}", waves, trials, seconds)

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, Protocol, TypeVar, get_args
 
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.cluster.admission import interfaces_of, refuse_unsupported, unfit_nodes
@@ -38,6 +38,17 @@ class WorkerCalls(NamedTuple):
 
     calls: Mapping[Member, Message]
     timeout: float
+
+
+class Workers(Protocol):
+    """The workers that run a wave: a `Fleet`'s main ones, or a spare pool."""
+
+    @property
+    def clock(self) -> float: ...
+
+    def call(self, jobs: Mapping[Key, WorkerCalls]) -> dict[Key, Answer]: ...
+
+    def retire(self, nodes: Iterable[str]) -> None: ...
 
 
 def survey(agents: Agents, nodes: Sequence[str]) -> dict[str, Inventory | Failure]:

@@ -10,7 +10,7 @@ from pytest_fabric.node.protocol import Failure, Message
 Group = tuple[Member, ...]
 
 _LOOPBACK = "127.0.0.1"
-_LEAVE_SECONDS = 10
+LEAVE_SECONDS = 10
 
 
 def address_of(member: Member, evidence: Evidence) -> str:
@@ -52,6 +52,10 @@ class Groups:
             self._open -= broken
             self._fleet.retire(node for group in broken for node, _ in group)
 
+    def are_open(self, groups: Iterable[Group]) -> bool:
+        self.forget_broken()
+        return self._open.issuperset(groups)
+
     def make_way_for(self, wanted: Iterable[Group]) -> None:
         """Leaves each group that holds a worker that one of the wanted groups needs."""
         needed = {member for group in wanted if group not in self._open for member in group}
@@ -67,7 +71,7 @@ class Groups:
         for member in sorted(member for group in leaving for member in group):
             calls.setdefault(member[0], {})[member] = call_of("leave")
         self._open -= leaving
-        self._fleet.call({node: WorkerCalls(leaves, _LEAVE_SECONDS) for node, leaves in calls.items()})
+        self._fleet.call({node: WorkerCalls(leaves, LEAVE_SECONDS) for node, leaves in calls.items()})
         self.forget_broken()
 
     def join(self, wanted: Mapping[Key, Sequence[Group]], timeout: float) -> dict[Key, Failure]:

@@ -5,6 +5,7 @@
 3. On `start`, it claims the node's devices, imports torch once, and forks one worker for each rank.
 4. On `call`, it passes each worker its call and collects the results. If a worker fails or misses the deadline, the
    agent kills all workers of that pool and returns the failure. The controller must then `start` them again.
+   `post` and `collect` are the two halves of a `call`, so that several pools can work at once.
 5. On `stop`, it kills the workers of a pool.
 6. It exits, and its workers die with it, when stdin closes or the controller has been silent for too long.
 
@@ -18,8 +19,8 @@ import signal
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -83,6 +84,7 @@ class Agent:
 
     def _reply_to(self, request: Message) -> Message:
         operations = {"survey": self._survey, "start": self._start, "call": self._call, "stop": self._stop, PING: _wait}
+        operations |= {"post": self._post, "collect": self._collect}
         try:
             return {"id": request["id"], "result": operations[request["op"]](request)}
         except Failure as failure:
@@ -123,9 +125,24 @@ class Agent:
         return self._call(request)
 
     def _call(self, request: Message) -> object:
+        with self._workers_for(request) as calls:
+            return self._ask(calls, request["timeout"])
+
+    def _post(self, request: Message) -> object:
+        with self._workers_for(request) as calls:
+            _send(calls, request["timeout"])
+            return [None for _ in calls]
+
+    def _collect(self, request: Message) -> object:
+        with self._workers_for(request) as calls:
+            return self._results_of(calls, request["timeout"])
+
+    @contextmanager
+    def _workers_for(self, request: Message) -> Iterator[dict[ChildProcess, Message]]:
+        """Give each of the request's workers with its call. Kill their whole pool if the block fails."""
         pool = self._pools[request.get("pool", "main")]
         try:
-            return self._ask({pool[rank]: call for rank, call in request["calls"]}, request["timeout"])
+            yield {pool[rank]: call for rank, call in request["calls"]}
         except Failure as failure:
             failure.warnings = list(dict.fromkeys(line for child in pool.values() for line in child.nccl_warnings()))
             # The others may be waiting inside a collective that will never finish.
@@ -136,16 +153,18 @@ class Agent:
         _end(list(self._pools.pop(request.get("pool", "main"), {}).values()))
 
     def _ask(self, calls: Mapping[ChildProcess, Message], timeout: float) -> list[object]:
-        """Send each child its call and return the results in order. A crash is reported before any exception."""
-        deadline = time.monotonic() + timeout
+        started = time.monotonic()
+        _send(calls, timeout)
+        return self._results_of(calls, timeout, started)
+
+    def _results_of(
+        self, calls: Collection[ChildProcess], timeout: float, started: float | None = None
+    ) -> list[object]:
+        """Wait for each child's result, and return them in order. A crash is reported before any exception."""
+        deadline = (started or time.monotonic()) + timeout
         waiting = {child.channel: child for child in calls}
         results: dict[ChildProcess, object] = {}
         failures: list[Failure] = []
-        for child, call in calls.items():
-            try:
-                child.channel.send(call, timeout)
-            except ChannelClosed:
-                raise _crash(child) from None
         while waiting and time.monotonic() < deadline:
             if self._requests:
                 raise Failure("hang", "the controller gave up waiting")
@@ -169,6 +188,14 @@ class Agent:
             names = ", ".join(child.name for child in silent)
             raise Failure("hang", f"no answer from {names} within {timeout:.0f} s", silent[0].output())
         return [results[child] for child in calls]
+
+
+def _send(calls: Mapping[ChildProcess, Message], timeout: float) -> None:
+    for child, call in calls.items():
+        try:
+            child.channel.send(call, timeout)
+        except ChannelClosed:
+            raise _crash(child) from None
 
 
 def _wait(request: Message) -> None:

@@ -9,7 +9,7 @@ from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.stopping_rule import MAX_SAMPLES, StoppingRule
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.probes import Batch
-from pytest_fabric.cluster.fleet import Fleet, WorkerCalls
+from pytest_fabric.cluster.fleet import WorkerCalls, Workers
 from pytest_fabric.cluster.measure.soaking import Soak
 from pytest_fabric.cluster.measure.trials import LiveTrial, Replies
 from pytest_fabric.node.protocol import Failure
@@ -47,8 +47,8 @@ class Pacing:
 
 
 class Round:
-    def __init__(self, fleet: Fleet, pacing: Pacing, rounds_left: int) -> None:
-        self._fleet, self._pacing, self._rounds_left = fleet, pacing, rounds_left
+    def __init__(self, workers: Workers, pacing: Pacing, rounds_left: int) -> None:
+        self._workers, self._pacing, self._rounds_left = workers, pacing, rounds_left
         self._criteria, self._coupled = pacing.criteria, pacing.coupled
         self._reserved: dict[LiveTrial, float] = {}
         """The seconds of each trial's timeout that are kept for later rounds, even if this round stays undecided."""
@@ -88,7 +88,7 @@ class Round:
     def _call(self, jobs: Mapping[LiveTrial, WorkerCalls]) -> dict[LiveTrial, Replies]:
         """Runs the jobs at once, and returns the replies of the trials that succeeded. The others are aborted."""
         replies = {}
-        for trial, (value, seconds) in self._fleet.call(jobs).items():
+        for trial, (value, seconds) in self._workers.call(jobs).items():
             trial.remaining -= seconds
             if isinstance(value, Failure):
                 trial.abort(value)
@@ -118,13 +118,13 @@ class Round:
     def _sample(self, trials: list[LiveTrial], first_look: int) -> None:
         trial_sets = [trials] if self._coupled else [[trial] for trial in trials]
         soak = self._pacing.soak
-        began = soak.began = self._fleet.clock if soak.began is None else soak.began
+        began = soak.began = self._workers.clock if soak.began is None else soak.began
         most = MAX_SAMPLES
         if soak.length:
             most = max(_SOAK_LEAST_REQUEST, _SOAK_REPLY_VALUES // sum(trial.rank_count for trial in trials))
             for trial in trials:
                 trial.start_soaking(soak, self._criteria, is_coupled=self._coupled)
-        active, written_at = [], self._fleet.clock
+        active, written_at = [], self._workers.clock
         for trial_set in trial_sets:
             series = [each for trial in trial_set for each in trial.series]
             coupled = len(trial_set) > 1 or trial_set[0].start.measurement.at_once
@@ -144,13 +144,13 @@ class Round:
             for trial, replies in self._call(jobs).items():
                 count, look = plans[trial]
                 trial.sample_seconds = (before[trial] - trial.remaining) / count
-                trial.record_samples(replies, look, self._fleet.clock - began)
+                trial.record_samples(replies, look, self._workers.clock - began)
             # Requests for one sample each are written together, since a record for each would swell the evidence.
-            is_due = self._fleet.clock - written_at >= _REQUEST_SECONDS
+            is_due = self._workers.clock - written_at >= _REQUEST_SECONDS
             for trial in () if soak.length else plans:
                 if is_due or not self._is_lockstep(trial):
                     trial.flush()
-            written_at = self._fleet.clock if is_due else written_at
+            written_at = self._workers.clock if is_due else written_at
         for trial in trials:
             trial.flush()
 
@@ -159,7 +159,7 @@ class Round:
         count = trial_set[0].sample_count
         if any(trial.is_aborted or (count and self._time_left(trial, rule) <= 0) for trial in trial_set):
             return 0
-        if self._pacing.is_continuous and self._pacing.soak.left(self._fleet.clock):
+        if self._pacing.is_continuous and self._pacing.soak.left(self._workers.clock):
             return MAX_SAMPLES
         lacking = rule.shortfall(count, min(trial.sampled_seconds for trial in trial_set))
         early = self._early_looks.get(trial_set[0])

@@ -1,8 +1,9 @@
 """Runs waves. A wave is a set of trials of one measurement that run at the same time on separate nodes."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.rated import compute_ports
@@ -10,13 +11,14 @@ from pytest_fabric.analysis.readings import read_trial
 from pytest_fabric.checks.checks import NO_LIMIT, Limit
 from pytest_fabric.checks.flows import Flow
 from pytest_fabric.checks.measurements import Measurement
-from pytest_fabric.cluster.fleet import Fleet
+from pytest_fabric.cluster.fleet import Fleet, Workers
 from pytest_fabric.cluster.groups import Groups
 from pytest_fabric.cluster.measure.commands import CommandRun
 from pytest_fabric.cluster.measure.rounds import Pacing, Round
 from pytest_fabric.cluster.measure.soaking import Soak
 from pytest_fabric.cluster.measure.tools import ToolWave
 from pytest_fabric.cluster.measure.trials import LiveTrial, groups_for
+from pytest_fabric.cluster.spares import RoundGroups, Spares, spare_pools_for
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.storage import Recorder
 
@@ -51,6 +53,7 @@ class Waves:
     2. It records the start of each trial. A stock tool or a user's job is then handed to `ToolWave` or `CommandRun`.
     3. Otherwise the ranks join their process groups, and a `Round` prepares, samples and verifies each round of flows.
        A pair's rails are timed all at once. One that meets the limit then would meet it singly too.
+       In a long scan, `Spares` start the next waves' groups beside these, and those waves then run on spare workers.
     4. It retires the workers of every aborted trial, so that their nodes start the next wave afresh.
 
     A soak repeats its waves for as long as `passes` yields. `close` leaves the process groups that remain.
@@ -59,7 +62,21 @@ class Waves:
     def __init__(self, fleet: Fleet, recorder: Recorder) -> None:
         self._fleet, self._recorder, self._evidence = fleet, recorder, recorder.evidence
         self._groups = Groups(fleet, self._evidence)
+        self._spares = Spares(0, fleet, self._evidence)
         self._numbers = count(1)
+
+    @contextmanager
+    def spare_workers(self, measurement: Measurement, rounds: int) -> Iterator[None]:
+        """Lets the waves in the block start groups for the rounds ahead, if a scan of that many rounds gains by it."""
+        run, idle = self._evidence.run, self._spares
+        # A rehearsal's nodes all share one GPU.
+        pools = 0 if run.rehearsal else spare_pools_for(measurement, rounds, run.device_type)
+        self._spares = Spares(pools, self._fleet, self._evidence)
+        try:
+            yield
+            self._spares.close()  # After an interruption, `Fleet.tidy_up` stops them instead.
+        finally:
+            self._spares = idle
 
     def run(
         self,
@@ -71,8 +88,12 @@ class Waves:
         repeats_wave: int | None = None,
         coupled: bool = False,
         first_look: int = 1,
+        ahead: Iterable[Sequence[Sequence[str]]] = (),
     ) -> None:
-        """Runs one trial on each list of nodes in `places`. A list that has an unusable node is skipped."""
+        """Runs one trial on each list of nodes in `places`. A list that has an unusable node is skipped.
+
+        `ahead` gives the places of the waves that are planned next.
+        """
         measurement, device = task.measurement, self._evidence.run.device_type
         places = [nodes for nodes in places if self._is_usable(nodes)]
         if not places:
@@ -81,10 +102,20 @@ class Waves:
         if ranks < 1:
             return
         is_program = measurement.probe_type.is_program or measurement.tool
-        groups = {
-            tuple(nodes): [] if is_program else groups_for(measurement, nodes, ranks, rail, device) for nodes in places
-        }
-        self._groups.make_way_for(group for each in groups.values() for group in each)
+
+        def groups_of(wave: Iterable[Sequence[str]]) -> RoundGroups:
+            usable = map(tuple, filter(self._is_usable, wave))
+            return {
+                nodes: [] if is_program else groups_for(measurement, nodes, ranks, rail, device) for nodes in usable
+            }
+
+        groups = groups_of(places)
+        needed = [group for each in groups.values() for group in each]
+        is_open = self._groups.are_open(needed)
+        spare = None if is_open else self._spares.pool_with(groups)
+        later = [] if is_open or spare else list(map(groups_of, islice(ahead, self._spares.count)))
+        with self._spares.leaving(later):
+            self._groups.make_way_for([] if spare else needed)
         if not is_program:
             self._fleet.start_workers(node for nodes in places for node in nodes)
 
@@ -114,15 +145,14 @@ class Waves:
             CommandRun(self._fleet, self._recorder, trials[0].start, criteria, task.timeout).run()
             return
         join_timeout = max(device.join_seconds + _JOIN_SECONDS_PER_NODE * len(places[0]), task.timeout)
-        for trial, failure in self._groups.join(
-            {each: groups[each.start.nodes] for each in trials}, join_timeout
-        ).items():
-            trial.abort(failure)
+        with self._spares.joining(later):
+            joining = {} if spare else {each: groups[each.start.nodes] for each in trials}
+            for trial, failure in self._groups.join(joining, join_timeout).items():
+                trial.abort(failure)
+        workers: Workers = spare or self._fleet
         pacing = Pacing(criteria, coupled, task.soak, measurement.soaks_continuously)
-        self._run_rounds(task, trials, pacing, first_look)
-        for trial in trials:
-            if trial.is_aborted:
-                self._fleet.retire(trial.start.nodes)
+        self._run_rounds(workers, task, trials, pacing, first_look)
+        workers.retire(node for trial in trials if trial.is_aborted for node in trial.start.nodes)
 
     def passes(self, task: Task) -> Iterator[None]:
         """Yields once for each pass over the measurement. A soak repeats until its time is over or a trial breaks."""
@@ -137,13 +167,15 @@ class Waves:
             if is_over or not all_finished or has_faults or measurement.probe_type.is_program:
                 return
 
-    def _run_rounds(self, task: Task, trials: Sequence[LiveTrial], pacing: Pacing, first_look: int) -> None:
+    def _run_rounds(
+        self, workers: Workers, task: Task, trials: Sequence[LiveTrial], pacing: Pacing, first_look: int
+    ) -> None:
         start = trials[0].start
         rounds = start.rounds
         # Half of the timeout is kept for the rails that may have to be timed singly.
         kept = len(rounds) if start.together_first and task.locates else 0
         for done, flows in enumerate(rounds):
-            self._run_round(trials, flows, Round(self._fleet, pacing, len(rounds) - done + kept), first_look)
+            self._run_round(trials, flows, Round(workers, pacing, len(rounds) - done + kept), first_look)
         if not start.together_first:
             return
         missed = {trial: self._rails_to_time_singly(task, trial) for trial in trials}
@@ -151,7 +183,7 @@ class Waves:
         rounds = [flows for flows in start.measurement.rounds(start.ranks) if not wanted.isdisjoint(flows)]
         for done, flows in enumerate(rounds):
             due = [trial for trial in trials if not missed[trial].isdisjoint(flows)]
-            self._run_round(due, flows, Round(self._fleet, pacing, len(rounds) - done), first_look)
+            self._run_round(due, flows, Round(workers, pacing, len(rounds) - done), first_look)
 
     def _run_round(self, trials: Sequence[LiveTrial], flows: Sequence[str], one: Round, first_look: int) -> None:
         for trial in trials:

@@ -92,18 +92,24 @@ class Scan:
     def scan_pairs(self) -> None:
         quick = self._evidence.run.quick
         rounds = scan_rounds(by_switch(self._nodes, self._evidence.switches), quick=quick)
-        for planned in (pairs for _ in self._waves.passes(self._task) for pairs in rounds):
-            for wave in self._waves_of(planned):
-                if self._nothing_works():
-                    break
-                self._run(wave)
-                self._follow_up(_has_several_partners)
+        with self._waves.spare_workers(self._task.measurement, len(rounds)):
+            for number in (number for _ in self._waves.passes(self._task) for number in range(len(rounds))):
+                self._run_round(rounds[number], rounds[number + 1 :])
         self._follow_up(_any_suspicion)
         self._follow_up_spreads()
         if self._pair_up_suspects():
             self._follow_up(_any_suspicion)
         sampled = [pair for pairs in rounds for pair in pairs] if quick or len(self._nodes) > ALL_PAIRS_UP_TO else None
         self._recorder.add(records.ScanEnd(measurement=self._task.measurement, pairs=sampled))
+
+    def _run_round(self, planned: Sequence[Pair], later: Sequence[Sequence[Pair]]) -> None:
+        """Runs a round in as many waves as it takes. Only the first of them prepares the later rounds."""
+        for wave in self._waves_of(planned):
+            if self._nothing_works():
+                return
+            self._run(wave, ahead=(list(filter(self._partners.is_measurable, pairs)) for pairs in later))
+            self._follow_up(_has_several_partners)
+            later = ()
 
     def _run(self, pairs: Sequence[Sequence[str]], **how: Any) -> None:
         self._waves.run(self._task_for(pairs, how.get("purpose")), pairs, **how)

@@ -18,7 +18,9 @@ class Costs:
     """In seconds."""
 
     survey: float = 2
-    worker_start: float = 18
+    torch_import: float = 10
+    """The agent pays this once, and forks all of its workers."""
+    worker_start: float = 8
     group_start: float = 3
     """Leaving the group is included. Groups whose ranks are separate processes start side by side."""
     prepare: float = 0.05
@@ -34,7 +36,7 @@ class Clocked:
         self._model, self._costs = model, costs or Costs()
         self.spent = Counter()
         """Seconds by what the controller waited for."""
-        self._verifying_seconds = {}
+        self._verifying_seconds, self._joined_at, self._has_torch = {}, {}, set()
 
     def __getattr__(self, name):
         return getattr(self._model, name)
@@ -61,9 +63,15 @@ class Clocked:
         if message["op"] == "survey":
             return costs.survey, "surveys"
         if message["op"] == "start":
-            return costs.worker_start, "starting workers"
+            importing = 0 if node in self._has_torch else costs.torch_import
+            self._has_torch.add(node)
+            return importing + costs.worker_start, "starting workers"
         call = message["calls"][0][1] if message.get("calls") else {"method": None}
         match call["method"]:
+            case "join" if message["op"] == "post":
+                self._joined_at[node, message["pool"]] = self.seconds + costs.group_start
+            case "join" if message["op"] == "collect":
+                return max(costs.request, self._joined_at[node, message["pool"]] - self.seconds), "starting groups"
             case "join":
                 return costs.group_start, "starting groups"
             case "prepare":

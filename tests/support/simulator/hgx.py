@@ -7,6 +7,7 @@ from tests.support.hardware.surveying import Node, survey_with
 from tests.support.simulator.model import Model
 
 _LEAF = 32
+_HOST_COPY_RATE = 55e9
 
 
 @dataclass
@@ -20,6 +21,13 @@ class HgxCluster(Model):
         for rail, gpu in enumerate(found["gpus"]):
             gpu["uuid"] = f"{gpu['uuid'][:-8]}{int(node[1:]):07}{rail}"
         return found | {"hostname": node, "boot_id": node, "addresses": {"eth0": node}, "main_interface": "eth0"}
+
+    def _times(self, members):
+        """Copies to and from the host take PCIe, where the plain model gives them the speed of NVLink."""
+        times = super()._times(members)
+        for member, flows in times.items():
+            flows |= {flow: self._probes[member]["size"] / _HOST_COPY_RATE for flow in flows if "host" in flow}
+        return times
 
     def _reply(self, member, call, times):
         if call["method"] == "strain":

@@ -56,6 +56,7 @@ class Model:
         self.starts, self._samples = Counter(), Counter()
         self._random = random.Random(self.seed)
         self._groups, self._probes, self._ports, self._waves = {}, {}, count(1024), count(1)
+        self._groups_by_pool = defaultdict(dict, main=self._groups)
         self._link_quality = defaultdict(lambda: 1 - self.variation * self._random.random())
         self._busy, self._busy_times = None, {}
 
@@ -78,6 +79,10 @@ class Model:
     def ask(self, requests):
         calls = {(node, rank): call for node, each in requests.items() for rank, call in each.message.get("calls", ())}
         methods = {call["method"] for call in calls.values()}
+        message = next((request.message for request in requests.values()), {})
+        pool = message.get("pool", "main")
+        if calls:
+            self._groups = self._groups_by_pool[pool]
         if "join" in methods:
             self._join(calls)
         if "prepare" in methods:
@@ -87,11 +92,11 @@ class Model:
         if "prepare" in methods or ("sample" in methods and calls.keys() != self._busy):
             self._busy, self._busy_times = calls.keys(), self._times(calls)
         times = self._busy_times if methods & {"prepare", "sample"} else {}
-        may_hang = self.hanging and methods & {"join", "prepare"}
+        may_hang = self.hanging and methods & {"join", "prepare"} and message["op"] != "post"
         answers = {}
         for node, request in requests.items():
             members = [(node, rank) for rank, _ in request.message.get("calls", ())]
-            if request.message["op"] == "start":
+            if request.message["op"] == "start" and pool == "main":
                 self.starts[node] += 1
             if request.message["op"] == "survey":
                 answers[node] = Answer(self._inventory(node), 0.1)
