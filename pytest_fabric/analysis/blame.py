@@ -228,7 +228,8 @@ class Blame:
         self.pair_scan: Blame | None = None
         """Once a cut has missed, the `Blame` of the matching pair scan, which has already tested each node."""
         self._open_misses: dict[str, dict[Role, list[Attempt]]] = defaultdict(dict)
-        self._passed_with: dict[tuple[str, Role], set[str]] = defaultdict(set)
+        self._passed_with: dict[tuple[str, Role], list[str]] = defaultdict(list)
+        """These are lists because a large scan has tens of thousands, and sets take five times the memory."""
         self._missed_with: dict[str, dict[str, None]] = defaultdict(dict)
         self._undecided: dict[str, list[Attempt]] = defaultdict(list)
         self._missed_alone: dict[Pair, None] = {}
@@ -282,7 +283,7 @@ class Blame:
 
     def passed_with(self, node: str, role: Role) -> set[str]:
         """Returns the partners with which the node has ever passed in this role."""
-        return self._passed_with[node, role]
+        return set(self._passed_with[node, role])
 
     def is_known_good(self, node: str, role: Role, *, without: str) -> bool:
         """Whether the node has passed in this role with some partner other than `without`."""
@@ -349,7 +350,7 @@ class Blame:
         for (first, second), passed in attempt.roles():
             for node, role, partner in ((a, first, b), (b, second, a)):
                 if passed:
-                    self._passed_with[node, role].add(partner)
+                    self._passed_with[node, role].append(partner)
                     self._open_misses[node].pop(role, None)
                 else:
                     self._open_misses[node].setdefault(role, []).append(attempt)
@@ -399,7 +400,7 @@ class Blame:
             if not suspicion.attempts:
                 continue
             self.suspicions.setdefault(node, []).append(suspicion)
-            passed_with = self._passed_with[node, role]
+            passed_with = self.passed_with(node, role)
             # A node that once passed must now miss with one of the same partners. Otherwise the routes may be slow.
             rules_out_routes = not passed_with or passed_with & suspicion.good_partners
             if len(suspicion.good_partners) >= PARTNERS_NEEDED and rules_out_routes:

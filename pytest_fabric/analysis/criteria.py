@@ -143,6 +143,8 @@ class Criterion:
         if self.limit.below_itself is not None:
             floor = -self._from_samples(series)[0] * (1 - self.limit.below_itself)
             return self._with_floor(replace(self.limit.quantity, value=floor)).assess(series)
+        if clear_pass := self._clear_pass(series):
+            return clear_pass
         sign, limit, enough = self._sign, self._signed_limit, self.has_enough(series)
         best, worst, bounds = self._from_digests(series) if series.digests else self._from_samples(series)
         if self.sees_only_means(series):
@@ -157,6 +159,17 @@ class Criterion:
             return Assessment("fail", sign * worst, sign * lower)
         met = enough and upper is not None and upper <= limit
         return Assessment("pass" if met else "inconclusive", sign * worst, None if upper is None else sign * upper)
+
+    def _clear_pass(self, series: Series) -> Assessment | None:
+        """Returns what `assess` would if a few samples are all far above a floor, as nearly all in a scan are."""
+        if not (self.limit.is_rate and self.confidence) or series.digests or len(series.raw) > _FEW_SAMPLES:
+            return None
+        work, limit = self._sign * self.work, self._signed_limit
+        ordered = sorted([work / seconds for seconds in series.raw])
+        bounds = statistics.bounds_if_far(ordered, 0.5, statistics.risk_at(series.look, self.confidence), limit)
+        if bounds is None or bounds.upper is None or ordered[-1] > limit or not self.has_enough(series):
+            return None
+        return Assessment("pass", self._sign * statistics.plain_quantile(ordered, 0.5), self._sign * bounds.upper)
 
     def _from_samples(self, series: Series) -> _Estimate:
         values: Values | list[float]

@@ -85,6 +85,12 @@ def bounds_between(
     return _order_bounds(low, high, quantile, risk, correlation) if correlation else independent
 
 
+def bounds_if_far(ordered: Ordered, quantile: float, risk: float, limit: float) -> Bounds | None:
+    """Returns the bounds for independent samples, if they are so far from the limit that drift cannot matter."""
+    bounds = _order_bounds(ordered, ordered, quantile, risk, 0)
+    return bounds if _is_far_from(limit, bounds) else None
+
+
 def _order_bounds(low: Ordered, high: Ordered, quantile: float, risk: float, correlation: float) -> Bounds:
     count = len(low)
     below, above = _ranks_outside_both(count, quantile, risk, correlation)

@@ -1,6 +1,5 @@
 """Writes summary.json. docs/reference/results.md describes its fields."""
 
-import io
 import json
 from dataclasses import asdict
 from typing import Any
@@ -58,7 +57,7 @@ def summary_json(report: JudgedRun) -> bytes:
         "replayed": report.replayed,
         "device": run.device,
         "environment": environment_of(report),
-        "checks": [check_fields(result) for result in judgement.results],
+        "checks": [],
         "not_selected": [check.id for check in judgement.not_selected],
         "uncovered": judgement.uncovered,
         "findings": [asdict(finding) for finding in judgement.findings],
@@ -67,8 +66,7 @@ def summary_json(report: JudgedRun) -> bytes:
     }
     if run.rehearsal:
         summary["rehearsal"] = {"changes": report.changes}
-    # `json.dumps` would hold millions of small strings at once.
-    written = io.BytesIO()
-    written.writelines(part.encode() for part in json.JSONEncoder(indent=1).iterencode(summary))
-    written.write(b"\n")
-    return written.getvalue()
+    # Each check is one line. Indenting them would take Python's slow encoder, and millions of small strings.
+    checks = ",".join(f"\n  {json.dumps(check_fields(result))}" for result in judgement.results)
+    before, _, after = json.dumps(summary, indent=1).partition('\n "checks": []')
+    return f'{before}\n "checks": [{checks}\n ]{after}\n'.encode()

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,6 +8,7 @@ from scipy.stats import binom
 
 from pytest_fabric.analysis import statistics
 from pytest_fabric.analysis.criteria import Criterion
+from pytest_fabric.analysis.spread import plain_floor
 from pytest_fabric.checks.checks import Limit
 from pytest_fabric.checks.measurements import Measurement
 from pytest_fabric.checks.units import RATE
@@ -111,3 +114,16 @@ def test_a_decision_never_contradicts_the_plain_statistic(seconds, limit, percen
         assert assessment.value <= assessment.bound <= limit
     if assessment.outcome == "fail":
         assert assessment.value >= assessment.bound > limit
+
+
+def test_the_short_way_to_a_clear_pass_gives_what_the_long_way_does(monkeypatch):
+    limit = replace(plain_floor(1, Measurement(probe="message", scope="pairs", under="quiet")), min_samples=None)
+    criterion, draw = Criterion(replace(limit, confidence=0.95), work=1), np.random.default_rng(0)
+    cases = [
+        Series(draw.lognormal(draw.uniform(-0.5, 0.1), draw.uniform(0.001, 0.1), draw.integers(1, 40)).tolist())
+        for _ in range(300)
+    ]
+    assert 50 < sum(criterion._clear_pass(series) is not None for series in cases) < 250
+    short = list(map(criterion.assess, cases))
+    monkeypatch.setattr(Criterion, "_clear_pass", lambda self, series: None)
+    assert short == list(map(criterion.assess, cases))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from pytest_fabric.analysis.criteria import Criterion
 from pytest_fabric.analysis.outcomes import WORST_FIRST
@@ -66,10 +67,11 @@ def gap_of(reading: FlowSamples, evidence: Evidence) -> Gap:
 def sum_up(check: TimedCheck, readings: Sequence[Reading], gaps: Sequence[Gap], evidence: Evidence) -> Result:
     """Returns the result of the worst reading. A failure outranks a gap, and a gap outranks every other outcome."""
     device = evidence.run.device
-    gaps = [*gaps, *(gap_of(reading, evidence) for reading in readings if reading.outcome == "error")]
+    unassessed = [reading for reading in readings if not reading.assessment]
+    gaps = [*gaps, *(gap_of(reading, evidence) for reading in unassessed if not reading.faults)]
     gaps.sort(key=lambda gap: gap.reason == why_absent(evidence)[0])  # Gaps with a known cause come first.
     assessed = [reading for reading in readings if reading.assessment]
-    faulty = [reading for reading in readings if reading.faults]
+    faulty = [reading for reading in unassessed if reading.faults]
     flows = len(assessed) + len(faulty) + sum(gap.flows for gap in gaps)
     missed = [reading for reading in readings if reading.outcome == "fail"]
     trials = list(dict.fromkeys(reading.trial.start.id for reading in missed))
@@ -102,7 +104,10 @@ def _with_worst_reading(
     check: TimedCheck, result: Result, readings: list[Reading], flows: int, run: RunStart
 ) -> Result:
     device, is_format_1 = run.device, run.format == 1
-    ranked = sorted(readings, key=lambda reading: (WORST_FIRST.index(reading.outcome), -reading.badness))
+    outcomes = [reading.outcome for reading in readings]
+    outcome = min(set(outcomes), key=WORST_FIRST.index)
+    ranked = [reading for reading, its_own in zip(readings, outcomes, strict=True) if its_own == outcome]
+    ranked.sort(key=attrgetter("badness"), reverse=True)
     worst = ranked[0]
     assert worst.assessment
     limit, name, bound = worst.criterion.limit, worst.name(device), worst.assessment.bound
@@ -118,8 +123,7 @@ def _with_worst_reading(
             "run, so a burst of slow ones may have been missed"
         )
     gpu = None
-    same_outcome = [each for each in ranked if each.outcome == worst.outcome and each.flow != SLOWEST]
-    if worst.outcome != "pass" and flows > 1 and same_outcome:
+    if outcome != "pass" and flows > 1 and (same_outcome := [each for each in ranked if each.flow != SLOWEST]):
         figures = listing([f"{each.name(device) or each.trial.start.origin} at {each.figure}" for each in same_outcome])
         statement += (
             f". {len(same_outcome)} of {flows} flows {'missed' if worst.outcome == 'fail' else 'undecided'}: {figures}"
