@@ -14,22 +14,22 @@ from dataclasses import dataclass
 from pytest_fabric.cluster.launchers.base import Launch, Launcher, SiteOptions
 from pytest_fabric.cluster.launchers.hosts import MAX_HOSTS, NAME, excerpt
 from pytest_fabric.cluster.launchers.local import LocalLauncher, local_node_name
-from pytest_fabric.cluster.launchers.platforms import NO_PLATFORM, SCHEDULERS, STARTERS, Platform
+from pytest_fabric.cluster.launchers.platforms import NO_PLATFORM, SCHEDULERS, STARTERS, Platform, jobs_around
 from pytest_fabric.cluster.launchers.slurm import in_allocation
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.errors import InputError
-from pytest_fabric.text import listing
+from pytest_fabric.text import counted, listing
 
 DEFAULT_PORT = 29641
-"""It is none of the ports that platforms keep for torch, and it is below those that Linux gives to connections."""
+"""No platform keeps this port for torch, and it is below Linux's range of ephemeral ports."""
 JOB_VARIABLE = "PYTEST_FABRIC_JOB"
 KUBERNETES_NODE_VARIABLE = "PYTEST_FABRIC_KUBERNETES_NODE"
 FIRST_TASK_SECONDS = 3
 """Starters kill every task once one fails, so a node's other tasks wait this long for its first to print the error."""
 
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+(?:%\w+)?)\]|(?P<host>[\w.-]{0,253}))(?::(?P<port>[0-9]{1,5}))?")
-# A program that the run starts would take these for its own, and wait for the starter's store or daemon.
-_OF_THE_STARTER = re.compile(
+# The agent must not inherit these, or a user's program would wait for the starter's store or daemon.
+_STARTER_VARIABLES = re.compile(
     r"(TORCHELASTIC|PET|PMIX?|MV2_COMM_WORLD|OMPI_COMM_WORLD)_\w+|OMPI_MCA_(orte|ess|pmix)\w*|OMPI_UNIVERSE_SIZE"
     r"|(LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)"
 )
@@ -117,7 +117,7 @@ class JoinLauncher(LocalLauncher):
         return [self._launch(self.own_node, env, serve_order)]
 
     def _variables(self, node: str, env: Mapping[str, str]) -> dict[str, str]:
-        own = {name: value for name, value in self._environment.items() if not _OF_THE_STARTER.fullmatch(name)}
+        own = {name: value for name, value in self._environment.items() if not _STARTER_VARIABLES.fullmatch(name)}
         return own | dict(env)
 
 
@@ -137,6 +137,7 @@ def refuse_many_controllers(options: SiteOptions, environment: Mapping[str, str]
 
 
 def _once_for_each_node(error: InputError, platform: Platform, environment: Mapping[str, str]) -> InputError:
+    """Return the error for a node's first task. Its other tasks wait for that one to print it, and get an empty one."""
     if not platform.local_rank(environment):
         return error
     time.sleep(FIRST_TASK_SECONDS)
@@ -163,10 +164,14 @@ def _placement(platform: Platform, options: SiteOptions, environment: Mapping[st
     known_count, tasks = platform.count(environment), platform.tasks(environment)
     count = known_count if options.node_count is None else options.node_count
     spares = max(0, tasks - (known_count or count or tasks)) if tasks else 0
-    if spares and known_count not in (None, count):
-        raise InputError(f"--fabric-node-count is {count}, but {platform.name} runs this job on {known_count} nodes")
-    if count == 1 and options.node_count is None:
-        _refuse_part_of_a_job(platform, environment)
+    # A user may regroup the platform's nodes by numbering them, or test each alone.
+    is_regrouped = not spares and (options.node_rank is not None or count == 1)
+    if known_count not in (None, count) and not is_regrouped:
+        raise InputError(
+            f"--fabric-node-count is {count:,}, but this job has {known_count:,} ({platform.name}). Correct it."
+        )
+    if count and options.node_count is None and platform in STARTERS:
+        _refuse_part_of_a_job(platform, count, environment)
     if count == 1 and not (spares or options.node_rank):
         return None
     host, port = _address(options.join, environment)
@@ -235,14 +240,14 @@ def _incomplete(platform: Platform, rank: int | None, count: int | None, host: s
     )
 
 
-def _refuse_part_of_a_job(platform: Platform, environment: Mapping[str, str]) -> None:
-    """Refuse a job of one node inside a larger one, since its verdict would be taken for the larger job's."""
-    outer = (each for each in (*STARTERS, *SCHEDULERS) if each.applies(environment) and not each.only_on_request)
-    for other in outer if platform in STARTERS else ():
-        if (count := other.count(environment) or 0) > 1:
+def _refuse_part_of_a_job(starter: Platform, count: int, environment: Mapping[str, str]) -> None:
+    """Refuse a starter that uses only some of a job's nodes, since the verdict would be taken for the whole job's."""
+    for name, nodes in jobs_around(starter, environment).items():
+        if nodes > count:
             raise InputError(
-                f"{platform.name} runs on one node, inside a job of {count} ({other.name}), so the network would not "
-                f"be tested. Start pytest without {platform.name}, or add --fabric-node-count=1 to test one node."
+                f"{starter.name} runs on {counted(count, 'node')}, inside a job of {nodes:,} ({name}), so the rest "
+                f"would not be tested. Start pytest without {starter.name}, or add --fabric-node-count={count} if "
+                "you mean to test only part of the job."
             )
 
 

@@ -1,10 +1,13 @@
 """The variables with which each platform tells a process its place in a job. To add a platform, add one entry."""
 
 import json
+import os
 import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pytest_fabric.cluster.launchers.hosts import MAX_HOSTS, excerpt, expand
@@ -46,16 +49,16 @@ class Platform:
     job: Text = _unknown
     """An id that is equal on all the nodes of a job."""
     tasks: Number = _unknown
-    """For a starter, which can run several processes on a node, the number of processes in the job."""
+    """The number of processes in the job. Only STARTERS give it, since they can run several on a node."""
     local_rank: Number = _unknown
     ranks_tasks: bool = False
-    """Whether `rank` numbers the processes. It then puts the nodes in order, but leaves gaps."""
+    """Whether `rank` numbers the processes, so that a node's rank is that of its first process, and has gaps."""
     binds_cpus: bool = False
     """Whether it binds each process to a share of its node's CPUs by default."""
     shares_output: bool = False
-    """Whether all processes print to one place, where only node 0 should speak."""
+    """Whether all processes print to one place, so that only node 0 should print."""
     only_on_request: bool = False
-    """Whether a batch script has node 0's variables too, so that only an option shows that other nodes will join."""
+    """Whether rank 0 needs an option to wait for others, because a plain batch script has the same variables."""
 
 
 def _text(*names: str) -> Text:
@@ -92,10 +95,28 @@ def _quotient(size: str, local_size: str) -> Number:
     return read
 
 
+def _is_in_slurm_terminal(variables: Variables) -> bool:
+    """Whether this process was started from the first shell of `srun -N2 --pty bash`, which alone gets commands.
+
+    A later srun from that shell passes SLURM_PTY_PORT on to its tasks. Such a task is pytest itself, or reads a pipe.
+    """
+    if "SLURM_PTY_PORT" not in variables or variables.get("SLURM_PROCID") != "0":
+        return False
+    task = _number("SLURM_TASK_PID")(variables)
+    with suppress(PermissionError):
+        return task != os.getpid() and not Path(f"/proc/{task}/fd/0").is_fifo()
+    return True
+
+
 def _is_srun(variables: Variables) -> bool:
-    # Of the shells of `srun -N2 --pty bash`, only the first gets the user's commands.
-    is_terminal = "SLURM_PTY_PORT" in variables and variables.get("SLURM_PROCID") == "0"
-    return _several("SLURM_STEP_NUM_TASKS", "SLURM_PROCID")(variables) and not is_terminal
+    return _several("SLURM_STEP_NUM_TASKS", "SLURM_PROCID")(variables) and not _is_in_slurm_terminal(variables)
+
+
+def _is_another_pmi_starter(variables: Variables) -> bool:
+    """srun can set PMI's variables too, and they then repeat its own."""
+    pairs = ("PMI_SIZE", "SLURM_STEP_NUM_TASKS"), ("PMI_RANK", "SLURM_PROCID")
+    are_sruns = all(variables.get(pmi) == variables.get(slurm) for pmi, slurm in pairs)
+    return _several("PMI_SIZE", "PMI_RANK")(variables) and not are_sruns
 
 
 def _step_nodes(variables: Variables) -> list[str] | None:
@@ -215,7 +236,7 @@ STARTERS = [
         tasks=_number("WORLD_SIZE"),
         local_rank=_number("LOCAL_RANK"),
     ),
-    Platform("PMI", _several("PMI_SIZE", "PMI_RANK"), rank=_unknown, tasks=_number("PMI_SIZE")),
+    Platform("PMI", _is_another_pmi_starter, rank=_unknown, tasks=_number("PMI_SIZE")),
 ]
 """Programs that start a process for each task. The innermost comes first: `srun torchrun` counts as torchrun."""
 
@@ -259,7 +280,7 @@ SCHEDULERS = [
     ),
     Platform(
         "RunPod",
-        _has("NUM_NODES"),
+        _has("NUM_NODES", "NODE_RANK"),  # Many users' scripts set NUM_NODES alone.
         rank=_number("NODE_RANK"),
         count=_number("NUM_NODES"),
         head=_text("PRIMARY_ADDR", "MASTER_ADDR"),
@@ -292,3 +313,13 @@ SCHEDULERS = [
 """Platforms that run one command on each node. The first that applies is used."""
 
 NO_PLATFORM = Platform("the options", _unknown, rank=_unknown)
+
+
+def jobs_around(starter: Platform, variables: Variables) -> dict[str, int]:
+    """Return the node count of each job that the starter may be running inside, by the name of its platform."""
+    platforms = (each for each in (*STARTERS, *SCHEDULERS) if each.applies(variables) and not each.only_on_request)
+    counts = {each.name: each.count(variables) for each in platforms}
+    # A step's nodes are the user's own choice, unless an MPI started that step for its daemons.
+    if starter.ranks_tasks or not _is_srun(variables):
+        counts["Slurm"] = _number("SLURM_JOB_NUM_NODES")(variables)
+    return {name: count for name, count in counts.items() if count}

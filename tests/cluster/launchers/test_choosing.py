@@ -85,10 +85,11 @@ def test_too_low_a_hard_limit_on_open_files_is_a_usage_error(programs, monkeypat
         {"SLURM_NTASKS": "16", "SLURM_PROCID": "0"},
         STEP | {"SLURM_STEP_NUM_TASKS": "1"},
         STEP | {"SLURM_PTY_PORT": "4000"},
+        STEP | {"SLURM_PTY_PORT": "4000", "PMI_SIZE": "16", "PMI_RANK": "0"},
         {"WORLD_SIZE": "16", "RANK": "0"},
         {"WORLD_SIZE": "", "RANK": "0", "LOCAL_RANK": "0"},
     ],
-    ids=["sbatch", "one task", "interactive shell", "operator's pod", "empty"],
+    ids=["sbatch", "one task", "interactive shell", "that with PMI", "operator's pod", "empty"],
 )
 def test_a_single_task_is_not_mistaken_for_many(variables, programs):
     assert site_of(programs.environment(**JOB | variables)).launcher == "slurm"

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+import subprocess
 
 import pytest
 
@@ -31,6 +32,7 @@ SRUN = variables(
     "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_JOB_NODELIST=gpu[1-9] SLURM_STEP_NODELIST=gpu[4-6] SLURM_STEP_NUM_NODES=3 "
     "SLURM_STEP_NUM_TASKS=3 SLURM_PROCID=2 SLURM_NODEID=2 SLURM_LOCALID=0 SLURMD_NODENAME=gpu6"
 )
+SBATCH = variables("SLURM_JOB_ID=7 SLURM_JOB_NODELIST=gpu[1-9] SLURM_JOB_NUM_NODES=9")
 SKYPILOT = variables("SKYPILOT_NODE_RANK=2 SKYPILOT_NUM_NODES=3") | {
     "SKYPILOT_NODE_IPS": "10.0.0.1\n10.0.0.2\n10.0.0.3"
 }
@@ -59,6 +61,9 @@ def placement_of(found, **options):
         pytest.param(TORCHRUN, {}, "head", id="torchrun"),
         pytest.param(SRUN | TORCHRUN | {"SLURM_NODEID": "1"}, {}, "head", id="srun torchrun"),
         pytest.param(SRUN, {}, "gpu4", id="srun"),
+        pytest.param(SBATCH | SRUN, {}, "gpu4", id="srun on part of its allocation"),
+        pytest.param(SBATCH | TORCHRUN, {"node_count": 3}, "head", id="torchrun on part of a job, on purpose"),
+        pytest.param(SKYPILOT | {"SKYPILOT_NUM_NODES": "8"}, {"node_rank": 2, "node_count": 3}, "10.0.0.1", id="part"),
         pytest.param(SRUN | variables("PMI_SIZE=3 PMI_RANK=2"), {}, "gpu4", id="srun with PMI"),
         pytest.param(open_mpi(2, 3, 0, 1), {"join": "head"}, "head", id="Open MPI"),
         pytest.param(SRUN | open_mpi(2, 3, 0, 1) | {"MASTER_ADDR": "head"}, {}, "head", id="Open MPI in Slurm"),
@@ -130,18 +135,24 @@ def test_where_the_variables_say_too_little_the_error_names_just_the_options_to_
     ("found", "options", "problem"),
     [
         (SKYPILOT | {"SKYPILOT_NODE_RANK": "two"}, {}, "SKYPILOT_NODE_RANK must be a whole number"),
-        (SKYPILOT, {"node_count": 2}, "rank is 2, but the ranks of 2 nodes go from 0 to 1"),
+        (PYTORCH_JOB, {"node_count": 2}, "rank is 2, but the ranks of 2 nodes go from 0 to 1"),
+        (SKYPILOT | {"SKYPILOT_NODE_RANK": "0"}, {"node_count": 2}, "count is 2, but this job has 3 (SkyPilot)"),
+        (SRUN, {"node_count": 4}, "count is 4, but this job has 3 (srun)"),
         ({}, {"node_count": 1, "node_rank": 1}, "this node's rank is 1"),
-        (TORCHRUN, {"node_count": 4}, "torchrun runs this job on 3 nodes"),
-        (SKYPILOT, {"node_count": 0}, "from 1 to 4,096 nodes"),
-        (SKYPILOT, {"node_count": 10**8}, "from 1 to 4,096 nodes"),
+        (TORCHRUN, {"node_count": 4}, "count is 4, but this job has 3 (torchrun)"),
+        (PYTORCH_JOB, {"node_count": 0}, "from 1 to 4,096 nodes"),
+        (PYTORCH_JOB, {"node_count": 10**8}, "from 1 to 4,096 nodes"),
         (SKYPILOT, {"join": "http://head"}, "HOST:PORT"),
         (SKYPILOT, {"join": "head:65536"}, "HOST:PORT"),
         (SKYPILOT, {"join": "head", "hosts": "a"}, "cannot go with --fabric-join"),
         ({"SM_HOSTS": '["a", "b"]', "SM_CURRENT_HOST": "c"}, {}, "SM_HOSTS does not give this node's place"),
         ({"CLUSTER_SPEC": "{"}, {}, "CLUSTER_SPEC does not give this node's place"),
         (TORCHRUN, {"join": "head:29500"}, "torchrun itself listens on port 29500"),
-        (SRUN | STANDALONE, {}, "torchrun runs on one node, inside a job of 3 (srun)"),
+        (SRUN | STANDALONE, {}, "torchrun runs on 1 node, inside a job of 3 (srun)"),
+        (SBATCH | STANDALONE, {}, "torchrun runs on 1 node, inside a job of 9 (Slurm)"),
+        (SBATCH | open_mpi(0, 9, 0, 9), {}, "mpirun runs on 1 node, inside a job of 9 (Slurm)"),
+        (SRUN | SBATCH | open_mpi(0, 6, 0, 2), {"join": "head"}, "mpirun runs on 3 nodes, inside a job of 9"),
+        (SKYPILOT | TORCHRUN | {"SKYPILOT_NUM_NODES": "4"}, {}, "runs on 3 nodes, inside a job of 4 (SkyPilot)"),
         (SKYPILOT | STANDALONE, {}, "inside a job of 3 (SkyPilot)"),
         (SRUN, {"hosts": "a,b"}, "srun started pytest 3 times, and with --fabric-hosts"),
         (TORCHRUN, {"is_local": True}, "torchrun started pytest 24 times, and with --fabric-local"),
@@ -153,6 +164,14 @@ def test_where_the_variables_say_too_little_the_error_names_just_the_options_to_
 def test_a_job_that_cannot_work_is_refused_with_the_cause(found, options, problem):
     with pytest.raises(InputError, match=re.escape(problem)):
         placement_of(found, **options)
+
+
+@pytest.mark.process
+def test_srun_from_an_interactive_shell_starts_a_controller_although_it_inherits_the_terminals_port():
+    first_task = SRUN | variables("SLURM_PTY_PORT=4000 SLURM_PROCID=0 SLURM_NODEID=0")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as wrapper_script:
+        for task in os.getpid(), wrapper_script.pid:
+            assert placement_of(first_task | {"SLURM_TASK_PID": str(task)}).is_controller
 
 
 def test_of_a_nodes_tasks_only_the_first_explains():
@@ -167,6 +186,7 @@ def test_of_a_nodes_tasks_only_the_first_explains():
         (SRUN, {"is_local": True}),
         (variables("NUM_NODES=many WORLD_SIZE=auto RANK=0 LOCAL_RANK=0"), {"is_local": True}),
         ({"JOB_COMPLETION_INDEX": "0"}, {"node_count": 1}),
+        ({"NUM_NODES": "4"}, {}),
         ({"PBS_NODENUM": "0"}, {}),
         ({"LSB_MCPU_HOSTS": "job-2 8"}, {}),
     ],
