@@ -17,6 +17,7 @@ from pytest_fabric.cluster.transport.member import Member, NoController
 from pytest_fabric.cluster.transport.permissions import Permissions
 from pytest_fabric.cluster.transport.rendezvous import Rendezvous
 from pytest_fabric.cluster.transport.sealed import TOKEN_VARIABLE, Token
+from pytest_fabric.errors import InputError
 from pytest_fabric.plugin import AT_EXIT, SERVED
 from pytest_fabric.plugin.signals import Signals
 from pytest_fabric.text import printable
@@ -50,7 +51,7 @@ def take_part(
     if _is_only_listing(config):
         return rendezvous
     if not launcher.placement.is_controller:
-        permissions = None if token else Permissions(None if launcher.placement.is_spare else thresholds())
+        permissions = None if token else Permissions(_own_thresholds(launcher.placement, thresholds))
         member = Member(site, launcher.placement, token, permissions, stop, _say)
         config.stash[SERVED] = _serve(member, launcher.placement, stop)
         raise pytest.UsageError
@@ -68,6 +69,16 @@ def wait_for_nodes(config: pytest.Config, rendezvous: Rendezvous, stop: StopRequ
 
 def _is_only_listing(config: pytest.Config) -> bool:
     return any(config.getoption(name, None) for name in _ONLY_LISTING)
+
+
+def _own_thresholds(placement: Placement, thresholds: Callable[[], Thresholds | None]) -> Thresholds | None:
+    """Returns None for a file that cannot be used. The node must still join, or it would be blamed as unreachable."""
+    try:
+        return None if placement.is_spare else thresholds()
+    except InputError as error:
+        if not placement.is_quiet:
+            _say(f"this node joins without its threshold file, and so will run no program: {error}")
+        return None
 
 
 def _serve(member: Member, placement: Placement, stop: StopRequest) -> int:

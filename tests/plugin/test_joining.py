@@ -90,12 +90,14 @@ def test_a_late_node_0_accepts_and_has_written_its_results_when_another_exits(jo
 
 
 def test_an_absent_node_is_named_and_counted_and_a_run_without_a_token_says_so(job):
-    other = job.start(1, 3, token=None)
+    other = job.start(1, 3, "--fabric-thresholds=only-on-node-0.yaml", token=None)
+    assert "joins without its threshold file" in other.stdout.readline()
     other.stdout.readline()  # It is up, and calls often enough to join within node 0's timeout.
     head, member = job.finish([job.start(0, 3, "--fabric-connect-timeout=5s", token=None), other])
     assert (head.status, member.status, head.verdict) == (1, 1, "reject"), head.output
     assert findings(head) == [("unmeasured", "n2")]
     assert "n2 could not be reached: node rank 2 did not join within 5 s" in head.output
+    assert "can reach node 0's port" in head.output
     assert head.summary["environment"]["nodes"] == "n0,n1,n2"
     assert "without PYTEST_FABRIC_TOKEN" in head.output
 

@@ -1,11 +1,17 @@
-"""What a node that joins without a token lets node 0 ask for: only what its own threshold file names."""
+"""What a node that joins without a token lets node 0 ask for: only what its own threshold file names.
 
+A node that has no file allows the variables of its own shipped profiles, since node 0 then chooses among those.
+"""
+
+import functools
 import re
 import shlex
 from collections.abc import Iterator
 from typing import Any
 
 from pytest_fabric.checks.devices import DEVICES
+from pytest_fabric.checks.loader import load_thresholds
+from pytest_fabric.checks.profiles import shipped_profiles
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.checks.tools import PLACEHOLDER, nccl_tests_name
 from pytest_fabric.cluster.launchers.hosts import NAME, excerpt
@@ -18,7 +24,7 @@ _RANK_VARIABLES = {
     *(device.visibility_variable for device in DEVICES.values() if device.visibility_variable),
 }
 _PLAIN_VALUE = re.compile(r"(=?\w[\w.,:%@+-]*|::[\w.:]*)?", re.ASCII)
-"""A user's program may hand these values to a shell, or use them as arguments."""
+"""A rank's variables may hold only such values, since a user's program may pass them to a shell or as arguments."""
 _NUMBER = "[0-9]+"
 _HOST, _SLOT = NAME.pattern, f"{NAME.pattern}:{_NUMBER}"
 
@@ -27,7 +33,7 @@ class Permissions:
     """A request can start a program only through an argument `command`, and set a variable only through `env`."""
 
     def __init__(self, thresholds: Thresholds | None) -> None:
-        self._env = thresholds.env if thresholds else {}
+        self._own_env = thresholds.env if thresholds else None
         self._commands = list(_commands_in(thresholds.model_dump(exclude={"env"}))) if thresholds else []
 
     def objection_to(self, request: Message) -> str | None:
@@ -38,15 +44,29 @@ class Permissions:
             forbidden += [what for arguments in calls for what in self._forbidden_in(arguments, _RANK_VARIABLES)]
         except (AttributeError, TypeError, ValueError):
             return "it cannot be read"
-        return f"its own threshold file does not name {forbidden[0]}" if forbidden else None
+        if not forbidden:
+            return None
+        if self._own_env is None:
+            return f"it has no usable threshold file that names {forbidden[0]}"
+        return f"its own threshold file does not name {forbidden[0]}"
+
+    def _values_of(self, name: str) -> list[str]:
+        envs = _envs_of_the_profiles() if self._own_env is None else [self._own_env]
+        return [env[name] for env in envs if name in env]
 
     def _forbidden_in(self, arguments: Message, also_allowed: set[str]) -> Iterator[str]:
         for name, value in arguments.get("env", {}).items():
-            is_named = name in self._env and self._env[name] == value
-            if not (is_named or (name in also_allowed and _PLAIN_VALUE.fullmatch(value))):
-                yield f"that value of {excerpt(name)}" if name in self._env else f"the variable {excerpt(name)}"
+            if name in also_allowed and _PLAIN_VALUE.fullmatch(value):
+                continue
+            if value not in (named := self._values_of(name)):
+                yield f"that value of {excerpt(name)}" if named else f"the variable {excerpt(name)}"
         if "command" in arguments and not any(_matches(each, arguments["command"]) for each in self._commands):
             yield f"the program {excerpt(shlex.join(arguments['command']))}"
+
+
+@functools.cache
+def _envs_of_the_profiles() -> list[dict[str, str]]:
+    return [load_thresholds(path).env for path in shipped_profiles().values()]
 
 
 def _matches(patterns: list[str], command: object) -> bool:

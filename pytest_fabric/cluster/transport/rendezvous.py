@@ -44,7 +44,7 @@ _MOST_NOTICES = 20
 
 
 class Hello(BaseModel):
-    """What a member says of itself. Node 0 reads `version`, `job` and `rank` from any version, so they must stay."""
+    """A member's first message. Node 0 reads the first five fields from any version, so they must stay."""
 
     model_config = ConfigDict(strict=True)
 
@@ -91,17 +91,17 @@ class Rendezvous:
         self._names = self._placement.node_names({0: self._own.name})
         self._lock = threading.Lock()
         self._members: dict[int, _Member] = {}
-        self._onlookers: list[SealedChannel] = []
+        self._status_only: list[SealedChannel] = []
         """Spare processes, and nodes that came too late. They only get the exit status."""
         self._refusals: dict[int, str] = {}
-        """Why a caller that claimed this rank was refused."""
+        """For each rank, why the last node that claimed it was refused. Ranks outside the job share the key -1."""
         self._given_up: set[int] = set()
-        """The ranks that were refused for a reason that waiting cannot mend."""
+        """The ranks that are no longer waited for, because their nodes run another version."""
         self._notices: deque[str] = deque(maxlen=_MOST_NOTICES)
         self._callers: dict[SealedChannel, _Caller] = {}
         self._is_settled = False
         self._closing = threading.Event()
-        self._doorkeeper: threading.Thread | None = None
+        self._admitting: threading.Thread | None = None
         self.kubernetes_nodes: dict[str, str] = {}
         """For each node that is a pod and says where it runs, the name of its Kubernetes node."""
 
@@ -119,8 +119,8 @@ class Rendezvous:
                 f"node 0 cannot listen on port {self._placement.port}: {cause}. "
                 "Give every node another port, with --fabric-join=:PORT."
             ) from None
-        self._doorkeeper = threading.Thread(target=self._keep_door, args=[listener], name="fabric-join", daemon=True)
-        self._doorkeeper.start()
+        self._admitting = threading.Thread(target=self._admit_callers, args=[listener], name="fabric-join", daemon=True)
+        self._admitting.start()
 
     def wait(self, stop: StopRequest, say: Callable[[str], None], timeout: float | None = None) -> None:
         """Wait for the job's other processes, and give the launcher the nodes' names. `say` shows the progress."""
@@ -148,7 +148,7 @@ class Rendezvous:
         with self._lock:
             self._is_settled = is_overdue or (
                 1 + len(self._members.keys() | self._given_up) >= self._placement.count
-                and len(self._onlookers) >= self._placement.spares
+                and len(self._status_only) >= self._placement.spares
                 and not any(member.channel.has_hung_up() for member in self._members.values())
             )
             return self._is_settled
@@ -158,7 +158,7 @@ class Rendezvous:
         with self._lock:
             present = {rank for rank, member in self._members.items() if not member.channel.has_hung_up()}
         if not (nodes := count - 1 - len(present)):
-            return counted(spares - len(self._onlookers), "more task")
+            return counted(spares - len(self._status_only), "more task")
         ranks = [str(rank) for rank in range(1, count) if rank not in present]
         return f"{nodes} of {count} nodes" + (
             f" (rank {listing(ranks)})" if self._placement.rank_limit == count else ""
@@ -192,21 +192,23 @@ class Rendezvous:
                 yield key.data.node, Failure("lost", f"it joined, but started no agent within {patience:g} s")
 
     def _absence(self, rank: int) -> Failure:
-        is_unnumbered = rank >= self._placement.rank_limit
-        reasons = [why for each, why in self._refusals.items() if each not in self._members and is_unnumbered]
-        if reason := self._refusals.get(rank) or next(iter(reasons), None):
+        """Return why the node is absent. It does not count as lost if it may be a node that was refused."""
+        if reason := self._refusals.get(rank):
             return Failure("launcher_login", f"it was refused, because {reason}")
-        who = "it" if is_unnumbered else f"node rank {rank}"
+        who = "it" if rank >= self._placement.rank_limit else f"node rank {rank}"
+        for claimed, reason in self._refusals.items():
+            if claimed == 0 or claimed in self._members or claimed not in self._names:
+                return Failure("launcher_login", f"{who} did not join, and a node was refused because {reason}")
         return Failure("lost", f"{who} did not join within {self._launcher.connect_timeout:g} s")
 
     def close(self, status: int, reason: str = "", patience: float = 0) -> None:
         """Send every member the exit status. If the run never began, wait `patience` seconds for them to join."""
-        if self._doorkeeper is None or self._closing.is_set():
+        if self._admitting is None or self._closing.is_set():
             return
         if not self._is_settled:
             self.wait(StopRequest(), lambda _: None, min(patience, self._launcher.connect_timeout))
         self._closing.set()
-        self._doorkeeper.join(SEND_SECONDS)
+        self._admitting.join(SEND_SECONDS)
         deadline = time.monotonic() + EXIT_SECONDS
         with selectors.DefaultSelector() as leaving:
             for channel in self._admitted():
@@ -224,10 +226,10 @@ class Rendezvous:
             channel.close()
 
     def _admitted(self) -> list[SealedChannel]:
-        return [*(member.channel for member in self._members.values()), *self._onlookers]
+        return [*(member.channel for member in self._members.values()), *self._status_only]
 
-    def _keep_door(self, listener: socket.socket) -> None:
-        """Run the thread. Nothing in it waits for a caller, so no caller can delay another."""
+    def _admit_callers(self, listener: socket.socket) -> None:
+        """Accept callers and send heartbeats until `close`. Nothing here blocks, so no caller can delay another."""
         last_beat = time.monotonic()
         with listener, selectors.DefaultSelector() as selector:
             selector.register(listener, selectors.EVENT_READ)
@@ -236,7 +238,7 @@ class Rendezvous:
                     if key.data is None:
                         self._accept(listener, selector)
                     elif key.data in self._callers:
-                        self._hear(key.data, selector)
+                        self._read_hello(key.data, selector)
                 self._limit_callers(selector)
                 if time.monotonic() - last_beat >= HEARTBEAT_SECONDS:
                     last_beat = time.monotonic()
@@ -272,7 +274,7 @@ class Rendezvous:
                 with suppress(ChannelClosed):
                     channel.send({"op": "heartbeat"}, 0)
 
-    def _hear(self, channel: SealedChannel, selector: selectors.BaseSelector) -> None:
+    def _read_hello(self, channel: SealedChannel, selector: selectors.BaseSelector) -> None:
         claim, is_proven = None, False
         try:
             if not (messages := channel.receive()):
@@ -290,17 +292,17 @@ class Rendezvous:
                     self._admit(channel, self._checked(claim, channel, is_proven=is_proven))
                     return
             except _Refused as refusal:
+                self._note_refusal(claim or {}, str(refusal), is_proven=is_proven)
                 self._notices.append(f"refused a node at {caller.address}, because {refusal}")
                 channel.send({"op": "refused", "reason": str(refusal)}, 0, is_sealed=is_proven)
         channel.close()
 
     def _checked(self, claim: Message, channel: SealedChannel, *, is_proven: bool) -> Hello:
         """Return the caller's hello. Raise _Refused unless it belongs to this job, and is set up as node 0 is."""
-        own, rank = self._own, claim.get("rank")
-        is_of_this_job = claim.get("job") == own.job
+        own = self._own
         if not is_proven:
             problem = token_problem(node_0_has_one=bool(self._token), other_has_one=channel.peer_has_token)
-        elif not is_of_this_job:
+        elif claim.get("job") != own.job:
             ids = f"its id is {_shown(claim.get('job'))}, and node 0's is {_shown(own.job)}"
             problem = f"it belongs to another job: {ids}"
         elif claim.get("version") != own.version:
@@ -312,13 +314,19 @@ class Rendezvous:
                 return Hello.model_validate(claim)
             except ValidationError:
                 problem = "its hello cannot be read"
-        is_a_node = isinstance(rank, int) and 0 < rank < self._placement.rank_limit and not claim.get("is_spare")
-        # Only the count tells two jobs apart where neither has an id.
-        if is_of_this_job and is_a_node and claim.get("count") == own.count and not self._is_settled:
-            self._refusals[claim["rank"]] = problem
-            if is_proven:
-                self._given_up.add(claim["rank"])
         raise _Refused(problem)
+
+    def _note_refusal(self, claim: Message, problem: str, *, is_proven: bool) -> None:
+        """Remember a caller that may be one of this job's nodes, started with a wrong token, count, id or rank."""
+        rank = claim.get("rank")
+        # Only the count tells two jobs apart where neither has an id.
+        is_of_this_job = (claim.get("job"), claim.get("count")) == (self._own.job, self._own.count)
+        if self._is_settled or claim.get("is_spare") or not isinstance(rank, int) or not (is_proven or is_of_this_job):
+            return
+        rank = rank if 0 <= rank < self._placement.rank_limit else -1
+        self._refusals[rank] = problem
+        if is_proven and is_of_this_job and rank > 0 and claim.get("version") != self._own.version:
+            self._given_up.add(rank)
 
     def _admit(self, channel: SealedChannel, hello: Hello) -> None:
         placement, holder = self._placement, self._members.get(hello.rank)
@@ -327,17 +335,18 @@ class Rendezvous:
         if not hello.is_spare and (hello.rank == 0 or (holder and not holder.channel.has_hung_up())):
             taker = holder.hello if holder else self._own
             raise _Refused(f"{_shown(taker.name)} already has its rank, {hello.rank}")
-        is_onlooker = hello.is_spare or self._is_settled
+        is_status_only = hello.is_spare or self._is_settled
         is_full = holder is None and len(self._members) == placement.count - 1
-        if len(self._onlookers) >= placement.spares + placement.count if is_onlooker else is_full:
+        if len(self._status_only) >= placement.spares + placement.count if is_status_only else is_full:
             raise _Refused(f"all the processes of a job of {placement.count} nodes have already joined")
         channel.send({"op": "welcome", "is_late": self._is_settled and not hello.is_spare}, 0)
-        if is_onlooker:
-            self._onlookers.append(channel)
+        if is_status_only:
+            self._status_only.append(channel)
             return
         if holder:
             holder.channel.close()
         self._members[hello.rank] = _Member(hello, channel)
+        self._refusals.pop(hello.rank, None)
 
 
 class JoinedLink(Link):

@@ -82,10 +82,12 @@ _FOR_A_LOGIN = {
 }
 _FOR_JOINING: dict[FaultKind, Remedy] = {
     "lost": Remedy(
-        "read the other nodes' own output, and check that they were started and can reach node 0's port. If they "
-        "start late, raise --fabric-connect-timeout."
+        "read each such node's own output, and check that it was started and can reach node 0's port. If nodes start "
+        "late, raise --fabric-connect-timeout."
     ),
-    "launcher_login": Remedy("give every node the same PYTEST_FABRIC_TOKEN and the same version of pytest-fabric."),
+    "launcher_login": Remedy(
+        "give each node its own rank, and all the same node count, PYTEST_FABRIC_TOKEN and version of pytest-fabric."
+    ),
     "launcher_rights": Remedy("give every node the same threshold file, or the same PYTEST_FABRIC_TOKEN."),
 }
 
@@ -98,7 +100,8 @@ def remedy_for(fault: NodeFault, evidence: Evidence) -> Remedy:
         return Remedy(*wheel_advice(fault.kind, evidence.inventories.get(fault.node)))
     if fault.kind == "isolated" and (shortage := closed_rdma_devices(fault.node, evidence)):
         return Remedy(shortage.hint)
-    if run.joining and fault.kind in _FOR_JOINING and fault.node in blameless_nodes(evidence):
+    never_took_part = fault.node not in evidence.inventories
+    if run.joining and fault.kind in _FOR_JOINING and (never_took_part or fault.node in blameless_nodes(evidence)):
         return _FOR_JOINING[fault.kind]
     if fault.kind == "launcher_login":
         hint, command = _FOR_A_LOGIN.get(run.launcher, _FOR_A_LOGIN["exec"])

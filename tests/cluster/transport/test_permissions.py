@@ -5,6 +5,7 @@ import json
 import pytest
 
 from pytest_fabric.checks.loader import load_thresholds
+from pytest_fabric.checks.profiles import shipped_profiles
 from pytest_fabric.cluster.fleet import call_of
 from pytest_fabric.cluster.transport.permissions import Permissions
 
@@ -69,3 +70,11 @@ def test_what_the_file_names_is_allowed(permissions, request_):
 )
 def test_anything_else_is_refused(permissions, request_, objection):
     assert objection in permissions.objection_to(request_)
+
+
+def test_a_node_without_a_file_allows_what_a_run_without_one_sets(permissions):
+    start = {"op": "start", "env": load_thresholds(shipped_profiles()["network-400g"]).env}
+    assert Permissions(None).objection_to(start) is None
+    assert "its own threshold file does not name the variable" in permissions.objection_to(start)
+    for request in {"op": "start", "env": dict.fromkeys(start["env"], "x")}, launch(JOB), launch(JOB, LD_PRELOAD="x"):
+        assert "it has no usable threshold file that names" in Permissions(None).objection_to(request)

@@ -150,6 +150,34 @@ def test_both_ends_name_a_wrong_token_and_the_node_is_not_blamed(job, own, other
     assert (failure.kind, failure.message) == ("launcher_login", f"it was refused, because {problem}")
 
 
+@pytest.mark.parametrize(
+    ("rank", "count", "settings", "kind"),
+    [
+        pytest.param(2, 4, {}, "launcher_login", id="count"),
+        pytest.param(2, 3, {"job": "typo"}, "launcher_login", id="job id"),
+        pytest.param(1, 3, {}, "launcher_login", id="a taken rank"),
+        pytest.param(0, 3, {}, "launcher_login", id="node 0's rank"),
+        pytest.param(3, 4, {}, "launcher_login", id="a rank beyond the job"),
+        pytest.param(2, 3, {"job": "theirs", "token": TOKEN * 2}, "lost", id="another tenant"),
+    ],
+)
+def test_an_absent_node_is_not_lost_if_it_may_be_one_that_was_started_wrongly(job, rank, count, settings, kind):
+    job.listen(3)
+    job.admit(1, 3)
+    with pytest.raises(InputError, match="refused"):
+        job.start(rank, count, **settings).result(30)
+    job.head.wait(StopRequest(), job.said.append, 0)
+    assert job.head._absence(2).kind == kind
+
+
+def test_a_refusal_that_was_put_right_does_not_explain_another_nodes_absence(job):
+    job.listen(3)
+    with pytest.raises(InputError, match="refused"):
+        job.start(1, 4).result(30)
+    job.admit(1, 3)
+    assert {node: failure.kind for node, failure in job.failures(job.agents(timeout=0)).items()} == {"rank2": "lost"}
+
+
 def test_another_version_is_refused_and_not_waited_for(job, monkeypatch):
     job.listen(2, timeout=3600)
     monkeypatch.setattr(rendezvous, "build_id", lambda: "9.9")
