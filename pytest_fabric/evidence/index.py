@@ -349,7 +349,7 @@ class Evidence:
         if record.clock:
             trial = self._trial(record.id)
             trial.clock = trial.clock or Series()
-            trial.clock.extend(record.clock, record.repeats, record.look)
+            trial.clock.extend(record.clock, record.repeats, record.look, record.at if measurement.soak else None)
         if record.steps:
             series.steps = [*series.steps, *record.steps]
 

@@ -49,6 +49,14 @@ class Step(NamedTuple):
     """When the controller had it from all ranks."""
 
 
+def must_all_print(printing: int, ranks: int) -> bool:
+    """Returns whether so many ranks print steps that the silent ones must be late or stuck.
+
+    A job that prints from one rank, from one on each node, or from its last pipeline stage, prints from at most half.
+    """
+    return 2 * printing > ranks
+
+
 @dataclass
 class _Line:
     printed: float | None
@@ -75,7 +83,10 @@ class _Rank:
 
 
 class StepTable:
-    """Ranks that print no step are left out. A rank that prints at all is expected to print every step."""
+    """Joins the ranks' lines by step. Ranks that print no step are left out.
+
+    A rank that prints at all is expected to print every step.
+    """
 
     def __init__(self, measurement: Measurement, *, skips_steps: bool = False, resolution: float = 0) -> None:
         """`skips_steps` is for output that leaves steps out by design, as a progress bar does. The clock covers them.
@@ -90,7 +101,7 @@ class StepTable:
         self._taken_key: _StepKey | None = None
         self._position = self._spanned = self._clock_starts = self._clocked = 0
         self._spans: Counter[int] = Counter()
-        """Of the lines that hold the steps asked for."""
+        """How many lines have each span, among those that hold the steps asked for."""
         self._is_printed: bool | None = None
         self._random = random.Random(0)
         self.count = 0
@@ -134,7 +145,9 @@ class StepTable:
             if state.line_count == 1 and (first := self._pending.get(state.key, {}).get(rank)):
                 first.span = max(1, min(last, state.span))
         clock = None
-        if line.time is not None and state.time is not None and line.time >= state.time:
+        # When a job that prints every few steps begins an epoch, the number of steps since its last line is unknown.
+        is_span_known = number > last or state.span == 1
+        if is_span_known and line.time is not None and state.time is not None and line.time >= state.time:
             clock = max(_SHORTEST_SECONDS, round((line.time - state.time) / state.span, 7))
         if self._taken_key is None or key > self._taken_key:
             self._pending.setdefault(key, {})[rank] = _Line(
@@ -272,11 +285,11 @@ def _is_past(state: _Rank, key: _StepKey) -> bool:
 def sample_records(steps: Sequence[Step], trial: int, look: int, origin: float | None) -> Iterator[records.Samples]:
     """Yields the records for these steps. In a soak, `origin` is when it began on the controller's clock."""
 
-    def lot_of(step: Step) -> tuple[int, float]:
+    def record_key(step: Step) -> tuple[int, float]:
         return step.span, 0 if origin is None else step.received - origin
 
-    for (span, at), lot in groupby(steps, lot_of):
-        same = list(lot)
+    for (span, at), group in groupby(steps, record_key):
+        same = list(group)
         seconds, clock = [step.seconds for step in same], [step.clock for step in same if step.clock]
         yield records.Samples(
             id=trial, flow=WHOLE_GROUP, look=look, repeats=span, seconds=seconds, clock=clock or None, at=at

@@ -4,7 +4,15 @@ import re
 from typing import Literal, NamedTuple
 
 # Every alternative in these patterns begins with a plain character, which makes the search several times faster.
-_NOT_FINITE = r"['\"]?(?: is|\s?[:=])?\s{0,12}(?:tensor\()?['\"]?[-+]?(?i:nan|inf|infinity)\b"
+_UP_TO_THE_VALUE = (
+    r"['\"\]]{0,2}(?: is| became|\s{0,24}(?:[:=|]|[-=]>))?\s{0,24}"
+    r"(?:(?:(?:tf\.)?[Tt]ensor|[Aa]rray|np\.float\d\d)\()?\[{0,3}['\"]?[-+]?"
+)
+# Under a longer name, such as `loss_scale` or `loss_clip`, infinity may be a setting, so only NaN counts there.
+_NOT_FINITE = (
+    rf"(?:(?:es|_step|_epoch|/train| value)?{_UP_TO_THE_VALUE}(?i:nan|inf|infinity)"
+    rf"|(?:[\d_/][\w/]{{0,30}}| ?\(\w{{1,12}}\)){_UP_TO_THE_VALUE}(?<![\w/])(?i:nan))\b"
+)
 _BAD_LOSS = (
     rf"loss{_NOT_FINITE}|L(?:oss|OSS){_NOT_FINITE}"
     # Megatron leaves such a loss out of the line and counts it.
@@ -75,10 +83,13 @@ class JobHealth:
                 self._add(Ending(kind, match[0].strip(), number))
                 return
 
-    def note_progress(self) -> None:
-        """Forgets an error that the job survived. Other endings stay, since the last steps may be logged after them."""
+    def note_progress(self, *, is_restart: bool = False) -> None:
+        """Forgets an error that the job survived. Other endings stay, since the last steps may be logged after them.
+
+        A job that goes back to a checkpoint after an error did not survive it.
+        """
         if self.ending and self.ending.kind == "error":
-            self.ending = None
+            self.ending = self.ending._replace(kind="exit") if is_restart else None
 
     def _add(self, new: Ending) -> None:
         old = self.ending

@@ -3,6 +3,7 @@
 Each line is timed here, as it arrives, so that the network and the controller add nothing to a step's time.
 """
 
+import math
 import os
 import re
 import socket
@@ -32,6 +33,8 @@ class ProgramOutput:
         self._health = JobHealth()
         self._unfinished, self._unfinished_since = b"", 0.0
         self._line_count = 0
+        self._has_epochs = not format or FORMATS[format].is_bar
+        self._lowest_step, self._latest_step = math.inf, 0
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
         self._steps: deque[StepLine] = deque()
         self.problem: str | None = None
@@ -62,10 +65,18 @@ class ProgramOutput:
         if self._reader.progress and not progress:
             self._health.ending = None  # As in a log, nothing before the first step says how the job ended.
         elif self._reader.progress > progress:
-            self._health.note_progress()
+            self._health.note_progress(is_restart=any(map(self._is_restart, steps)))
+        for step in steps:
+            self._latest_step = step.number or 0
+            self._lowest_step = min(self._lowest_step, self._latest_step)
         self._health.read(self._line_count, line)
         # The steps come last, so that `take` never returns a step without the bad loss on the same line.
         self._steps.extend(steps)
+
+    def _is_restart(self, step: StepLine) -> bool:
+        """Returns whether the step's number goes back, other than to the start of an epoch."""
+        number = step.number or 0
+        return number < self._latest_step and not (self._has_epochs and number <= max(1, self._lowest_step))
 
     def take(self) -> Message:
         """Returns the steps since the last call, and what the output has shown of the job so far."""

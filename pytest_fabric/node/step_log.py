@@ -17,6 +17,7 @@ _WITHOUT_THOUSANDS = str.maketrans("", "", _THOUSANDS)
 _DIGIT_RUN = re.compile(rf"(?:(?<!\.)\.)?\d+(?:[.{_THOUSANDS}]\d+)*(?:[eE][+-]?\d+)?")
 _NUMBER = re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:[{_THOUSANDS}]\d{{3}})+)(?:\.\d+)?(?:[eE][+-]?\d+)?")
 _TQDM_RATE = re.compile(r" ?(?:s/it|it/s)\b")
+_ENDS_IN_EVALUATION = re.compile(r"(?i)(?<![a-z])(?:eval[a-z]*|val|valid[a-z]*|test(?:ing)?)[\W_]*$")
 _LARGEST_STEP = 10**12
 _LONGEST_NUMBER = 40
 
@@ -61,18 +62,53 @@ class StepReader(ABC):
         self._latest[counter] = number
 
 
+class _Numbering:
+    """Notices when step numbers leave their sequence and later return to it, which one counter never does."""
+
+    def __init__(self) -> None:
+        self._last: int | None = None
+        self._stride = 0
+        self._due_before_going_back: int | None = None
+        self._due_before_jumping: int | None = None
+
+    def follow(self, number: int) -> None:
+        last, self._last = self._last, number
+        if last is None or number == last:
+            return
+        due = last + self._stride if self._stride else None
+        if number != due and number in (self._due_before_going_back, self._due_before_jumping):
+            raise ValueError(
+                f"the job's step lines hold two different counters: after step {last}, an earlier count went on with "
+                f"{number}. Use a `pattern` that matches only the lines of training steps"
+            )
+        self._due_before_jumping = due if due and number > due else None
+        if number < last:
+            self._due_before_going_back = due
+        else:
+            self._stride = number - last
+
+
 class PatternReader(StepReader):
-    """Reads the groups `step`, `ms` and `s`. Of several patterns, the first that matches any line is kept."""
+    """Reads the groups `step`, `ms` and `s`. Of several patterns, the first that matches any line is kept.
+
+    Once training has begun, a match that follows a word such as `eval` is not a step.
+    """
 
     def __init__(self, *patterns: str) -> None:
         super().__init__()
         self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._numbering = _Numbering()
+        self._has_seen_training = False
 
     def read(self, line: str, time: float | None) -> list[StepLine]:
         match = next(filter(None, (pattern.search(line) for pattern in self._patterns)), None)
         if not match:
             return []
         self._patterns = [match.re]
+        if not _ENDS_IN_EVALUATION.search(line, max(0, match.start() - 20), match.start()):
+            self._has_seen_training = True
+        elif self._has_seen_training:
+            return []
         groups = {name for name, text in match.groupdict().items() if text is not None}
         number = _count_in(match, "step") if "step" in groups else None
         unit = next(iter(groups & {"ms", "s"}), None)
@@ -86,6 +122,8 @@ class PatternReader(StepReader):
             raise ValueError(f"a step time that is not a positive number, in: {line[:200]}")
         if "total" in groups and match["total"].isdecimal():
             self.planned_steps = int(match["total"][:18])
+        if number is not None:
+            self._numbering.follow(number)
         self._count_progress(number)
         return [StepLine(number, seconds, time)]
 

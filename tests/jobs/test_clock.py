@@ -1,5 +1,7 @@
 """Timing by the lines' arrival, and printed times held against it."""
 
+from itertools import accumulate
+
 import pytest
 
 from tests.jobs.conftest import PATTERN, STEP_ONLY
@@ -11,6 +13,10 @@ WITH_A_TAIL = [0.4 if step % 12 == 0 else 0.05 for step in range(1, 1500)]
 def printing(claims, durations):
     times = [time for time, _ in script("pattern", durations)]
     return [(time, text) for time, (_, text) in zip(times, script("pattern", claims), strict=True)]
+
+
+def after_waits(lines):
+    return list(zip(accumulate(wait for wait, _ in lines), (f"{text}\n" for _, text in lines), strict=True))
 
 
 def buffered(printed, lines):
@@ -79,3 +85,38 @@ def test_tqdms_rate_is_never_taken_for_a_step_time(jobs):
 def test_times_above_the_clock_count_as_printed_with_a_note(jobs):
     result = jobs.live(PATTERN, "budget: {p50: 100 ms}", printing([50] * 60, [0.05] * 60))
     assert (result.outcome, "by the arrival of its lines it is 50 ms" in result.statement) == ("fail", True)
+
+
+@pytest.mark.parametrize("word", ["eval ", "[Validation] ", "val_"])
+def test_the_steps_of_an_evaluation_are_not_taken_for_training(jobs, word):
+    evaluation = [(0.01, f"{word}step {step}") for step in range(1, 51)]
+    lines = [line for step in range(1, 40) for line in [(1, f"step {step}"), *(evaluation if step % 5 == 0 else [])]]
+    result = jobs.live(STEP_ONLY, "budget: {p50: 100 ms}", after_waits(lines))
+    assert (result.outcome, result.value) == ("fail", pytest.approx(1))
+    assert jobs.live(STEP_ONLY, "budget: {p50: 100 ms}", after_waits(evaluation)).outcome == "pass"
+
+
+def test_a_jump_in_the_numbering_does_not_lower_the_mean(jobs):
+    lines = [(1, "warming up until step 100"), *((1, f"step {step}") for step in range(5001, 5040))]
+    result = jobs.live(STEP_ONLY, "budget: {mean: 100 ms}", after_waits(lines))
+    assert (result.outcome, "jumps over 4,900 steps" in result.statement) == ("inconclusive", True)
+
+
+def test_the_few_steps_that_end_an_epoch_are_not_counted_as_a_full_interval(jobs):
+    lines = [(10 if step else 1, f"step {step}") for _ in range(9) for step in (0, 10, 20)]
+    result = jobs.live(STEP_ONLY, "budget: {mean: 850 ms}", after_waits(lines))
+    assert (result.outcome, result.value) == ("fail", pytest.approx(1))
+
+
+@pytest.mark.parametrize("pattern", [STEP_ONLY, PATTERN])
+def test_a_stall_at_the_start_of_a_soak_is_not_covered(jobs, pattern):
+    printed = printing([0.2] * 400, [0.2] * 10 + [20] + [0.2] * 389)
+    result = jobs.live(pattern, "soak: 50 s, budget: {p50: 300 ms}", printed)
+    assert (result.outcome, "reported no step from 0" in result.statement) == ("inconclusive", True)
+
+
+def test_each_window_of_a_soak_is_held_against_the_clock(jobs):
+    limits, claims = "soak: 60 s, window: 20 s, budget: {p50: 300 ms}", [0.2] * 400
+    result = jobs.live(PATTERN, limits, printing(claims, [0.2] * 110 + [1] * 20 + [0.2] * 270))
+    assert (result.outcome, "from 20 s to 40 s of the soak" in result.statement) == ("inconclusive", True)
+    assert jobs.live(PATTERN, limits, printing(claims, [0.2] * 150 + [2] + [0.2] * 249)).outcome == "pass"

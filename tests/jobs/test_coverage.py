@@ -17,7 +17,14 @@ ENDED_AT = HEALTHY[-1][0]
 def test_all_the_steps_asked_for_are_judged(either):
     printed = script("megatron", [0.05] * 30 + [0.9] * 400)
     result = either("megatron", "steps: 200, budget: {p50: 100 ms}", printed)
-    assert (result.met, result.samples, result.value) == (False, 200, 0.9)
+    assert (result.outcome, result.samples, result.value) == ("fail", 200, 0.9)
+
+
+def test_a_percentile_fails_without_an_interval_only_if_all_its_steps_were_seen(either):
+    printed = script("megatron", [0.05] * 195 + [0.9] * 15)
+    assert either("megatron", "steps: 200, budget: {p95: 100 ms}", printed).outcome == "fail"
+    assert either("megatron", "steps: 201, budget: {p95: 100 ms}", printed).outcome == "inconclusive"
+    assert either("megatron", "steps: 200, budget: {p90: 100 ms}", printed).outcome == "inconclusive"
 
 
 def test_a_job_with_fewer_steps_than_asked_does_not_pass(either):
@@ -48,8 +55,32 @@ def test_a_rank_that_stops_printing_keeps_the_job_from_passing(either, steps):
     assert (result.outcome, list(map(str, result.shortfalls))) == ("inconclusive", ["1 of 2 ranks"])
 
 
-def test_a_rank_that_never_prints_is_not_missed(jobs):
-    assert jobs.live("megatron", MEAN, HEALTHY, []).outcome == "pass"
+def test_one_printing_rank_is_enough_and_the_result_says_so(jobs):
+    result = jobs.live("megatron", MEAN, HEALTHY, [])
+    assert (result.outcome, "Only 1 of the 2 ranks printed" in result.statement) == ("pass", True)
+
+
+def test_where_most_ranks_print_all_must(jobs):
+    fast, late = script("megatron", [0.5] * 200), script("megatron", [40] + [3] * 20)
+    assert jobs.live("megatron", MEAN, fast, fast, late).outcome == "fail"
+    result = jobs.live("megatron", MEAN, HEALTHY, HEALTHY, [])
+    assert (result.outcome, list(map(str, result.shortfalls))) == ("inconclusive", ["2 of 3 ranks"])
+
+
+def test_silent_ranks_get_as_long_again_as_the_job_took_to_start(jobs):
+    fast, late = script("megatron", [30] + [0.5] * 200), script("megatron", [55] + [3] * 20)
+    assert jobs.live("megatron", MEAN, fast, late).outcome == "fail"
+
+
+def test_a_job_that_goes_back_to_a_checkpoint_after_an_error_has_died(jobs, either):
+    def resumed(kind, step):
+        later = [(time + 40, text) for time, text in script(kind, [0.8] * 80)[step:]]
+        return then(script(kind, [0.8] * 30), TRACEBACK) + later
+
+    limits = "steps: 50, budget: {p50: 1 s}"
+    assert either("megatron", limits, resumed("megatron", 0)).outcome == "error"
+    assert jobs.live(PATTERN, limits, resumed("pattern", 20)).outcome == "error"
+    assert jobs.live(PATTERN, limits, resumed("pattern", 0)).outcome == "pass"  # It may only be the next epoch.
 
 
 def test_ranks_without_prefixes_are_one_job_whose_slowest_counts(either):
@@ -142,6 +173,12 @@ def test_a_soaks_steps_are_in_the_evidence_before_the_job_fails(jobs):
     written = read_records(jobs.folder, "samples")
     assert (result.outcome, sum(len(each["seconds"]) for each in written)) == ("error", 400)
     assert max(len(each["seconds"]) for each in written) <= 5
+
+
+def test_a_stall_longer_than_the_timeout_ends_a_soak_however_long_its_windows_are(jobs):
+    limits = "soak: 5 min, window: 5 min, timeout: 30 s, budget: {p50: 3 s}"
+    result = jobs.live(PATTERN, limits, script("pattern", [2] * 20 + [60] + [2] * 150))
+    assert (result.outcome, "has printed no step" in result.statement) == ("error", True)
 
 
 def accepted_job(draw, jobs, run):

@@ -1,5 +1,7 @@
 """What is read from single lines of a job's output."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from pytest_fabric.node.job_health import JobHealth
@@ -43,6 +45,14 @@ def test_a_time_that_is_no_plain_positive_number_is_refused(group, text):
         ("Loss=-inf", True),
         ("train/loss tensor(nan, device='cuda:0')", True),
         ('{"eval_loss": NaN}', True),
+        ("Epoch 1:  4%| | 2/50 [00:01<00:09, 2.0it/s, train_loss_step=nan.0]", True),
+        ("{'loss': np.float32(nan)}", True),
+        ("loss: tensor([inf], grad_fn=<Mean>)", True),
+        ("loss/main   = NaN", True),
+        ("lm loss value: nan", True),
+        ("Loss (avg): nan", True),
+        ("losses: [nan, 2.0]", True),
+        ("loss_scale: inf, loss_clip=inf, loss_is_nan: False, loss_fn: nanmean", False),
         ("best_loss: inf, loss: inf", True),
         ("{'loss': 0.0, 'grad_norm': nan, 'epoch': 0.1}", True),
         ("number_of_nan_iterations=  2 |", True),
@@ -57,6 +67,24 @@ def test_a_loss_that_is_not_finite_is_told_from_what_looks_like_one(line, is_bad
     health = JobHealth()
     health.read(1, line)
     assert bool(health.bad_loss) == is_bad
+
+
+@pytest.mark.parametrize(
+    ("numbers", "is_refused"),
+    [
+        ([98, 99, 100, 1, 2, 3, 101], True),
+        ([4, 5, *range(1, 9), 6], True),
+        ([10, 20, 1000, 30], True),
+        ([1, 2, 1, 2, 1, 2, 3, 4], False),
+        ([1, 10, 20, 25, 1, 10, 20, 30], False),
+        ([28, 29, 30, *range(21, 40)], False),
+        ([1000, 1, 2, 2, 4, 5], False),
+    ],
+)
+def test_two_counters_are_told_from_epochs_and_restarts(numbers, is_refused):
+    reader = PatternReader(r"step (?P<step>\d+)")
+    with pytest.raises(ValueError, match="two different counters") if is_refused else nullcontext():
+        assert [step.number for each in numbers for step in reader.read(f"step {each}", 0)] == numbers
 
 
 def test_torchtitans_validation_is_no_step():

@@ -12,7 +12,7 @@ from pytest_fabric.cluster.measure.programs import Program
 from pytest_fabric.cluster.measure.trials import GRACE_SECONDS
 from pytest_fabric.evidence import records
 from pytest_fabric.evidence.index import Series
-from pytest_fabric.evidence.steps import BUFFERED, Member, StepTable, sample_records
+from pytest_fabric.evidence.steps import BUFFERED, Member, Step, StepTable, must_all_print, sample_records
 from pytest_fabric.evidence.storage import Recorder
 from pytest_fabric.node.job_health import Ending
 from pytest_fabric.node.protocol import Failure
@@ -21,7 +21,7 @@ from pytest_fabric.node.step_formats import FORMATS
 _SHORTEST_POLL, _LONGEST_POLL, _POLL_SHARE = 0.2, 2.0, 0.01
 """A poll lasts this share of the job's age, within these bounds. Each adds a record, and a kill loses the latest."""
 _SILENT_RANK_SECONDS = 10
-"""After the first step, how long the other ranks are given to show that they print steps too."""
+"""After the first step, the least time that the other ranks are given to show that they print steps too."""
 _LINES_THAT_SHOW_BUFFERING = 200
 
 _States = dict[Member, Any]
@@ -38,12 +38,14 @@ class CommandRun:
     ) -> None:
         self._fleet, self._recorder, self._start, self._criteria = fleet, recorder, trial_start, criteria
         self._measurement, self._trial = trial_start.measurement, recorder.evidence.trials[trial_start.id]
+        self._longest_silence = timeout
         self._timeout = timeout + (self._measurement.soak or 0)
         self._members = [(node, rank) for node in trial_start.nodes for rank in range(trial_start.ranks)]
         self._program = Program(fleet, recorder.evidence, "job", self._members)
         is_bar = bool(self._measurement.format and FORMATS[self._measurement.format].is_bar)
         self._table = StepTable(self._measurement, skips_steps=is_bar)
         self._rules: dict[Literal["samples", "clock"], StoppingRule] = {}
+        self._launched_at = 0.0
         self._first_line_at: float | None = None
         self._last_line_at: dict[int, float] = {}
         self._soak_began_at: float | None = None
@@ -62,13 +64,13 @@ class CommandRun:
 
     def _watch(self) -> list[str]:
         """Polls the job until it can be stopped, and returns the faults in its loss. Raises Failure if it fails."""
-        launched_at = self._fleet.clock
+        self._launched_at = self._fleet.clock
         while True:
-            age = self._fleet.clock - launched_at
+            age = self._fleet.clock - self._launched_at
             states = self._program.poll(min(max(_SHORTEST_POLL, _POLL_SHARE * age), _LONGEST_POLL))
             self._add_lines(states)
             has_ended = all(state["status"] is not None for state in states.values())
-            is_last_poll = has_ended or self._fleet.clock - launched_at > self._timeout
+            is_last_poll = has_ended or self._is_out_of_time()
             faults, failure = self._bad_losses(states), self._failure(states, is_last_poll=is_last_poll)
             if faults or failure or is_last_poll or not self._awaits_silent_ranks(states):
                 self._record_steps()
@@ -81,6 +83,13 @@ class CommandRun:
             if is_last_poll:
                 self._require_progress(states)
                 return []
+
+    def _is_out_of_time(self) -> bool:
+        """Returns whether the job has used up its time. In a soak, a stall that lasts the `timeout` also ends it."""
+        latest = max(self._last_line_at.values(), default=self._launched_at)
+        behind = self._table.furthest_behind()
+        silence = self._fleet.clock - (latest if behind is None else self._last_line_at[behind])
+        return self._fleet.clock - self._launched_at > self._timeout or silence > self._longest_silence
 
     def _add_lines(self, states: _States) -> None:
         now = self._fleet.clock
@@ -103,24 +112,34 @@ class CommandRun:
         if self._first_line_at is None:
             return True
         printing = set(self._table.printing_ranks)
-        is_recent = self._fleet.clock - self._first_line_at < min(_SILENT_RANK_SECONDS, self._timeout / 2)
-        return is_recent and any(
+        wait = self._timeout / 2
+        if self._measurement.soak:
+            wait = min(wait, _SILENT_RANK_SECONDS)  # No step is written meanwhile, so a kill would lose them all.
+        elif not must_all_print(len(printing), len(self._members)):
+            # The longer a job takes to start, the further apart its ranks' first steps can be.
+            wait = min(wait, max(_SILENT_RANK_SECONDS, self._first_line_at - self._launched_at))
+        return self._fleet.clock - self._first_line_at < wait and any(
             rank not in printing and states[member]["status"] is None for rank, member in enumerate(self._members)
         )
 
     def _record_steps(self) -> None:
         steps = self._table.take()
         if steps and self._measurement.soak and self._soak_began_at is None:
-            first_lot = [step for step in steps if step.received == steps[0].received]
-            # Lines that came in a burst may claim more time than has passed.
-            claimed = sum((step.clock or step.seconds) * step.span for step in first_lot)
-            self._soak_began_at = steps[0].received - min(claimed, _LONGEST_POLL)
+            came_first = [step for step in steps if step.received == steps[0].received]
+            self._soak_began_at = steps[0].received - self._time_taken_by(came_first)
         look = max((rule.look for rule in self._rules.values()), default=1)
         for record in sample_records(steps, self._start.id, look, self._soak_began_at):
             if self._measurement.soak:
                 arrivals = self._trial.series(record.flow).arrivals
                 record.since = arrivals[-1].at if arrivals else 0
             self._recorder.add(record)
+
+    def _time_taken_by(self, steps: Sequence[Step]) -> float:
+        """Returns how long steps that came in one poll took. Printed times alone may claim more than has passed."""
+        if self._table.is_timed_by_clock:
+            return sum(step.seconds * step.span for step in steps)
+        claimed = sum(step.seconds * step.span for step in steps if not step.clock)
+        return sum(step.clock * step.span for step in steps if step.clock) + min(claimed, _LONGEST_POLL)
 
     def _bad_losses(self, states: _States) -> list[str]:
         found = [(member, state["bad_loss"]) for member, state in states.items() if state["bad_loss"]]
@@ -193,7 +212,7 @@ class CommandRun:
             behind = next(iter(running), None)
         if behind is not None:
             silence = self._fleet.clock - self._last_line_at.get(behind, max(self._last_line_at.values()))
-            if silence > max(min(GRACE_SECONDS, self._timeout / 2), 3 * self._table.longest_interval):
+            if silence > max(min(GRACE_SECONDS, self._longest_silence / 2), 3 * self._table.longest_interval):
                 member = self._members[behind]
                 problem = f"{self._program.name(member)} has printed no step for {silence:.0f} s"
                 raise self._program.failure(problem, states, member)

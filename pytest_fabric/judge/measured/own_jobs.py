@@ -1,17 +1,21 @@
-"""Judges what only the user's own job can lack: steps, ranks, and step times that the clock bears out."""
+"""Checks that the user's own job showed all its steps and ranks, and that the clock confirms its printed times."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import median
 
-from pytest_fabric.analysis.readings import Reading, read_trial
-from pytest_fabric.analysis.step_clock import compare_with_clock
+from pytest_fabric.analysis.readings import Reading
+from pytest_fabric.analysis.step_clock import ClockComparison, compare_with_clock
+from pytest_fabric.analysis.windows import WindowGrid
 from pytest_fabric.checks.checks import MeasuredCheck, TimedCheck
 from pytest_fabric.checks.flows import WHOLE_GROUP
 from pytest_fabric.checks.units import format_duration
-from pytest_fabric.evidence.index import Evidence, Trial
+from pytest_fabric.evidence.index import Evidence, Series, Trial
 from pytest_fabric.evidence.records import StepSummary
+from pytest_fabric.evidence.steps import must_all_print
 from pytest_fabric.judge.coverage import Coverage
-from pytest_fabric.judge.measured.timed import planned_trials
+from pytest_fabric.judge.measured.soak import slots_of
+from pytest_fabric.judge.measured.timed import timed_readings
 from pytest_fabric.judge.nodes import MEASURE_AGAIN
 from pytest_fabric.judge.results import Result
 from pytest_fabric.text import counted, listing
@@ -41,37 +45,45 @@ def _steps(trial: Trial, summary: StepSummary, asked: int | None) -> Coverage:
         return Coverage("steps", asked or summary.steps, summary.steps)
     if summary.missing:
         return Coverage(
-            "steps", asked, summary.steps, "the lines of some are missing", "have the job print every step."
+            "steps", asked, summary.steps, "some steps have no line in the output", "have the job print every step."
         )
     if trial.start.origin:
         reason = f"{trial.start.origin} has no more after the warm-up"
         return Coverage("steps", asked, summary.steps, reason, "ask for a longer log, or lower `steps`.")
     advice = "let the job run for `warmup` and `steps` together, and raise `timeout` if that takes longer."
-    return Coverage("steps", asked, summary.steps, "the job ended or ran out of time before the rest", advice)
+    return Coverage("steps", asked, summary.steps, "the job ended or ran out of time first", advice)
 
 
 def _ranks(trial: Trial, summary: StepSummary) -> Coverage:
     total = summary.lines
     timed = {each.rank for each in trial.profile.ranks} if trial.profile else set()
     lines = {rank: count if rank in timed or trial.start.origin else 0 for rank, count in summary.lines_by_rank}
+    if not trial.start.origin and must_all_print(len(lines), trial.start.group_size):
+        lines = dict.fromkeys(range(trial.start.group_size), 0) | lines
     # An imported log does not say which rank a process is.
     short = [
         f"{'one rank' if trial.start.origin else f'rank {rank}'} has {count:,} of the {counted(total, 'step line')}"
         for rank, count in lines.items()
         if count != total
     ]
-    advice = "find out why that rank fell behind or stopped. A rank that prints any step must print them all."
+    advice = "find out why that rank fell behind or stopped, or have only one rank print its steps."
     return Coverage("ranks", len(lines), len(lines) - len(short), listing(short), advice)
 
 
 def held_against_clock(result: Result, check: TimedCheck, evidence: Evidence) -> Result:
     """Returns the result with how its steps were timed. It is undecided if that timing cannot support it."""
-    trials = [] if result.outcome == "error" or result.has_wrong_data else planned_trials(check, evidence)[0]
-    readings = [reading for trial in trials for reading in read_trial(trial, check.limit) if reading.assessment]
+    if result.outcome == "error" or result.has_wrong_data:
+        return result
+    readings = [reading for reading in timed_readings(check, evidence)[0] if reading.assessment]
     summaries = [(reading, summary) for reading in readings if (summary := _summary_of(reading.trial))]
     for reading, summary in summaries:
         if summary.clocked:
-            result = _with_clock(result, reading, summary)
+            result = _with_clock(result, check, reading, summary)
+        if result.met and evidence.run.format > 1 and (doubt := _doubt_from_jumps(reading, summary)):
+            result = _undecided(result, doubt, "use a `pattern` that matches only the lines of training steps.")
+        printing, ranks = len(summary.lines_by_rank), reading.trial.start.group_size
+        if result.met and not reading.trial.start.origin and not must_all_print(printing, ranks):
+            result = _adding(result, f"Only {printing:,} of the {ranks:,} ranks printed steps and could be timed")
     if any(summary.timed_by == "clock" for _, summary in summaries):
         source = "time stamps" if evidence.run.source == "import" else "arrival"
         result = _adding(result, f"The steps were timed by their lines' {source}")
@@ -83,16 +95,15 @@ def held_against_clock(result: Result, check: TimedCheck, evidence: Evidence) ->
     return result
 
 
-def _with_clock(result: Result, reading: Reading, summary: StepSummary) -> Result:
+def _with_clock(result: Result, check: TimedCheck, reading: Reading, summary: StepSummary) -> Result:
     clock = reading.trial.clock
     if clock is None or clock.count != summary.clocked:
         lacking = "the evidence lacks some of the times at which the job's lines arrived"
         return _undecided(result, lacking, MEASURE_AGAIN) if result.met else result
+    if result.met and not summary.is_buffered and (doubt := _doubt_in_a_window(check, reading, clock)):
+        return _undecided(result, doubt, _AFTER_UNDERSTATING)
     compared = compare_with_clock(reading.criterion, reading.series, clock, is_buffered=summary.is_buffered)
-    figures = (
-        f"job's own times give a {compared.statistic} of {format_duration(compared.printed)}, "
-        f"but by the arrival of its lines it is {format_duration(compared.clock)}"
-    )
+    figures = _both_figures(compared)
     if compared.is_understated and result.met:
         # The time between lines may also hold an evaluation or a checkpoint, so the clock alone fails nothing.
         by_clock = reading.criterion.assess(clock)
@@ -105,6 +116,41 @@ def _with_clock(result: Result, reading: Reading, summary: StepSummary) -> Resul
     if summary.is_buffered:
         return _adding(result, "Its lines came in bursts, so only the sum of its times was held against the clock")
     return _adding(result, f"The {figures}") if compared.is_understated or compared.is_overstated else result
+
+
+def _both_figures(compared: ClockComparison) -> str:
+    return (
+        f"job's own times give a {compared.statistic} of {format_duration(compared.printed)}, "
+        f"but by the arrival of its lines it is {format_duration(compared.clock)}"
+    )
+
+
+def _doubt_in_a_window(check: TimedCheck, reading: Reading, clock: Series) -> str | None:
+    """Describes the first window of a soak that misses the limit by the clock, and whose printed times hide that."""
+    if not check.measurement.soak:
+        return None
+    grid, criterion = WindowGrid.of(check.measurement.soak, check.window), reading.criterion
+    printed, clocked = (slots_of([each], grid)[0] for each in (reading.series, clock))
+    # As when the windows were judged, one with too few samples is joined to the next.
+    own, by_clock, first = Series(), Series(), 0
+    for slot in sorted(printed.keys() | clocked.keys()):
+        own, by_clock = own.joined(printed[slot]), by_clock.joined(clocked[slot])
+        if own.count and by_clock.count and criterion.assess(by_clock).outcome == "fail":
+            compared = compare_with_clock(criterion, own, by_clock, is_buffered=False)
+            if compared.is_understated:
+                start, end = (format_duration(grid.start_of(each)) for each in (first, slot + 1))
+                return f"from {start} to {end} of the soak, the {_both_figures(compared)}"
+        if criterion.has_enough(by_clock):
+            own, by_clock, first = Series(), Series(), slot + 1
+    return None
+
+
+def _doubt_from_jumps(reading: Reading, summary: StepSummary) -> str | None:
+    """Returns why a mean is not to be trusted, if it only passes by counting steps that the numbering jumped over."""
+    if not summary.missing or (usual := median(reading.series.seconds)) <= reading.criterion.limit.quantity.value:
+        return None
+    jumped = counted(summary.missing, "step")
+    return f"the numbering jumps over {jumped}, and the median of the steps that are shown is {format_duration(usual)}"
 
 
 def _doubt_from_rounding(reading: Reading, summary: StepSummary) -> str | None:

@@ -53,7 +53,7 @@ def with_windows(result: Result, check: TimedCheck, evidence: Evidence) -> Resul
     timelines = _losses(list(flows.values()), check.measurement, grid, evidence)
     windows: list[SoakWindow] = []
     for readings in flows.values():
-        slots, straddling = _slots_of(readings, grid)
+        slots, straddling = slots_of([each.series for each in readings], grid)
         windows += _windows_of_flow(slots, readings[0].criterion, grid, is_format_1)
         timelines.append(straddling)
     unproven = [each for losses in timelines for each in stalls.in_unproven_windows(losses, grid).items()]
@@ -157,11 +157,11 @@ def _span(start: float, end: float) -> str:
     return " to ".join(f"{time:,.0f}" if time >= 1000 else f"{time:.4g}" for time in (start, end)) + " s"
 
 
-def _slots_of(readings: Sequence[Reading], grid: WindowGrid) -> tuple[dict[int, Series], list[Loss]]:
+def slots_of(turns: Sequence[Series], grid: WindowGrid) -> tuple[dict[int, Series], list[Loss]]:
     """Returns one flow's samples by window, and the digests that lie across windows and so can count in none."""
     slots: dict[int, Series] = defaultdict(Series)
     straddling = []
-    for series in (reading.series for reading in readings):
+    for series in turns:
         for times, samples in series.raw_by_time():
             places, start = grid.slots(times).tolist(), 0
             for slot, run in groupby(places):

@@ -1,5 +1,7 @@
 """Judges limits on a node, a rail or the whole cluster. Unlike a scan, these have no retests."""
 
+from dataclasses import replace
+
 from pytest_fabric.analysis.connectivity import unreachable_pairs
 from pytest_fabric.analysis.readings import Reading, nodes_of, read_trial, with_slowest_flows
 from pytest_fabric.checks.checks import MeasuredCheck, TimedCheck
@@ -17,7 +19,20 @@ def judge_timed(check: TimedCheck, evidence: Evidence) -> Result:
 def timed_readings(check: TimedCheck, evidence: Evidence) -> tuple[list[Reading], list[Gap]]:
     """Returns the readings that decide the check, and a gap for each trial that is missing."""
     trials, gaps = planned_trials(check, evidence)
-    return [reading for trial in trials for reading in with_slowest_flows(read_trial(trial, check.limit))], gaps
+    readings = [reading for trial in trials for reading in with_slowest_flows(read_trial(trial, check.limit))]
+    if check.measurement.steps and evidence.run.format > 1:
+        readings = [_decided_by_all_steps(each, check.measurement.steps) for each in readings]
+    return readings, gaps
+
+
+def _decided_by_all_steps(reading: Reading, asked: int) -> Reading:
+    """Once every step asked for has been seen, their percentile fails if it misses, whatever its interval."""
+    criterion, end = reading.criterion, reading.series.verified
+    if reading.outcome != "inconclusive" or not (end and end.steps and end.steps.steps >= asked):
+        return reading
+    plainly = replace(criterion, limit=replace(criterion.limit, confidence=None))
+    assessment = plainly.assess(reading.series)
+    return replace(reading, criterion=plainly, assessment=assessment) if assessment.outcome == "fail" else reading
 
 
 def planned_trials(check: MeasuredCheck, evidence: Evidence) -> tuple[list[Trial], list[Gap]]:

@@ -60,7 +60,7 @@ def with_a_hole(node, start, end):
     ids=["steady", "short", "hanging", "silent"],
 )
 def test_a_users_job_must_fill_its_soak(simulate, output, outcome, message):
-    run = simulate(JobModel([2], output=output), COMMAND % "budget: {p50: 2 s}, soak: 60 s, timeout: 30 s")
+    run = simulate(JobModel([2], output=output), COMMAND % "budget: {p50: 2 s}, soak: 60 s, timeout: 60 s")
     assert (run.results["a-p50-quiet"].outcome, message in run.results["a-p50-quiet"].message) == (outcome, True)
 
 
