@@ -17,6 +17,7 @@ from pytest_fabric.evidence.records import Source
 from pytest_fabric.importers.assemble import ImportedRun
 from pytest_fabric.importers.files import FileFinder
 from pytest_fabric.importers.model import ImportOptions
+from pytest_fabric.importers.nodes import check_node_option
 from pytest_fabric.report.hosts import fold
 from pytest_fabric.text import counted, printable
 
@@ -49,8 +50,8 @@ def add_commands(commands: Commands) -> None:
 def import_files(options: Namespace) -> int:
     folder = read_path("--out", options.out)
     storage.refuse_used_folder(folder)
-    if options.node is not None and not options.node.strip(", "):
-        raise InputError("--node is empty. Was it meant to come from a variable that is not set?")
+    if options.node is not None:
+        check_node_option(options.node)
     if options.ranks_per_node is not None and not 1 <= options.ranks_per_node <= _MAX_RANKS_PER_NODE:
         raise InputError(f"--ranks-per-node must be from 1 to {_MAX_RANKS_PER_NODE}.")
     given = ImportOptions(_operation(options.op), options.node, options.ranks_per_node)

@@ -162,5 +162,7 @@ def _add_contents(file: ParsedFile, evidence: FileEvidence) -> None:
     evidence.source.undecided += [
         part.note for part in file.unread.parts if part.format and (part.format.is_diagnostic or not file.contents)
     ]
+    for line, words in file.unread.fault_signs:
+        evidence.add_undecided(line, f"this line was not read, and may report a fault (`{words}`)")
     for content in file.contents:
         content.add_to(evidence)

@@ -4,6 +4,8 @@ A command line can show what the output does not: the collective, perftest's `-b
 """
 
 import re
+from bisect import bisect_right
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -35,6 +37,8 @@ _HEADING_RULES = ("-" * 15, "-" * 16)
 # A name without a digit is more likely the title of a section.
 _HEADING_HOSTS = re.compile(r"(?=\S*\d)([A-Za-z0-9][\w.,\[\]-]{0,1000})(?: \(\d+\))?")
 _MAX_LENGTH = 8192
+_HAS_DIGIT = re.compile(r"\d").search
+_MAX_CAPTIONS, _CAPTIONS_SEARCHED, _CAPTION_LINES, _CAPTION_LENGTH = 20_000, 20, 4, 300
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,16 @@ class Command:
         return has_id or has_device or bool(_FILTER.search(self.text))
 
     @property
+    def hides_gpus(self) -> bool:
+        """Whether a CUDA program that it starts may see only some of the node's GPUs."""
+        return "CUDA_VISIBLE_DEVICES=" in self.text
+
+    @property
+    def shows_its_output(self) -> bool:
+        """False if the output goes to a file, or through a program such as `grep`."""
+        return ">" not in self.text.replace("2>&1", "") and not _FILTER.search(self.text)
+
+    @property
     def program(self) -> str | None:
         """The name of the first program, if it is a plain word that is safe to show."""
         match = re.match(r"(?:sudo )?(?:[\w./~-]*/)?([A-Za-z][\w.-]{0,39})(?:\s|$)", self.text)
@@ -97,6 +111,31 @@ class Command:
             if places := [at for at, name in enumerate(names) if re.fullmatch(pattern, name)]:
                 found.append(Invocation(names[places[0]], words[places[0] + 1 :], words[: places[0]]))
         return found
+
+
+class Captions:
+    """Keeps the last lines before each tool's output, which may name its node, as `== n2 ==` and `ssh n2` do.
+
+    Only lines with a digit are kept, because only numbered nodes are looked for. They are never stored or shown.
+    """
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[int, str]] = []
+        self._latest: deque[tuple[int, str]] = deque(maxlen=_CAPTION_LINES)
+
+    def add(self, number: int, line: str) -> None:
+        if _HAS_DIGIT(line, 0, _CAPTION_LENGTH):
+            self._latest.append((number, line[:_CAPTION_LENGTH]))
+
+    def add_read_line(self) -> None:
+        if len(self._kept) < _MAX_CAPTIONS:
+            self._kept += self._latest
+        self._latest.clear()
+
+    def above(self, line: int) -> list[str]:
+        """Returns the nearest captions above that line, in the file's order."""
+        end = bisect_right(self._kept, line, key=lambda caption: caption[0])
+        return [text for _, text in self._kept[max(end - _CAPTIONS_SEARCHED, 0) : end]]
 
 
 def read_command(number: int, line: str) -> Command | None:

@@ -36,6 +36,8 @@ class Content(ABC):
     """Where it starts in its file."""
     command: Command | None = field(default=None, kw_only=True)
     """The last command line above it in the file. It is set before `resolve_hosts` is called."""
+    captions: Sequence[str] = field(default=(), kw_only=True, repr=False, compare=False)
+    """Some lines above it that may mention its node. They may hold secrets, so they are never stored or shown."""
 
     @abstractmethod
     def add_to(self, file: "FileEvidence") -> None:
@@ -244,7 +246,8 @@ class FileEvidence:
         """Returns the node of output that is about one node. `host` is the name that the output gives, if any."""
         if host:
             return self.node_names.canonical(host)
-        return self.node_names.one_node(self.path, content.line, content.command.host if content.command else None)
+        prompt_host = content.command.host if content.command else None
+        return self.node_names.one_node(self.path, content.line, prompt_host, content.captions)
 
     def node_if_known(self, content: Content, host: str | None) -> str | None:
         """Like `node_of`, but returns None if the output could be from any of several nodes."""
@@ -255,7 +258,10 @@ class FileEvidence:
 
     def node_of_fault(self, content: Content, host: str | None) -> str | None:
         """A fault rejects the import anyway, so a prompt's host may add a node that no other output names."""
-        return self.node_if_known(content, host) or (content.command.host if content.command else None)
+        node = self.node_if_known(content, host)
+        if node is None and content.command and content.command.host:
+            return self.node_names.prompts_node(content.command.host, content.captions)
+        return node
 
     def placed(self, content: Content, devices: Sequence[LoggedDevice]) -> list[LoggedDevice]:
         """Returns the devices with the name of its node as each one's host."""

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from pytest_fabric.errors import InputError
 from pytest_fabric.importers.files import ARCHIVE_SUFFIX
 from pytest_fabric.importers.model import Unreadable
 from pytest_fabric.text import listing
@@ -14,10 +15,34 @@ _PLACEHOLDER = re.compile(r"\{(file|folder)\}")
 _ADD_NODE = "Add --node=NAME. In NAME, `{file}` and `{folder}` stand for each file's name and folder"
 
 
+def check_node_option(option: str) -> None:
+    """Raises InputError for a value of --node that would become the name of a node that does not exist."""
+    if not option.strip(", "):
+        raise InputError("--node is empty. Was it meant to come from a variable that is not set?")
+    if re.search(r"[][{}]", _PLACEHOLDER.sub("", option)):
+        raise InputError(
+            f"--node={option} is not understood. Write each name in full, with commas between them. "
+            "The only placeholders are {file} and {folder}."
+        )
+
+
 def is_same_host(one: str, other: str) -> bool:
     """Whether the names differ only in case, or in how much of the domain they have. `N1` is `n1.example.org`."""
     shorter, longer = sorted((_labels(one), _labels(other)), key=len)
     return longer[: len(shorter)] == shorter
+
+
+def other_host(node: str, texts: Sequence[str]) -> str | None:
+    """Returns the last name in the texts that differs from the node's only in its numbers, as n2 does from n1.
+
+    Returns None if there is none, or if the node's own name comes after it.
+    """
+    name = node.partition(".")[0]
+    if name.isdecimal():
+        return None
+    shape = r"\d+".join(map(re.escape, re.split(r"\d+", name)))
+    found = re.findall(rf"(?<![A-Za-z0-9]){shape}(?![A-Za-z0-9])", "\n".join(texts))
+    return found[-1] if found and found[-1] != name else None
 
 
 def _labels(host: str) -> list[str]:
@@ -57,13 +82,22 @@ class NodeNames:
         """Returns the nodes that --node gives this file."""
         return [self.canonical(name) for name in self._given(path)]
 
-    def one_node(self, path: Path, line: int, prompt_host: str | None = None) -> str:
-        """Returns the node from --node, or else from the prompt, or else the only one that any file names."""
+    def one_node(self, path: Path, line: int, prompt_host: str | None, captions: Sequence[str]) -> str:
+        """Returns the node from --node, or else from the prompt, or else the only one that any file names.
+
+        The last two are refused if the file's path or the `captions` above the output mention another node.
+        """
         given = self.from_option(path)
         if len(set(given)) > 1:
             raise Unreadable(f"it is about one node, and --node names {len(given)}. Import it separately", line)
         if given:
             return given[0]
+        node = self._inferred_node(line, prompt_host)
+        if other := other_host(node, [str(path), *captions]):
+            raise Unreadable(f"it does not name its node, and may be from {other} and not {node}. {_ADD_NODE}", line)
+        return node
+
+    def _inferred_node(self, line: int, prompt_host: str | None) -> str:
         if prompt_host:
             if self.canonical(prompt_host) not in self._named:
                 others = listing(self._named)
@@ -74,6 +108,10 @@ class NodeNames:
                 f"it does not name its node, and the other files name {len(self._named)}. {_ADD_NODE}", line
             )
         return self._named[0] if self._named else _DEFAULT_NODE
+
+    def prompts_node(self, host: str, captions: Sequence[str]) -> str | None:
+        """Returns the host in a prompt, unless a later caption mentions another node."""
+        return None if other_host(host, captions) else host
 
     def is_named(self, host: str) -> bool:
         return self.canonical(host) in self._named

@@ -10,18 +10,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_fabric.importers import documents
-from pytest_fabric.importers.commands import Command, heading_hosts, read_command
+from pytest_fabric.importers.commands import Captions, Command, heading_hosts, read_command
 from pytest_fabric.importers.formats import FORMATS
+from pytest_fabric.importers.formats.base import Reader
+from pytest_fabric.importers.formats.dcgm_diag import diagnostics_without_result
 from pytest_fabric.importers.model import Content, Unreadable
 from pytest_fabric.importers.text import (
     HOST_PREFIX,
+    IS_OMISSION,
     MAX_LINE_LENGTH,
     HashingReader,
     clean_lines,
     decoded_lines,
     split_prefix,
 )
-from pytest_fabric.importers.unread import UnreadParts
+from pytest_fabric.importers.unread import IS_UNREAD_DIAGNOSTIC, UnreadParts
 
 _TEXT_OUTPUTS = [each.text for each in FORMATS if each.text]
 _OPENS = re.compile("|".join([documents.OPENING, *(each.opening for each in _TEXT_OUTPUTS if each.opening)])).match
@@ -90,6 +93,8 @@ class _ProcessOutput:
         self._host = host
         self._documents = documents.DocumentReader(notes)
         self._readers = [each.reader(notes) for each in _TEXT_OUTPUTS]
+        self._last_readers: list[Reader] = []
+        """The readers that claimed the last line that was not blank."""
 
     def feed_prefix(self, number: int, prefix: str) -> None:
         for reader in self._readers:
@@ -103,14 +108,17 @@ class _ProcessOutput:
         is_read = self._documents.feed(number, line)
         if len(line) > MAX_LINE_LENGTH:
             line, is_whole = line[:MAX_LINE_LENGTH], False
-        for reader in self._readers:
-            if reader.feed(number, line, is_whole):
-                is_read = True
-        return is_read or _has_mark(line)
+        if self._last_readers and IS_OMISSION(line):
+            for reader in self._last_readers:
+                reader.feed_omission(number)
+        claimed = [reader for reader in self._readers if reader.feed(number, line, is_whole)]
+        if line.strip():
+            self._last_readers = claimed
+        return is_read or bool(claimed) or _has_mark(line)
 
-    def feed_failure_of_other_rank(self, number: int, line: str) -> None:
-        for reader in self._readers:
-            reader.feed_failure_of_other_rank(number, line)
+    def feed_failure_of_other_rank(self, number: int, line: str) -> bool:
+        answers = [reader.feed_failure_of_other_rank(number, line) for reader in self._readers]
+        return any(answers)
 
     def finish(self, commands: list[Command]) -> list[Content]:
         contents = [content for reader in (self._documents, *self._readers) for content in reader.finish()]
@@ -146,6 +154,7 @@ class _Parser:
         self._file_readers = [each.file_reader() for each in _TEXT_OUTPUTS if each.file_reader]
         self._hosts: set[str] = set()
         self._commands: list[Command] = []
+        self._captions = Captions()
         self._last_command_line = 0
         self._last_lines: deque[str] = deque(maxlen=3)
         self._latest_jobs: dict[str, _ProcessOutput] = {}
@@ -159,9 +168,13 @@ class _Parser:
             line = line[:MAX_LINE_LENGTH]
             if self._feed_command(number, line):
                 self.unread.add_command(self._commands[-1])
-            elif is_read:
+                self._captions.add(number, self._commands[-1].host or line)
+            # A reader may claim any line that looks like its own, such as a row of another tool's table.
+            elif is_read and not IS_UNREAD_DIAGNOSTIC(line):
                 self.unread.add_read_line()
+                self._captions.add_read_line()
             else:
+                self._captions.add(number, line)
                 self.unread.add_unread_line(number, line)
             if number <= _LINES_SEARCHED_FOR_UNSUPPORTED and refusal is None:
                 refusal = _unsupported_format(number, line)
@@ -169,7 +182,10 @@ class _Parser:
         if not (contents or any(part.format for part in self.unread.parts)):
             what = "nothing in it is recognised" if number else "it is empty, which shows nothing"
             raise refusal or Unreadable(f"{what}: {_EXPECTED}", 1)
+        contents += diagnostics_without_result(self._commands, contents)
         contents.sort(key=lambda content: content.line)
+        for content in contents:
+            content.captions = self._captions.above(content.line)
         for reader in self._file_readers:
             reader.add_to(contents)
         return contents
@@ -197,7 +213,8 @@ class _Parser:
         others = dict.fromkeys(job for job in self._latest_jobs.values() if job is not process)
         if others and _HAS_FAILED(line):
             for job in others:
-                job.feed_failure_of_other_rank(number, line)
+                if job.feed_failure_of_other_rank(number, line):
+                    is_read = True
         for reader in self._file_readers:
             if is_whole and reader.feed(number, line):
                 is_read = True

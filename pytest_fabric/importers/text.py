@@ -17,6 +17,13 @@ T = TypeVar("T")
 NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?(?:e[+-]?[0-9]{1,2})?"
 IS_NUMBER = re.compile(NUMBER).fullmatch
 
+IS_OMISSION = re.compile(
+    r"[\s#|(\[<*]{0,80}(?:(?:\. ?){3}|[\N{HORIZONTAL ELLIPSIS}\N{VERTICAL ELLIPSIS}]"
+    r"|(?:output |lines )?(?:snip(?:ped)?|truncated|omitted|trimmed|etc)\b)",
+    re.IGNORECASE,
+).match
+"""Whether a line stands for lines that someone left out of a paste, as `...` and `<snip>` do."""
+
 MAX_DOCUMENT_LENGTH = 32 * 2**20
 """The most characters of JSON or XML in one document, which may be all on one line."""
 MAX_LINE_LENGTH = 8192

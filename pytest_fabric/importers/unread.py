@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_fabric.importers.commands import Command
+from pytest_fabric.importers.text import quoted
 from pytest_fabric.text import counted
 
 _NCCL_TESTS = "nccl-tests, such as `all_reduce_perf -b 8 -e 16G -f 2`"
@@ -61,6 +62,22 @@ _IDENTIFY = re.compile(rf"\s*(?:{'|'.join(f'({each.opening})' for each in UNREAD
 _HAS_NO_CONTENT = re.compile(
     r"[\W_]*$|\s*(?:```|~~~)[\w-]*\s*$|\s*\^C\s*$|\s*(?:[A-Z][a-z]{2} +){2}\d+ [\d:]{8} \d{4}\s*$"
 ).match
+_DIAGNOSTICS = "|".join(each.opening for each in UNREAD_FORMATS if each.is_diagnostic)
+IS_UNREAD_DIAGNOSTIC = re.compile(rf"\s*(?:{_DIAGNOSTICS})").match
+# What tools print about a fault. A reader misses such a line if it has an unknown prefix, or was picked out by grep.
+_FAULT_SIGN = re.compile(
+    "|".join(
+        [
+            _DIAGNOSTICS,
+            r'\| *(?:GPU ?\d+: )?Fail\b|"status" ?: ?"Fail"',
+            r"GPU is lost|GPU requires reset|fallen off the bus|Unable to determine the device handle|ERR! +ERR!",
+            r"Xid:? \d|XID:? \d|uncorrectable (?:ECC|NVLink) error|Link \d+: \\?<inactive",
+            r"Test (?:NCCL|CUDA) failure|Out of bounds values *: *\d+ FAILED",
+            r"ssh: connect to host|ssh exited with exit code",
+        ]
+    )
+).search
+_MAX_FAULT_SIGNS = 10
 _MAX_UNNAMED_PARTS = 10
 _MAX_PARTS = 100
 
@@ -86,6 +103,8 @@ class UnreadParts:
 
     def __init__(self) -> None:
         self.parts: list[UnreadPart] = []
+        self.fault_signs: list[tuple[int, str]] = []
+        """The first lines that may report a fault, each with the words that suggest it."""
         self._current: UnreadPart | None = None
         self._program: str | None = None
         self._unnamed = 0
@@ -111,6 +130,9 @@ class UnreadParts:
             self._current = UnreadPart(number, number, self._program, known)
             self._keep(self._current)
         self._current.last = number
+        is_diagnostic = self._current.format and self._current.format.is_diagnostic
+        if not is_diagnostic and len(self.fault_signs) < _MAX_FAULT_SIGNS and (sign := _FAULT_SIGN(line)):
+            self.fault_signs.append((number, quoted(sign[0].strip("| "))))
 
     def notes(self) -> Iterator[str]:
         yield from (part.note for part in self.parts)

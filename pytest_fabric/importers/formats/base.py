@@ -32,12 +32,16 @@ class Reader(ABC):
     def feed_prefix(self, number: int, prefix: str) -> None:  # noqa: B027 - only a job's log needs the time stamps
         """Reads what a launcher or a logger wrote before the line that `feed` is given next."""
 
+    def feed_omission(self, number: int) -> None:  # noqa: B027 - most formats show by themselves that lines are missing
+        """Called before `feed` for a line such as `...`, if it follows a line that this reader claimed."""
+
     def job_formats(self) -> list[str]:
         """Returns the formats in which it has found a job of several ranks. Any rank may print why that failed."""
         return []
 
-    def feed_failure_of_other_rank(self, number: int, line: str) -> None:  # noqa: B027 - only jobs have other ranks
-        """Reads another process's line that matches `TextOutput.failure`."""
+    def feed_failure_of_other_rank(self, number: int, line: str) -> bool | None:
+        """Reads another process's line that matches `TextOutput.failure`, and returns True if it reports that."""
+        return False
 
 
 class FileReader(ABC):

@@ -1,10 +1,15 @@
 """The result of `dcgmi diag`, as the table of DCGM 2 to 4 or as the JSON of `-j`."""
 
 import re
+import sys
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from pytest_fabric.evidence.records import HardwareFault
+from pytest_fabric.importers.commands import Command
 from pytest_fabric.importers.formats.base import Format, JsonOutput, Reader, TextOutput
 from pytest_fabric.importers.model import Content, FileEvidence
 from pytest_fabric.importers.text import optional_field, quoted, required_field
@@ -183,6 +188,22 @@ def _record(test: DiagnosticTest, result: re.Match[str] | None) -> None:
     gpus: list[int | None] = [int(gpu) for gpu in re.findall(r"\d{1,4}", listed or "")]
     for gpu in gpus or [None]:
         test.record(gpu, result["status"].lower())
+
+
+def diagnostics_without_result(commands: Sequence[Command], contents: Sequence[Content]) -> list[Diagnostic]:
+    """Returns an unfinished diagnostic for each `dcgmi diag` command line that has no result before the next one."""
+    results = sorted(content.line for content in contents if isinstance(content, Diagnostic))
+    starts = [command.line for command in commands if _starts_diagnostic(command)]
+    return [
+        Diagnostic(start, problem="no result follows this `dcgmi diag`")
+        for start, end in pairwise([*starts, sys.maxsize])
+        if bisect_left(results, start) == bisect_left(results, end)
+    ]
+
+
+def _starts_diagnostic(command: Command) -> bool:
+    uses = [each.arguments for each in command.invocations("dcgmi")]
+    return command.shows_its_output and any(use[:1] == ["diag"] and {"-h", "--help"}.isdisjoint(use) for use in uses)
 
 
 def read_diagnostic_json(document: dict[str, Any], line: int, notes: list[str]) -> Diagnostic:

@@ -49,6 +49,7 @@ class _Dump:
     line: int
     devices: dict[str, _Device] = field(default_factory=dict)
     panic: str | None = None
+    is_shortened: bool = False
 
 
 class IbstatReader(Reader):
@@ -94,6 +95,9 @@ class IbstatReader(Reader):
             # The entry has ended. Another tool's output may follow, with a `State:` line of its own.
             self._device = None
 
+    def feed_omission(self, number: int) -> None:
+        self._dumps[-1].is_shortened = True
+
     def finish(self) -> list[Content]:
         return [_hardware(dump) for dump in self._dumps]
 
@@ -109,6 +113,8 @@ def _hardware(dump: _Dump) -> Hardware:
     if not dump.devices:
         raise Unreadable(f"ibstat failed before it showed a device ({dump.panic})", dump.line)
     notes = [f"ibstat stopped early, so the node may have more ports ({dump.panic})"] if dump.panic else []
+    if dump.is_shortened:
+        notes.append("the output of ibstat was shortened, so the node may have more ports")
     cards = {device.card for device in dump.devices.values() if not device.is_virtual} - {None}
     ports = []
     for name, device in dump.devices.items():
@@ -123,7 +129,7 @@ def _hardware(dump: _Dump) -> Hardware:
             notes.append(f"{name} is not counted: it is a virtual function of a card that is counted")
         else:
             ports += [_port(name, device.facts["CA type"], number, facts) for number, facts in device.ports.items()]
-    inventory = Inventory(ports=ports, gpus_observed=False, ports_observed=not dump.panic)
+    inventory = Inventory(ports=ports, gpus_observed=False, ports_observed=not (dump.panic or dump.is_shortened))
     return Hardware(dump.line, NAME, inventory, notes, has_last_line=False)
 
 

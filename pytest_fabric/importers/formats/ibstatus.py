@@ -24,6 +24,7 @@ class _Dump:
     line: int
     ports: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
     """By device and port number."""
+    is_shortened: bool = False
 
 
 class IbstatusReader(Reader):
@@ -51,6 +52,9 @@ class IbstatusReader(Reader):
         self._facts[fact[1]] = fact[2]
         return True
 
+    def feed_omission(self, number: int) -> None:
+        self._dumps[-1].is_shortened = True
+
     def finish(self) -> list[Content]:
         return [_hardware(dump) for dump in self._dumps]
 
@@ -62,7 +66,7 @@ def _hardware(dump: _Dump) -> Hardware:
             notes.append(f"{device} is not counted: it is not RDMA hardware that carries data")
         else:
             ports.append(_port(device, number, facts))
-    is_whole = all(port.state and "rate" in dump.ports[_key(port)] for port in ports)
+    is_whole = not dump.is_shortened and all(port.state and "rate" in dump.ports[_key(port)] for port in ports)
     if not is_whole:
         notes.append("some entries of ibstatus are cut off, so the node may have more ports")
     inventory = Inventory(ports=ports, gpus_observed=False, ports_observed=is_whole)

@@ -1,7 +1,7 @@
 """The Xids of GPUs and the SXids of NVSwitches in the kernel log, from dmesg, journalctl or a syslog file."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pytest_fabric.analysis.xids import FELL_OFF_THE_BUS, XidMeaning, meaning_of
 from pytest_fabric.evidence.records import HardwareFault
@@ -25,6 +25,7 @@ _XID = re.compile(rf"NVRM: Xid:? +(?:\((?:PCI:)?({_BUS})[^)]*\): +)?(\d{{1,4}})(
 _SXID = re.compile(rf"SXid \((?:PCI:)?({_BUS})[^)]*\): (\d{{1,6}}), +([\w-]+)")
 _OFF_THE_BUS = re.compile(rf"NVRM: (?:GPU (?:at )?(?:PCI:)?({_BUS}))?.*fallen off the bus")
 _FAILED_TO_START = re.compile(rf"NVRM: (?:GPU ({_BUS})\S* )?.*RmInitAdapter failed")
+_NEEDS_RESET = re.compile(r"NVRM: .*NV_ERR_(?:RESET_REQUIRED|GPU_IS_LOST)")
 _RECOVERY_ACTION = re.compile(r"\bto 0x([0-9a-f]{1,8})\b")
 _SXID_MEANINGS = {
     "fatal": XidMeaning("hardware", "a fatal error"),
@@ -41,6 +42,8 @@ class KernelEvent:
     bus_id: str | None
     meaning: XidMeaning
     xid: int | None = None
+    prefix: str = ""
+    """The first word of a line that starts unlike the kernel's, such as the file's name that grep adds."""
 
 
 @dataclass
@@ -67,7 +70,7 @@ class KernelLog(Content):
             host = event.host or self.host
             on_host = f"{host}: {message}" if host else message
             if event.meaning.kind == "hardware":
-                node = file.node_of_fault(self, host)
+                node = file.node_of_fault(replace(self, captions=[*self.captions, event.prefix]), host)
                 fault = HardwareFault(node=node, tool="kernel log", message=message, bus_id=event.bus_id, xid=event.xid)
                 file.add_fault(line, fault)
             elif event.meaning.kind == "undecided":
@@ -96,6 +99,8 @@ class KernelLogReader(Reader):
             self._logs.append(KernelLog(number))
             self._log = self._logs[-1]
         if event:
+            if not _IS_KERNEL_LINE(line):
+                event = replace(event, prefix=line.split()[0].partition(":")[0])
             self._events += event not in self._log.events
             if self._events > _MAX_EVENTS:
                 raise Unreadable(f"the kernel log has more than {_MAX_EVENTS:,} different events", number)
@@ -126,6 +131,9 @@ def _event(number: int, line: str, is_whole: bool) -> KernelEvent | None:
     if match := _FAILED_TO_START.search(line):
         meaning = XidMeaning("undecided", "the driver could not start it")
         return KernelEvent(host, "RmInitAdapter failed on the GPU", pci_address(match[1]), meaning)
+    if _NEEDS_RESET.search(line):
+        meaning = XidMeaning("undecided", "it says that a GPU is lost or needs a reset")
+        return KernelEvent(host, "An error in the driver", None, meaning)
     return None
 
 

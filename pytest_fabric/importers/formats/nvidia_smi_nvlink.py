@@ -1,5 +1,6 @@
 """The output of `nvidia-smi nvlink -s`, and of `nvidia-smi -L`, which is the same list of GPUs without the links."""
 
+import math
 import re
 from dataclasses import dataclass, field
 
@@ -27,6 +28,8 @@ class _Entry:
     gpu: Gpu
     links: dict[int, float | None] | None = None
     """Each link's rate, or None for one that is inactive. The field is None if the output says nothing of links."""
+    is_shortened: bool = False
+    """Whether a line such as `...` is among its links, or follows them."""
 
 
 @dataclass
@@ -66,6 +69,10 @@ class NvlinkReader(Reader):
             return False
         return True
 
+    def feed_omission(self, number: int) -> None:
+        if self._entry:
+            self._entry.is_shortened = True
+
     def finish(self) -> list[Content]:
         contents: list[Content] = []
         for dump in self._dumps:
@@ -81,19 +88,29 @@ def _hardware(dump: _Dump) -> Hardware:
     entries, notes = dump.entries, []
     is_whole = list(entries) == list(range(len(entries)))
     last = entries[max(entries)]
-    if _seems_cut_off(last, most=max(len(entry.links or ()) for entry in entries.values())):
-        notes.append(f"GPU {max(entries)} lists fewer NVLinks than the others, and the output may be cut off there")
+    if _seems_cut_off(last, [len(entry.links or ()) for entry in entries.values() if entry is not last]):
+        notes.append(f"the output may be cut off among the NVLinks of GPU {max(entries)}")
         last.links, is_whole = None, False
+    if shortened := [entry for entry in entries.values() if entry.is_shortened]:
+        notes.append("the list of GPUs or NVLinks was shortened")
+        is_whole = False
+        for entry in shortened:
+            if entry.links and all(entry.links.values()):
+                entry.links = None
     gpus = [_with_links(entries[index]) if index in entries else Gpu() for index in range(max(entries) + 1)]
     has_links = any(entry.links is not None for entry in entries.values())
     inventory = Inventory(gpus=gpus, gpus_observed=is_whole, ports_observed=False)
     return Hardware(dump.line, NAME if has_links else LIST_NAME, inventory, notes, has_last_line=False)
 
 
-def _seems_cut_off(last: _Entry, most: int) -> bool:
-    """Whether the last GPU's list stops early and shows no dead link. Such a list must not blame the GPU."""
+def _seems_cut_off(last: _Entry, others: list[int]) -> bool:
+    """Whether the last GPU's list may stop early and shows no dead link. Such a list must not blame the GPU.
+
+    `others` has each other GPU's number of links. Without them, nothing shows how long the list should be.
+    """
     if last.links is None:
-        return most > 0
+        return any(others)
+    most = max(others, default=math.inf)
     is_in_order = list(last.links) == list(range(len(last.links)))
     return 0 < len(last.links) < most and is_in_order and all(last.links.values())
 

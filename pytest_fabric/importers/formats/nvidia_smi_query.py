@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, SubElement
 
+from pytest_fabric.evidence.inventory import Gpu
 from pytest_fabric.importers.formats.base import Format, Reader, TextOutput
 from pytest_fabric.importers.formats.nvidia_smi_xml import LOST, inventory_of
 from pytest_fabric.importers.model import Content, Hardware, Unreadable
@@ -71,6 +72,8 @@ class _Dump:
     facts: dict[str, str] = field(default_factory=dict)
     gpus: dict[str, dict[str, str]] = field(default_factory=dict)
     """By bus id, the text for each path in that GPU's element."""
+    shortened: set[str] = field(default_factory=set)
+    """The bus ids of the GPUs that have a line such as `...`."""
 
 
 class SmiQueryReader(Reader):
@@ -103,6 +106,12 @@ class SmiQueryReader(Reader):
             return False
         return True
 
+    def feed_omission(self, number: int) -> None:
+        """The next line may be under any heading, or even be another GPU's, so the rest of this GPU is not read."""
+        if self._gpu is not None:
+            self._dumps[-1].shortened.add(next(reversed(self._dumps[-1].gpus)))
+        self._is_open = False
+
     def finish(self) -> list[Content]:
         return [_hardware(dump) for dump in self._dumps]
 
@@ -123,8 +132,9 @@ class SmiQueryReader(Reader):
             path = f"ecc_errors/volatile/{re.sub('[ -]', '_', key)}"
         if value.strip("[]") in LOST:
             path, value = path or "lost", value.strip("[]")
-        # A name that is cut short would be another model's.
-        if self._gpu is not None and path and (is_whole or key != "product name"):
+        # A name that is cut short would be another model's, and a status that is cut short would be an error.
+        is_cut = not is_whole and (key == "product name" or (key == "status" and value != "Success"))
+        if self._gpu is not None and path and not is_cut:
             if key in ("product name", "gpu uuid") and path in self._gpu:
                 raise Unreadable("the `GPU` line that starts this part of `nvidia-smi -q` is missing", number)
             self._gpu.setdefault(path, value)
@@ -153,10 +163,28 @@ def _hardware(dump: _Dump) -> Hardware:
             facts.setdefault(_DRAM_ERRORS, "N/A")
         root.append(_element("gpu", facts | {"pci/pci_bus_id": bus_id}))
     inventory, notes = inventory_of(root), []
+    fullest_by_model = {facts.get("product_name"): set(facts) for facts in sorted(dump.gpus.values(), key=len)}
+    for gpu, (bus_id, facts) in zip(inventory.gpus, dump.gpus.items(), strict=True):
+        fullest = fullest_by_model[facts.get("product_name")]
+        if bus_id in dump.shortened:
+            _forget_unproven_health(gpu, missing=set(_PATHS.values()) - set(facts))
+        elif set(facts) < fullest:
+            _forget_unproven_health(gpu, missing=fullest - set(facts))
     if attached is None:
         inventory.gpus_observed = False
         notes.append("the line `Attached GPUs` is missing, so the node may have more GPUs, and other numbers for them")
     return Hardware(dump.line, NAME, inventory, notes)
+
+
+def _forget_unproven_health(gpu: Gpu, missing: set[str]) -> None:
+    """Makes the good news unknown in each section that lacks some paths, because their lines may show a fault."""
+    sections = {path.partition("/")[0] for path in missing}
+    if "ecc_errors" in sections:
+        gpu.ecc_errors, gpu.remap_pending = gpu.ecc_errors or None, gpu.remap_pending or None
+        gpu.sram_threshold_exceeded = gpu.sram_threshold_exceeded or None
+    fabric = gpu.fabric
+    if "fabric" in sections and fabric and fabric.state == "completed" and not (fabric.problem or fabric.degraded):
+        gpu.fabric = None
 
 
 def _element(tag: str, texts: dict[str, str]) -> Element:

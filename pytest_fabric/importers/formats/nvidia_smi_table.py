@@ -38,6 +38,7 @@ class _Table:
     notes: list[str] = field(default_factory=list)
     is_closed: bool = False
     """Whether a rule follows the last GPU."""
+    has_later_box: bool = False
 
 
 class SmiTableReader(Reader):
@@ -57,9 +58,7 @@ class SmiTableReader(Reader):
             return True
         text = line.strip()
         if not text.startswith(("|", "+")):
-            if text in ("...", "\N{HORIZONTAL ELLIPSIS}") and self._is_in_table:
-                self._tables[-1].is_closed = False
-            elif text:
+            if text:
                 self._is_in_table, self._index = False, None
             return False
         if _IS_BANNER(text):
@@ -73,9 +72,14 @@ class SmiTableReader(Reader):
         elif _RULE.fullmatch(text) or _LATER_BOX.match(text):
             table = self._tables[-1]
             table.is_closed, self._index = table.is_closed or self._index is not None, None
+            table.has_later_box = table.has_later_box or bool(_LATER_BOX.match(text))
         elif self._index is not None:
             self._read_later_line(self._tables[-1], self._index, number, text.split("|")[1:-1])
         return True
+
+    def feed_omission(self, number: int) -> None:
+        if not self._tables[-1].has_later_box:
+            self._tables[-1].is_closed, self._index = False, None
 
     def finish(self) -> list[Content]:
         return [_hardware(table) for table in self._tables]

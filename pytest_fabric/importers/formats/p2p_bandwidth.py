@@ -112,7 +112,9 @@ class PeerCopyRun(Content):
         gpus = self.gpus or [Gpu() for _ in range(count)]
         order = sorted(range(count), key=lambda index: gpus[index].bus_id or "")
         p2p = [[self.access.get((row, column)) if row != column else None for column in order] for row in order]
-        return Inventory(gpus=[gpus[index] for index in order], p2p=p2p, ports_observed=False)
+        # The list of devices may be cut off if nothing follows it.
+        has_all = bool(self.access or self.matrices) and not (self.command and self.command.hides_gpus)
+        return Inventory(gpus=[gpus[index] for index in order], p2p=p2p, gpus_observed=has_all, ports_observed=False)
 
 
 class PeerCopyReader(Reader):

@@ -59,6 +59,8 @@ class CollectiveRun(Content):
     """The list may be incomplete if the run is cut off before its table."""
     has_heading: bool = False
     """Whether the table began, which shows that the list of ranks is complete."""
+    may_lack_ranks: bool = False
+    """Whether a line such as `...` follows a `Rank` line."""
     iterations: int | None = None
     rows: list[CollectiveRow] = field(default_factory=list)
     average_busbw: float | None = None
@@ -90,6 +92,11 @@ class CollectiveRun(Content):
         _refuse_repeated_gpus([rank for rank in run.ranks if rank.host is None], self.line)
         run = replace(run, ranks=file.placed(self, run.ranks))
         op = self.op or run._unnamed_operation(file)
+        # For most collectives, the ratio of busbw to algbw shows whether ranks are missing.
+        if self.may_lack_ranks and op in OPERATIONS and has_bus_factor_of(op, self.rows, 2 * len(run.ranks)):
+            raise Unreadable(
+                "the list of ranks was shortened, so some nodes may be missing. Ask for all of it", self.line
+            )
         file.operations.add(op)
         file.waves.append(list(collective_trials(run, op, default_node="")))
         for node, gpus in gpus_by_node(run.ranks).items():

@@ -59,7 +59,7 @@ class NcclTestsReader(Reader):
         """The current run, until its summary line."""
         self._table: Table | None = None
         self._stage = 0
-        self._other_rank_failure = ""
+        self._other_rank_failure: CollectiveRun | None = None
         self._rank_numbers: list[int] = []
         self._groups: set[int] = set()
         self._rank_zero_lines = 0
@@ -112,10 +112,16 @@ class NcclTestsReader(Reader):
     def job_formats(self) -> list[str]:
         return ["nccl-tests"] if self._runs else []
 
-    def feed_failure_of_other_rank(self, number: int, line: str) -> None:
-        """The failure may be another job's, so it is only quoted as the likely reason if this run is cut off."""
-        if self._run and not self._other_rank_failure and _HAS_FAILED(line):
-            self._other_rank_failure = f" ({quoted(line)})"
+    def feed_omission(self, number: int) -> None:
+        if self._run and self._run.ranks and not self._table:
+            self._run.may_lack_ranks = True
+
+    def feed_failure_of_other_rank(self, number: int, line: str) -> bool:
+        """The failure is the likely reason if this run is cut off. If this run finishes, another run has failed."""
+        if not (self._run and _HAS_FAILED(line)):
+            return False
+        self._other_rank_failure = self._other_rank_failure or CollectiveRun(number, problem=quoted(line))
+        return True
 
     def finish(self) -> list[Content]:
         self._end_unfinished_run()
@@ -172,7 +178,7 @@ class NcclTestsReader(Reader):
             self._end_unfinished_run()
             self._run = CollectiveRun(number)
             self._runs.append(self._run)
-            self._rank_numbers, self._groups, self._other_rank_failure = [], set(), ""
+            self._rank_numbers, self._groups, self._other_rank_failure = [], set(), None
         self._stage = stage
         return self._run
 
@@ -184,11 +190,14 @@ class NcclTestsReader(Reader):
             self._run.wrong_data = f"Out of bounds values : {count} {word}"
         if not self._run.rows:
             self._run.problem = self._run.problem or "the table has no rows"
+        if self._other_rank_failure:
+            self._runs.insert(-1, self._other_rank_failure)
         self._run = self._table = None
 
     def _end_unfinished_run(self) -> None:
         if self._run and not self._run.problem:
             rows = self._run.rows
             where = f"after the row for {rows[-1].size} bytes" if rows else "before its first row"
-            self._run.problem = f"the run is cut off {where}{self._other_rank_failure}"
+            reason = f" ({self._other_rank_failure.problem})" if self._other_rank_failure else ""
+            self._run.problem = f"the run is cut off {where}{reason}"
         self._run = self._table = None

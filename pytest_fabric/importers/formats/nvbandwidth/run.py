@@ -89,7 +89,7 @@ class CopyRun(Content):
         devices = file.placed(self, self.devices)
         file.partial_trials += copy_trials(replace(self, devices=devices), default_node="")
         by_node = gpus_by_node(devices)
-        is_whole = self.lists_every_gpu and len(by_node) == 1
+        is_whole = self.lists_every_gpu and len(by_node) == 1 and not (self.command and self.command.hides_gpus)
         for node, gpus in by_node.items():
             # A run on one node lists all of its GPUs. A run across nodes lists only those that the launcher chose.
             inventory = Inventory(gpus=gpus, gpus_observed=is_whole, ports_observed=False, driver=self.driver)
