@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pytest_fabric.cluster.launchers.listings import located, numbered_lines, read_listing
@@ -17,6 +17,8 @@ MAX_HOSTS = 4096
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
 _MPI_SETTING = re.compile(r"(slots|max[-_]slots|count|cpu)=[0-9]+")
 _MPICH_SLOTS = re.compile(r"([^:]+):[0-9]+")
+# Hydra and Open MPI both put settings after the name, as in `gpu01:8 ifhn=ib0` and `gpu01 slots=8`.
+_HOST_OF_A_LINE = re.compile(r"\A([^\s:]+)(?::[0-9]+)?(?:\s+[\w-]+\s*=.*)?\Z")
 
 
 def read_hosts(texts: Sequence[str], folder: Path) -> list[str]:
@@ -24,6 +26,22 @@ def read_hosts(texts: Sequence[str], folder: Path) -> list[str]:
     hosts: dict[str, str] = {}
     for text in texts:
         _add_all(text.strip(), folder, hosts)
+    return list(hosts.values())
+
+
+def read_slot_list(path: Path) -> list[str]:
+    """Return the nodes in a scheduler's or MPI's host file, which may name a node once for each of its slots."""
+    lines = numbered_lines(read_listing(path))
+    return distinct_hosts((f"{path}:{number}", _HOST_OF_A_LINE.sub(r"\1", line)) for number, line in lines)
+
+
+def distinct_hosts(names: Iterable[tuple[str, str]]) -> list[str]:
+    """Check each name, which comes after its place for messages, and return the first use of each."""
+    hosts: dict[str, str] = {}
+    for place, name in names:
+        if name.lower() not in hosts:
+            with located(place):
+                _add(name, hosts)
     return list(hosts.values())
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pytest_fabric.cluster.launchers.base import Launch, Launcher, RemoteLauncher, SiteOptions
 from pytest_fabric.cluster.launchers.exec import ExecLauncher
+from pytest_fabric.cluster.launchers.host_lists import LsfLauncher, MpiHostfileLauncher, PbsLauncher
 from pytest_fabric.cluster.launchers.join import JoinLauncher, refuse_many_controllers
 from pytest_fabric.cluster.launchers.local import LocalLauncher
 from pytest_fabric.cluster.launchers.rehearsal import RehearsalLauncher
@@ -22,6 +23,9 @@ LAUNCHERS: list[type[Launcher]] = [
     SshLauncher,
     JoinLauncher,
     SlurmLauncher,
+    PbsLauncher,
+    LsfLauncher,
+    MpiHostfileLauncher,
     LocalLauncher,
 ]
 """The first one that applies is used. The last one always applies."""
