@@ -2,7 +2,7 @@
 #
 # The RDMA resource's name depends on the cluster's device plugin.
 # The namespace must allow IPC_LOCK, which the Pod Security level `baseline` refuses.
-# Reports name the pods. `kubectl get pods -l app=fabric -o wide` shows each one's node.
+# It has run on real kubelets without GPUs, with another image.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: fabric}
@@ -24,6 +24,8 @@ spec:
         - name: node
           image: registry.example.com/train:latest   # any image with Python and torch
           command: [sleep, infinity]
+          env:   # lets findings name the node, and a switch map find the pod
+            - {name: PYTEST_FABRIC_KUBERNETES_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           securityContext: {capabilities: {add: [IPC_LOCK]}}   # RDMA pins memory
           resources: {limits: {nvidia.com/gpu: 8, rdma/ib: 1}}
           volumeMounts: [{name: shm, mountPath: /dev/shm}]

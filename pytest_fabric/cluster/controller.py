@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -54,7 +54,15 @@ class Controller:
     7. `close` has the workers leave their process groups. The caller, which started the agents, stops them.
     """
 
-    def __init__(self, agents: Agents, thresholds: Thresholds, selected: Sequence[Check], recorder: Recorder) -> None:
+    def __init__(
+        self,
+        agents: Agents,
+        thresholds: Thresholds,
+        selected: Sequence[Check],
+        recorder: Recorder,
+        after_survey: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._after_survey = after_survey
         self._agents, self._recorder, self._evidence = agents, recorder, recorder.evidence
         self._fleet = Fleet(agents, thresholds, recorder)
         self._waves = Waves(self._fleet, recorder)
@@ -77,6 +85,7 @@ class Controller:
             return
         if self._surveyed_at is None:
             self._fleet.survey()
+            self._after_survey()
             self._surveyed_at = time.monotonic()
         key = key_of(check)
         if isinstance(check, NodeCountCheck | NodeWorksCheck | ConnectivityCheck) or key in OF_WORKERS:

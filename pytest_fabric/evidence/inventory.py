@@ -110,6 +110,9 @@ class GpuState(BaseModel):
 
 class Inventory(BaseModel):
     hostname: str | None = None
+    kubernetes_node: str | None = None
+    slurm_switches: list[str] = []
+    """The switches above the node from the root down, according to SLURM_TOPOLOGY_ADDR."""
     gpus_observed: bool = True
     """Whether the source shows all GPUs. If not, those listed are real, but a low count proves nothing."""
     ports_observed: bool = True

@@ -33,6 +33,7 @@ from pytest_fabric.judge.attendance import attendance
 from pytest_fabric.judge.conditions import other_conditions
 from pytest_fabric.judge.findings.causes import find_causes
 from pytest_fabric.judge.findings.finding import Finding
+from pytest_fabric.judge.findings.pods import with_kubernetes_nodes
 from pytest_fabric.judge.hardware.faults import judge_hardware_faults
 from pytest_fabric.judge.hardware.topology import judge_expectation, judge_identical
 from pytest_fabric.judge.logs import judge_logs, why_not_logged, with_logged_ranks
@@ -238,5 +239,5 @@ def judge_run(
         verdict = "partial"
     else:
         verdict = "smoke" if smoke or evidence.run.rehearsal else "accept"
-    findings = find_causes(judged, evidence)
+    findings = with_kubernetes_nodes(find_causes(judged, evidence), evidence)
     return Judgement(verdict, results, left_out, rehearsal_findings(findings) if evidence.run.rehearsal else findings)

@@ -13,6 +13,7 @@ from pytest_fabric.checks.rehearsal import FEWEST_NODES, MOST_NODES
 from pytest_fabric.checks.units import DURATION
 from pytest_fabric.cluster.launchers import SiteOptions
 from pytest_fabric.cluster.launchers.hosts import read_hosts
+from pytest_fabric.cluster.launchers.switches.node_labels import COMMAND, read_label_keys
 from pytest_fabric.errors import InputError
 from pytest_fabric.text import listing
 
@@ -23,11 +24,11 @@ _NOT_IN_A_REHEARSAL = {
     "exec": "a rehearsal's nodes are pretend ones, on this machine",
     "srun-args": "a rehearsal uses this machine alone, also inside a Slurm allocation",
     "interface": "a rehearsal's traffic stays on loopback",
-    "switches": "there is no switch between pretend nodes",
+    **dict.fromkeys(("switches", "switch-labels"), "there is no switch between pretend nodes"),
     "evidence": "a replay measures nothing, and the evidence says whether its run was a rehearsal",
 }
 _NAMING_NODES = ("hosts", "exec", "srun-args", *_JOINING)
-_ONLY_FOR_MEASURING = (*_NAMING_NODES, "python", "interface", "switches", "connect-timeout")
+_ONLY_FOR_MEASURING = (*_NAMING_NODES, "python", "interface", "switches", "switch-labels", "connect-timeout")
 
 
 class OptionValue(NamedTuple):
@@ -142,6 +143,14 @@ def interfaces(config: pytest.Config) -> list[str]:
     if not all(re.fullmatch(r"[^\s/=^]{1,15}", name) for name in names) or len(set(names)) < len(names):
         raise InputError(f"--fabric-interface={text} must list different interfaces by name, like eth0,eth1.")
     return names
+
+
+def switch_labels(config: pytest.Config) -> list[str]:
+    if (text := _text(config, "switch-labels")) is None:
+        return []
+    if not given(config, "switches"):
+        raise InputError(f"--fabric-switch-labels needs --fabric-switches, with the output of `{COMMAND}`.")
+    return read_label_keys("--fabric-switch-labels", text)
 
 
 def refuse_unintended_replay(config: pytest.Config, replay: OptionValue, recorded: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ from pytest_fabric.checks.loader import load_thresholds, locate
 from pytest_fabric.checks.profiles import REVISION
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.cluster.launchers import find_site
-from pytest_fabric.cluster.launchers.switches import read_switches
+from pytest_fabric.cluster.launchers.switches import load_switches
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.evidence import storage
 from pytest_fabric.evidence.records import Record
@@ -69,11 +69,13 @@ def _target(config: pytest.Config, stop: StopRequest, thresholds: Callable[[], T
 
 
 def _find_nodes(config: pytest.Config, target: Target) -> None:
-    """Waits for any nodes that join, and reads the switch map. It comes last, so that other errors show at once."""
+    """Waits for any nodes that join, and finds their switches. It comes last, so that other errors show at once."""
+    switches, labels = options.given(config, "switches"), options.switch_labels(config)
+    switch_map = load_switches(switches.path, labels) if switches else None
     if target.rendezvous:
         joining.wait_for_nodes(config, target.rendezvous, target.stop)
-    if switches := options.given(config, "switches"):
-        target.given_switches = read_switches(switches.path, target.site.nodes)
+    if switch_map:
+        target.use_switch_map(switch_map)
 
 
 def _import_ahead() -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_fabric.evidence.index import Evidence
+from pytest_fabric.judge.findings.pods import kubernetes_nodes
 from pytest_fabric.judge.judged_run import JudgedRun
 
 
@@ -22,6 +23,8 @@ def environment_of(report: JudgedRun) -> dict[str, str]:
     }
     if run.joining:
         facts["authenticated"] = str(run.joining.authenticated).lower()
+    if pods := kubernetes_nodes(report.evidence):
+        facts["kubernetes_nodes"] = ",".join(f"{pod}={node}" for pod, node in pods.items())
     if run.rehearsal:
         facts["rehearsal"] = "true"
     values: dict[str, dict[str, None]] = {}

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pytest_fabric.checks.checks import DataCheck
+from pytest_fabric.judge.findings.pods import kubernetes_nodes
 from pytest_fabric.judge.judged_run import JudgedRun
 from pytest_fabric.judge.rehearsal import NOT_JUDGED, NotJudged, shown_outcome
 from pytest_fabric.judge.results import Result
@@ -102,7 +103,18 @@ def _findings(report: JudgedRun) -> Iterator[str]:
     if findings:
         yield ""
     if is_cluster and (names := bad_nodes(report)):
-        yield f"Bad nodes: sbatch --exclude={shlex.quote(names)}"
+        yield f"Bad nodes: {_keeping_work_off(report, names)}"
+
+
+def _keeping_work_off(report: JudgedRun, names: str) -> str:
+    """Returns the command that keeps work off the bad nodes, for Kubernetes if they are pods and else for Slurm."""
+    hosts = kubernetes_nodes(report.evidence)
+    bad = dict.fromkeys(finding.nodes[0] for finding in report.judgement.findings if finding.is_bad_node)
+    if not hosts:
+        return f"sbatch --exclude={shlex.quote(names)}"
+    known = list(dict.fromkeys(hosts[pod] for pod in bad if pod in hosts))
+    unknown = "" if bad.keys() <= hosts.keys() else " (for their nodes, see `kubectl get pods -o wide`)"
+    return f"{names}{unknown}" + (f". To keep work off: kubectl cordon {' '.join(known)}" if known else "")
 
 
 def verdict_line(report: JudgedRun) -> str:

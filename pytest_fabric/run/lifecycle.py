@@ -214,11 +214,13 @@ class LiveRun(Run):
             agents = self._target.agents(thresholds.env)
             trains = any(isinstance(each, MeasuredCheck) and each.measurement.workload for each in self._selected)
             agents.start_hints["trains_on_cpu"] = trains and not thresholds.device_type.is_gpu
-            if switches := self._target.switches():
-                self._recorder.add(switches)
             selected = self._target.to_measure(self._selected, thresholds.device)
-            self._controller = Controller(agents, thresholds, selected, self._recorder)
+            self._controller = Controller(agents, thresholds, selected, self._recorder, self._record_switches)
         return self._controller
+
+    def _record_switches(self) -> None:
+        if switches := self._target.switches(self.evidence):
+            self._recorder.add(switches)
 
     @contextmanager
     def _unless_stopped(self) -> Iterator[None]:

@@ -12,12 +12,14 @@ from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.cluster.admission import refuse_unsupported
 from pytest_fabric.cluster.fleet import fault_of, survey
 from pytest_fabric.cluster.launchers import Site
-from pytest_fabric.cluster.launchers.switches import discover_switches
+from pytest_fabric.cluster.launchers.switches import Paths, SwitchMap, discover_switches
 from pytest_fabric.cluster.stopping import StopRequest
 from pytest_fabric.cluster.transport.agents import Agents
 from pytest_fabric.cluster.transport.rendezvous import Rendezvous
+from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.evidence.records import Joining, NodeFault, Survey, Switches
+from pytest_fabric.judge.findings.pods import kubernetes_nodes
 from pytest_fabric.judge.judged_run import NO_PROFILE, SelectedThresholds
 from pytest_fabric.run.automatic.selection import WITHOUT_GPUS, for_cpu_nodes, for_gpu_nodes, gpu_names
 from pytest_fabric.run.stored import choose_profile
@@ -29,13 +31,14 @@ class Target:
 
     site: Site
     interfaces: list[str]
-    given_switches: dict[str, tuple[str, ...]] | None
+    given_switches: Paths | None
     stop: StopRequest
     while_starting: Callable[[], None] | None = None
     rendezvous: Rendezvous | None = None
     """In join mode, the connections to the other nodes."""
     is_quick: bool = False
     """Whether the run is a pre-flight."""
+    _map_of_kubernetes_nodes: SwitchMap | None = None
     _agents: Agents | None = None
 
     def agents(self, env: Mapping[str, str]) -> Agents:
@@ -59,10 +62,24 @@ class Target:
             authenticated=self.rendezvous.is_authenticated, kubernetes_nodes=self.rendezvous.kubernetes_nodes
         )
 
-    def switches(self) -> Switches | None:
-        """Returns the switch map, or why Slurm gave none. Returns None with no map file and no Slurm to ask."""
+    def use_switch_map(self, switch_map: SwitchMap) -> None:
+        """Raises InputError if the map names none of the nodes."""
+        if self.rendezvous:
+            self.given_switches = switch_map.paths(self.site.nodes, self.rendezvous.kubernetes_nodes)
+        elif switch_map.is_of_kubernetes_nodes:
+            self._map_of_kubernetes_nodes = switch_map  # Only the survey tells where each pod runs.
+        else:
+            self.given_switches = switch_map.paths(self.site.nodes)
+
+    def switches(self, evidence: Evidence) -> Switches | None:
+        """Returns the surveyed nodes' switches, or why Slurm gave none. Returns None if there is no source to ask."""
+        if self._map_of_kubernetes_nodes and evidence.inventories:
+            return Switches(paths=self._map_of_kubernetes_nodes.paths(self.site.nodes, kubernetes_nodes(evidence)))
         problems: list[str] = []
         paths = self.given_switches or discover_switches(self.site, os.environ, problems.append)
+        reported = {node: tuple(each.slurm_switches) for node, each in evidence.inventories.items()}
+        if not (paths or self.site.is_rehearsal) and any(reported.values()):
+            return Switches(paths={node: path for node, path in reported.items() if path})
         return Switches(paths=paths, problem=next(iter(problems), None)) if paths or problems else None
 
     def close(self) -> None:

@@ -7,17 +7,17 @@ from pathlib import Path
 from pytest_fabric.errors import InputError
 from pytest_fabric.text import decoded
 
-_MAX_MIB = 8
+MAX_MIB = 8
 
 
-def read_listing(path: Path) -> str:
+def read_listing(path: Path, max_mib: int = MAX_MIB) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read((_MAX_MIB << 20) + 1)
+            content = file.read((max_mib << 20) + 1)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
-    if len(content) > _MAX_MIB << 20:
-        raise InputError(f"{path} is larger than the limit of {_MAX_MIB} MiB")
+    if len(content) > max_mib << 20:
+        raise InputError(f"{path} is larger than the limit of {max_mib} MiB")
     text = decoded(content)
     if "\0" in text:
         raise InputError(f"{path} is not text, or not in a known encoding. Save it as UTF-8")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..settings import nccl_conf_files, recorded_variables
-from . import cgroups, host, interfaces, nvidia, pci, rdma, sysfs
+from . import cgroups, host, interfaces, nvidia, pci, placement, rdma, sysfs
 from .accelerators import other_accelerators
 
 
@@ -22,6 +22,8 @@ def survey() -> dict[str, Any]:
         port["distances"] = [pci.distance(gpu["bus_id"], port["bus_id"]) for gpu in gpus]
     return {
         "hostname": socket.gethostname(),
+        "kubernetes_node": placement.kubernetes_node(),
+        "slurm_switches": placement.slurm_switches(),
         "boot_id": sysfs.read(Path("/proc/sys/kernel/random/boot_id")),
         "network_namespace": sysfs.link_name(Path("/proc/self/ns/net"), strict=False),
         "addresses": (addresses := interfaces.addresses()),

@@ -53,9 +53,9 @@ class _ModelTarget(Target):
     def agents(self, env):
         return self._model
 
-    def switches(self):
+    def switches(self, evidence):
         """Never asks Slurm, even if the tests run inside an allocation."""
-        return super().switches() if self.given_switches else None
+        return super().switches(evidence) if self.given_switches else None
 
 
 def measure(model, thresholds, folder, *, switches=False, automatic=False, recorder=Recorder, quick=False):

@@ -1,0 +1,20 @@
+"""Where the scheduler says that this node is."""
+
+import os
+
+
+def kubernetes_node() -> str | None:
+    """A pod cannot see its node's name unless its manifest passes that in."""
+    return os.environ.get("PYTEST_FABRIC_KUBERNETES_NODE", "").strip().encode(errors="replace").decode()[:253] or None
+
+
+def slurm_switches() -> list[str]:
+    """Return the switches above this node from the root down, as slurmd gives them to each task."""
+    levels = os.environ.get("SLURM_TOPOLOGY_ADDR_PATTERN", "").count(".")
+    address, node = os.environ.get("SLURM_TOPOLOGY_ADDR", ""), os.environ.get("SLURMD_NODENAME")
+    above = address.removesuffix(f".{node}") if address.endswith(f".{node}") else address.rpartition(".")[0]
+    if not (levels and above.isprintable()):
+        return []
+    names = above.split(".")
+    # Dots inside the switches' names hide where each ends. The whole text still tells the leaves apart.
+    return [name for name in (names if len(names) == levels else [above]) if name]
