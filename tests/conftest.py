@@ -10,6 +10,7 @@ import pytest
 from tests.support.running import Project
 
 TESTS = Path(__file__).resolve().parent
+KUBERNETES = TESTS / "kubernetes"
 
 # A test that needs one of these fixtures, directly or through another, gets the marker.
 SLOW_FIXTURES = {"far_worker", "on_ranks", "rehearsed"}
@@ -55,7 +56,7 @@ def _needs_a_process(item):
     fixtures = set(item.fixturenames)
     if "in_process" in fixtures:
         fixtures.discard("project")  # It is only the folder of those runs.
-    return fixtures & PROCESS_FIXTURES or item.get_closest_marker("gpu") or item.get_closest_marker("lab")
+    return fixtures & PROCESS_FIXTURES or any(map(item.get_closest_marker, ("gpu", "lab", "kubernetes")))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -64,6 +65,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.is_relative_to(TESTS / "lab"):
             item.add_marker("lab")
+        if item.path.is_relative_to(KUBERNETES):
+            item.add_marker("kubernetes")
         if _needs_a_process(item):
             item.add_marker("process")
         if SLOW_FIXTURES.intersection(item.fixturenames):
@@ -73,6 +76,11 @@ def pytest_collection_modifyitems(config, items):
     # This is not in `addopts`, because it would then hide tests that were asked for by their path.
     if not config.option.markexpr and [Path(argument).resolve() for argument in config.args] == [TESTS]:
         config.option.markexpr = "not lab and not slow"
+    # These download Kubernetes and take minutes, so they run only when their marker or their folder is named.
+    paths = (Path(argument.partition("::")[0]).resolve() for argument in config.args)
+    if "kubernetes" not in config.option.markexpr and not any(path.is_relative_to(KUBERNETES) for path in paths):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("kubernetes")])
+        items[:] = [item for item in items if not item.get_closest_marker("kubernetes")]
 
 
 @pytest.fixture

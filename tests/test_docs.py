@@ -21,6 +21,7 @@ from pytest_fabric.judge.verdict import judge_run
 from tests.audit.runs import AGREED, dated, healthy, record_run
 from tests.cost.conftest import Desk
 from tests.importers.outputs import NCCL
+from tests.support.kubernetes_nodes import LEAF, nodes_json
 from tests.support.running import ROOT
 from tests.support.simulator import simulation
 from tests.support.simulator.model import Model
@@ -121,6 +122,11 @@ def for_compare():
         Desk(None).record(name, seconds=[0.01] * 40, compute=0.005)
 
 
+def for_manifest():
+    write_agreed_file()
+    Path("nodes.json").write_text(nodes_json({"gpu01": {LEAF: "leaf0"}}))
+
+
 INPUTS = {
     "validate": write_agreed_file,
     "init": for_init,
@@ -131,6 +137,7 @@ INPUTS = {
     "verify": for_verify,
     "sla": for_sla,
     "compare": for_compare,
+    "manifest": for_manifest,
 }
 """By command, what writes the files that the manual's examples name."""
 

@@ -22,6 +22,7 @@ _COMMANDS_BY_MODULE = {
     "diff": ("diff",),
     "sla": ("sla",),
     "compare": ("compare",),
+    "manifest": ("manifest",),
 }
 
 

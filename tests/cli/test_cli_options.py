@@ -94,7 +94,7 @@ def options_with_a_value():
 def test_every_option_either_adds_up_or_refuses_a_second_value(capsys):
     refused = []
     for command, action in options_with_a_value():
-        if not isinstance(action, CommaList):
+        if not isinstance(action, CommaList | argparse._AppendAction):
             refused.append(option := action.option_strings[0])
             with pytest.raises(SystemExit, match="2"):
                 main([command, f"{option}=1", option, "2"])

@@ -1,7 +1,7 @@
 """Which nodes a run has, and how an agent is started on each.
 
 A launcher is one way to start a command on a node. Each is a small class in its own file: `local`, `rehearsal`, `ssh`,
-`exec`, `slurm` and `join`. `find_site` asks each in turn whether the user's options and environment call for it.
+`exec`, `slurm`, `join` and `host_lists`. `find_site` asks each in turn whether the options and environment call for it.
 
 To add a launcher:
 
@@ -13,6 +13,7 @@ To add a platform that runs the same command on every node, add one entry to the
 
 `shipping` and `loader` send the agent's code over the command's stdin, so nodes need no installation. `refusals` reads
 the errors that launchers print. `hosts`, `switches` and `listings` read lists of nodes and switch maps.
+`kubernetes_job` describes a Job that runs join mode.
 """
 
 from pytest_fabric.cluster.launchers.base import Launch, SiteOptions
