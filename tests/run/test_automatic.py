@@ -8,6 +8,7 @@ from pytest_fabric.audit.agreement import differing_keys
 from pytest_fabric.checks.loader import load_thresholds
 from pytest_fabric.checks.profiles import shipped_profiles
 from pytest_fabric.cli import main
+from pytest_fabric.cluster.transport.permissions import Permissions
 from pytest_fabric.errors import InputError
 from pytest_fabric.evidence.inventory import Inventory
 from pytest_fabric.report.hosts import bad_nodes
@@ -219,3 +220,11 @@ def test_the_real_healthy_scan_has_no_outlier(captures, tmp_path):
     judgement = imported(tmp_path / "run", captures / "pair-scan-10-nodes-healthy").judgement
     outliers = [result.outcome for result in judgement.results if result.check.statistic == "spread"]
     assert (judgement.verdict, judgement.findings, outliers) == ("inconclusive", [], ["pass", "pass"])
+
+
+@pytest.mark.parametrize("gigabits", [400, 100], ids=["a network layer", "no layer"])
+def test_nodes_that_join_without_a_token_or_a_file_allow_the_chosen_variables(gigabits):
+    rack = {"link": "NV18", "ports": 8, "gigabits": gigabits, "fabric": {"state": "completed", "cluster": "1a"}}
+    env = choose(*(hardware(H100, 8, node=node, **rack) for node in ("n1", "n2"))).thresholds.env
+    assert env
+    assert Permissions(None).objection_to({"op": "start", "env": env}) is None
