@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 LOOKS = (4, 8, 16, 32, 64)
 """The numbers of random draws after which the bound is taken."""
 EVERY_GROUP_UP_TO = 12
-"""Up to this many nodes, every group is checked, and the bound owes nothing to chance."""
+"""Up to this many nodes, every group is checked, and the bound is certain."""
 _RISK = 0.002
 """The chance, at each look, that no draw loaded a given group as much as the bound assumes."""
 

@@ -14,9 +14,9 @@ To add a format:
 
 1. Write one module in `formats/`, or a package if the tool has several kinds of output. It holds the parser (a `Reader`
    for text, or a function for JSON or XML), a `Content` subclass whose `add_to` converts it to evidence, and a `FORMAT`
-   that describes it (see `formats.base`). `formats.perftest` is a short example of a benchmark.
+   that describes it (see `formats.base`). `formats.p2p_bandwidth` is an example of a benchmark.
 2. List that `FORMAT` in `FORMATS`, in `formats/__init__.py`.
-3. A tool that describes hardware returns `Hardware` and needs no `Content` of its own, as `formats.ibstat` shows.
+3. A tool that describes hardware returns `Hardware` and needs no `Content` of its own, as `formats.ibstatus` shows.
    Say in `inventory.merge` which facts are taken from it.
 4. Write a small sample in tests/importers/outputs.py, and list it in `SAMPLES`. A test fails for a format without one.
 """

@@ -12,7 +12,7 @@ from pytest_fabric.checks.rehearsal import changes_to
 from pytest_fabric.checks.schema import Thresholds
 from pytest_fabric.evidence.index import Evidence
 from pytest_fabric.garbage import without_collecting_garbage
-from pytest_fabric.judge.logs import has_unsound_runs
+from pytest_fabric.judge.logs import has_doubtful_logs
 from pytest_fabric.judge.verdict import Judgement, judge_run
 from pytest_fabric.text import one_line
 
@@ -75,7 +75,7 @@ def judge_evidence(folder: Path, evidence: Evidence, chosen: SelectedThresholds)
 def checks_for(chosen: SelectedThresholds, evidence: Evidence) -> list[Check]:
     is_import = evidence.run.source == "import"
     checks = expand_checks(chosen.thresholds, evidence.run.nodes, automatic=chosen.is_automatic, from_logs=is_import)
-    if is_import and has_unsound_runs(evidence):
+    if is_import and has_doubtful_logs(evidence):
         checks.append(LogsCheck())
     checks += [HardwareFaultCheck(node=node) for node in evidence.hardware_faults]
     return checks

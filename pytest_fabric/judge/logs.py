@@ -83,7 +83,8 @@ def logged_paths(check: PathCheck, evidence: Evidence) -> Iterator[Coverage]:
         yield Coverage("ranks", asked, seen, "the logs lack NCCL's lines about the others' connections", _ASK_FOR_PATHS)
 
 
-def has_unsound_runs(evidence: Evidence) -> bool:
+def has_doubtful_logs(evidence: Evidence) -> bool:
+    """Returns whether a log shows wrong data, a run that failed on unknown nodes, or something that may be a fault."""
     has_doubts = any(source.unplaced or source.undecided for source in evidence.sources)
     return has_doubts or bool(wrong_data_of(evidence.trials.values()))
 

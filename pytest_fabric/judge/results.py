@@ -116,7 +116,7 @@ class Result:
 
     @property
     def proven_value(self) -> float:
-        """The confidence bound, or the value where it is compared plainly. NaN, which meets no limit, if absent."""
+        """The confidence bound, or the value where no bound is used. NaN, which meets no limit, if absent."""
         return _number(self.bound if self.confidence else self.value)
 
     @property

@@ -29,7 +29,7 @@ class Desk:
         path = folder / THRESHOLDS
         head = f"device: cpu\nranks_per_node: {ranks}\n{more}\n"
         # A threshold file needs a required check.
-        required = f"  other: {{{job}, budget: {{mean: 5 s}}}}\n" * ("required: false" in limits)
+        required = f"  other: {{{job}, budget: {{mean: 5 s}}}}\n" if "required: false" in limits else ""
         path.write_text(f"{head}step_time:\n{required}  train: {{{job}, {limits}}}\n")
         thresholds = load_thresholds(path)
         checks = expand_checks(thresholds, hosts)

@@ -114,7 +114,7 @@ def test_a_single_figure_meets_floors_and_means_and_proves_no_percentile(desk, c
         assert outcomes == {"busbw": "pass", "algbw": "fail", "mean": "pass", **undecided}
     assert (results["mean"].value, results["mean"].confidence) == (pytest.approx(0.063896), None)
     assert "the single figure in" in results["busbw"].message
-    assert "compared plainly; the data was not checked" in results["busbw"].message
+    assert "no confidence bound; the data was not checked" in results["busbw"].message
     assert "a mean cannot prove p95" in results["p95"].message
     assert desk.one(collective("floor: {busbw: 1 GB/s}, min_samples: 8")).outcome == "inconclusive"
     assert desk.one(collective("floor: {busbw: 1 GB/s}, scope: node")).check.node == "a100"

@@ -37,7 +37,7 @@ def failed(judgement):
     ],
 )
 def test_every_kind_of_optional_check_fails_for_it(tmp_path, family, entry):
-    thresholds = REQUIRED + f"{family}: {{wish: {{{entry}, required: false}}}}" + LOAD * ("busy" in entry)
+    thresholds = REQUIRED + f"{family}: {{wish: {{{entry}, required: false}}}}" + (LOAD if "busy" in entry else "")
     assert report_of(record_run(tmp_path / "a", thresholds, JobModel([4], rails=2))).judgement.verdict == "accept"
     judgement = report_of(record_run(tmp_path / "b", thresholds, corrupting())).judgement
     assert judgement.verdict == "reject"
@@ -94,7 +94,7 @@ def test_gpus_without_peer_access_moved_no_wrong_data(tmp_path, under):
             return super()._reply(member, call, times)
 
     entry = f"bandwidth: {{wish: {{between: peers, {FLOOR}, under: {under}, required: false}}}}"
-    folder = record_run(tmp_path / "run", REQUIRED + entry + LOAD * (under == "busy"), NoAccess([1], rails=2))
+    folder = record_run(tmp_path / "run", REQUIRED + entry + (LOAD if under == "busy" else ""), NoAccess([1], rails=2))
     judgement = report_of(folder).judgement
     assert (judgement.verdict, judgement.results[-1].outcome) == ("accept", "fail")
     assert "nvidia-smi topo -p2p" in judgement.results[-1].advice

@@ -91,7 +91,7 @@ def test_a_failure_says_what_where_how_much_and_what_to_try(mixed):
 
 def test_mean_and_max_are_labelled_as_plain(mixed):
     for label in ("latency-broadcast-8B-mean-quiet", "tiny-max-quiet"):
-        assert "compared plainly" in mixed.checks[label]["message"]
+        assert "no confidence bound" in mixed.checks[label]["message"]
         assert mixed.checks[label]["bound"] is None
 
 

@@ -28,7 +28,8 @@ def chromium():
     options.binary_location = shutil.which("chromium")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        for flag in (*_FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)):
+        as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
+        for flag in (*_FLAGS, f"--user-data-dir={profile}", *as_root):
             options.add_argument(flag)
         with Chrome(options, ChromeService(shutil.which("chromedriver"))) as browser:
             browser.set_page_load_timeout(60)

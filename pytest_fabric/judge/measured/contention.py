@@ -127,7 +127,7 @@ def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
     statement = (
         f"{check.of.statistic}{f' of {name}' if name else ''} goes from {found.quiet.figure} when quiet to "
         f"{found.loaded.figure}, a slowdown of {found.share:.1%}; required at most {check.slowdown.text} "
-        "(compared plainly)"
+        "(no confidence bound)"
     )
     return Result(
         check,
@@ -136,7 +136,7 @@ def judge_slowdown(check: SlowdownCheck, evidence: Evidence) -> Result:
         advice="ask how tenants are kept apart: by partitions, quality of service, or a placement under one switch.",
         measured=f"{found.share:.1%}",
         value=found.share,
-        bound_text="plain",
+        bound_text="none",
         samples=found.loaded.series.count,
         window=found.loaded.series.window,
         is_complete=bool(is_complete),

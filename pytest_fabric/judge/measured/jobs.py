@@ -130,7 +130,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
     statement = (
         f"{figure.noun} is {measured}; required at {'least' if check.is_floor else 'most'} {check.quantity.text}"
     )
-    statement += f" (compared plainly, {series.count:,} steps{'' if is_enough else ', which are too few'})"
+    statement += f" (no confidence bound, {series.count:,} steps{'' if is_enough else ', which are too few'})"
     if check.statistic in ("compute", "straggler"):
         statement += f": {_describe_slowest(job)}"
     return Result(
@@ -140,7 +140,7 @@ def judge_figure(check: FigureCheck, evidence: Evidence) -> Result:
         advice=figure.advice,
         measured=measured,
         value=figure.value,
-        bound_text="plain",
+        bound_text="none",
         samples=series.count,
         window=series.window,
         is_complete=is_enough,

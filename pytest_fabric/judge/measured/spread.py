@@ -101,7 +101,7 @@ def _result_of(check: SpreadCheck, ranked: Sequence[Reading], evidence: Evidence
     floor, confidence = worst.criterion.limit, worst.criterion.confidence
     spread = _shortfall(worst.value, worst, check)
     bound = None if worst.assessment.bound is None else _shortfall(worst.assessment.bound, worst, check)
-    method, bound_text = "compared plainly", "plain"
+    method, bound_text = "no confidence bound", "none"
     if confidence:
         level, bound_text = f"{confidence * 100:g}% confidence bound", "-" if bound is None else f"{bound:.1%}"
         method = f"too few independent samples for a {level}" if bound is None else f"{level} {bound_text}"

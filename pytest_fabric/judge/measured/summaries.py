@@ -163,7 +163,7 @@ def _where(name: str) -> str:
 
 def _bound_text(criterion: Criterion, bound: float | None) -> str:
     if not criterion.confidence:
-        return "plain"
+        return "none"
     return "-" if bound is None else criterion.limit.dimension.format(bound)
 
 
@@ -185,9 +185,9 @@ def _method(reading: Reading, bound: float | None) -> str:
     if criterion.is_single:
         count, origin = series.count, reading.trial.start.origin
         figures = "single figure" if count == 1 else f"worst of {count} figures"
-        return f"the {figures} {f'in {origin}' if origin else 'from the tool'}, compared plainly{caveat}"
+        return f"the {figures} {f'in {origin}' if origin else 'from the tool'}, no confidence bound{caveat}"
     if not criterion.confidence:
-        return f"compared plainly, {basis}{caveat}"
+        return f"no confidence bound, {basis}{caveat}"
     level = f"{criterion.confidence * 100:g}% confidence bound"
     if bound is None:
         return f"too few independent samples for a {level}, {basis}{caveat}"

@@ -71,7 +71,7 @@ def run(captures, tmp_path_factory):
         ("absent-all_reduce-8GiB-busbw", "error", "no_such_perf: not found"),
         ("chatter-all_reduce-8GiB-busbw", "error", "| hello"),
         ("hang-all_reduce-8GiB-busbw", "error", "did not end within 0.3 s"),
-        ("after-all_reduce-8B-mean", "pass", "compared plainly"),
+        ("after-all_reduce-8B-mean", "pass", "no confidence bound"),
     ],
 )
 def test_a_tools_output_counts_only_for_the_measurement_that_it_is_about(run, label, outcome, message):

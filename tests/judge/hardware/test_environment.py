@@ -59,7 +59,9 @@ def test_one_work_queue_is_told_where_copies_run_together(h100, how, queues, is_
     copies = Measurement(probe="copy", scope="node", under="quiet", between="peers", size=4096, **how)
     trial_start = records.TrialStart(id=0, measurement=copies, nodes=(NODE,), ranks=8, wave=0)
     node = replace(changed(h100, variables={"CUDA_DEVICE_MAX_CONNECTIONS": queues}), others=(trial_start,))
-    assert ["one work queue" in finding.message for finding in node.judgement(LIMITS).findings] == [True] * is_told
+    assert ["one work queue" in finding.message for finding in node.judgement(LIMITS).findings] == (
+        [True] if is_told else []
+    )
 
 
 def test_what_does_no_harm_is_not_told(h100):
