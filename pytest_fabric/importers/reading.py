@@ -151,6 +151,8 @@ class _Parser:
         self.notes: list[str] = []
         self.unread = UnreadParts()
         self._processes: dict[str, _ProcessOutput] = {}
+        self._ended: list[_ProcessOutput] = []
+        self._prompt_host: str | None = None
         self._file_readers = [each.file_reader() for each in _TEXT_OUTPUTS if each.file_reader]
         self._hosts: set[str] = set()
         self._commands: list[Command] = []
@@ -178,7 +180,8 @@ class _Parser:
                 self.unread.add_unread_line(number, line)
             if number <= _LINES_SEARCHED_FOR_UNSUPPORTED and refusal is None:
                 refusal = _unsupported_format(number, line)
-        contents = [content for process in self._processes.values() for content in process.finish(self._commands)]
+        processes = [*self._ended, *self._processes.values()]
+        contents = [content for process in processes for content in process.finish(self._commands)]
         if not (contents or any(part.format for part in self.unread.parts)):
             what = "nothing in it is recognised" if number else "it is empty, which shows nothing"
             raise refusal or Unreadable(f"{what}: {_EXPECTED}", 1)
@@ -234,6 +237,12 @@ class _Parser:
         else:
             return False
         self._last_command_line = number
+        if (host := self._commands[-1].prompt_host) and host != self._prompt_host:
+            # Another host's output gets new readers, or its devices could be added to the list above it.
+            if self._prompt_host:
+                self._ended += self._processes.values()
+                self._processes, self._latest_jobs = {}, {}
+            self._prompt_host = host
         return True
 
 

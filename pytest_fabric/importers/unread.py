@@ -73,7 +73,7 @@ _FAULT_SIGN = re.compile(
             r"GPU is lost|GPU requires reset|fallen off the bus|Unable to determine the device handle|ERR! +ERR!",
             r"Xid:? \d|XID:? \d|uncorrectable (?:ECC|NVLink) error|Link \d+: \\?<inactive",
             r"Test (?:NCCL|CUDA) failure|Out of bounds values *: *\d+ FAILED",
-            r"ssh: connect to host|ssh exited with exit code",
+            r"infoROM is corrupted|ssh: connect to host|ssh exited with exit code",
         ]
     )
 ).search

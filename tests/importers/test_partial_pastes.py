@@ -3,7 +3,7 @@
 import pytest
 
 from tests.importers.logs import nccl_log
-from tests.importers.outputs import IBSTAT
+from tests.importers.outputs import ibstat_entry
 from tests.importers.pasted import DCGM_FAILED, GPU_LIST, IBSTATUS, NVLINK, P2P, SMI_QUERY, dcgm_table, smi_table, xid
 from tests.importers.test_faults import GOOD, LIMIT
 from tests.importers.test_import import Desk, causes
@@ -53,6 +53,7 @@ BAD_NEWS = {
     "dead link from grep": "$ nvidia-smi nvlink -s | grep inactive\n\t Link 3: <inactive>\n",
     "driver that asks for a reset": "[ 4.100000] NVRM: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED]\n",
     "Xid in another tool's words": "GPU 3 reported XID 79 at 08:01\n",
+    "warning below a table": TABLE + "WARNING: infoROM is corrupted at gpu 0000:2A:00.0\n",
     "memory error in a job": "RuntimeError: CUDA error: uncorrectable ECC error encountered\n",
 }
 
@@ -88,7 +89,7 @@ SHORTENED = {
     "last links of each GPU": (NVLINK.replace("Link 3: 26.562 GB/s", "{}"), LINKS),
     "rest of a table": (until_last(TABLE, "|   2") + "{}\n", ECC),
     "ibstatus": (IBSTATUS + "{}\n", "topology: {nics: {count: 8}}"),
-    "ibstat": (IBSTAT + "{}\n", "topology: {nics: {count: 8}}"),
+    "ibstat": (ibstat_entry("mlx5_0", 16) + "{}\n", "topology: {nics: {count: 8}}"),
 }
 
 
@@ -167,3 +168,9 @@ def test_a_failure_on_another_host_counts_though_this_hosts_run_finishes(desk):
 def test_a_range_or_an_unknown_placeholder_is_no_nodes_name(desk, capsys, node):
     assert desk.run(desk.file(TABLE), f"--node={node}") == 2
     assert f"--node={node} is not understood" in capsys.readouterr().err
+
+
+def test_a_port_that_one_node_lacks_is_not_taken_from_the_next_nodes_list(desk):
+    first, second = ibstat_entry("mlx5_1", 16), ibstat_entry("mlx5_0", 32) + ibstat_entry("mlx5_1", 48)
+    transcript = desk.file(f"root@n1:~# ibstat\n{first}root@n2:~# ibstat\n{second}")
+    assert outcome(desk, "topology: {nics: {count: 2}}", transcript) == ("reject", ["n1"])
