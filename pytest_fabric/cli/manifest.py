@@ -57,6 +57,7 @@ def run(options: Namespace) -> int:
         raise InputError(f"--nodes takes a number from 1 to {MAX_HOSTS:,}, not {nodes:,}.")
     thresholds = _thresholds(options.thresholds, nodes)
     files = {THRESHOLDS_FILE: thresholds.to_yaml()} if thresholds else {}
+    switches = _switches(options)
     gpus = _gpus(options.gpus, thresholds)
     rdma = _pairs("--rdma", options.rdma, _COUNT, "RESOURCE=N, as in rdma/ib=1")
     others = _pairs("--resource", options.resource, _QUANTITY, "NAME=QUANTITY, as in memory=512Gi")
@@ -67,7 +68,7 @@ def run(options: Namespace) -> int:
         name=_checked("--name", options.name, _NAME, "up to 50 lower-case letters, digits and `-`, from a letter"),
         nodes=nodes,
         image=_checked("--image", options.image, _IMAGE, "an image's name, such as registry.example.com/fabric:1"),
-        files=files | _switches(options),
+        files=files | (switches if nodes > 1 else {}),  # A single node has no use for a map.
         resources=gpus | rdma | others,
         uses_rdma=bool(rdma),
         node_selector=_pairs("--node-selector", options.node_selector, LABEL_VALUE, "a label as KEY=VALUE"),

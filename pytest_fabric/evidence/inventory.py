@@ -111,6 +111,7 @@ class GpuState(BaseModel):
 class Inventory(BaseModel):
     hostname: str | None = None
     kubernetes_node: str | None = None
+    slurm_node: str | None = None
     slurm_switches: list[str] = []
     """The switches above the node from the root down, according to SLURM_TOPOLOGY_ADDR."""
     gpus_observed: bool = True

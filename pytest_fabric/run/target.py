@@ -77,15 +77,24 @@ class Target:
             return Switches(paths=self._map_of_kubernetes_nodes.paths(self.site.nodes, kubernetes_nodes(evidence)))
         problems: list[str] = []
         paths = self.given_switches or discover_switches(self.site, os.environ, problems.append)
-        reported = {node: tuple(each.slurm_switches) for node, each in evidence.inventories.items()}
-        if not (paths or self.site.is_rehearsal) and any(reported.values()):
-            return Switches(paths={node: path for node, path in reported.items() if path})
+        if not paths and (reported := _reported_switches(evidence.inventories)):
+            return Switches(paths=reported)
         return Switches(paths=paths, problem=next(iter(problems), None)) if paths or problems else None
 
     def close(self) -> None:
         if self._agents:
             self._agents.close()
             self._agents = None
+
+
+def _reported_switches(inventories: Mapping[str, Inventory]) -> Paths:
+    """Returns the switches in the nodes' own Slurm variables.
+
+    Some starters copy one node's variables to all, which would put them all on one leaf. The result is then empty.
+    """
+    placed = {node: each for node, each in inventories.items() if each.slurm_switches}
+    are_their_own = len({each.slurm_node for each in placed.values()}) == len(placed)
+    return {node: tuple(each.slurm_switches) for node, each in placed.items()} if are_their_own else {}
 
 
 def choose_by_hardware(target: Target) -> tuple[SelectedThresholds, list[Survey | NodeFault]]:

@@ -63,6 +63,12 @@ def test_the_pods_get_the_switch_map(manifest):
     assert "--fabric-switches=/etc/pytest-fabric/topology.conf" in pod_of(objects)["containers"][0]["args"]
 
 
+def test_a_single_pod_gets_no_map_since_it_joins_nothing_that_would_tell_its_node(capsys):
+    Path("map").write_text("SwitchName=a Nodes=gpu1")
+    assert main(["manifest", "--nodes=1", "--image=x", "--switches=map"]) == 0
+    assert "--fabric-switches" not in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("options", "limits"),
     [

@@ -19,7 +19,8 @@ def report(tmp_path_factory):
     """Four nodes, of which n3 is slow, and n4 says nothing of its place."""
     folder, model = tmp_path_factory.mktemp("pods"), Model([2, 2], noise=0.001).slow_node("n3", 0.25)
     for number in (1, 2, 3):
-        model.inventories[f"n{number}"] = {"kubernetes_node": f"gpu{number}", "slurm_switches": ["top", f"s{number}"]}
+        slurm = {"slurm_node": f"n{number}", "slurm_switches": ["top", f"s{number}"]}
+        model.inventories[f"n{number}"] = {"kubernetes_node": f"gpu{number}", **slurm}
     simulation.measure(model, LIMITS, folder)
     return simulation.judge(folder).report
 
@@ -39,6 +40,11 @@ def test_a_finding_names_the_pod_and_the_node_to_replace(report):
 
 def test_without_another_map_the_nodes_slurm_variables_give_one(report, target):
     assert target.switches(report.evidence).paths == {"n1": ("top", "s1"), "n2": ("top", "s2"), "n3": ("top", "s3")}
+
+
+def test_variables_that_were_copied_from_one_node_give_no_map(report, target, monkeypatch):
+    monkeypatch.setitem(report.evidence.inventories, "n2", report.evidence.inventories["n1"])
+    assert target.switches(report.evidence) is None
 
 
 def test_pods_get_the_switches_of_their_nodes_once_they_are_surveyed(report, target, tmp_path):

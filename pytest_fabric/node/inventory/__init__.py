@@ -23,6 +23,7 @@ def survey() -> dict[str, Any]:
     return {
         "hostname": socket.gethostname(),
         "kubernetes_node": placement.kubernetes_node(),
+        "slurm_node": placement.slurm_node(),
         "slurm_switches": placement.slurm_switches(),
         "boot_id": sysfs.read(Path("/proc/sys/kernel/random/boot_id")),
         "network_namespace": sysfs.link_name(Path("/proc/self/ns/net"), strict=False),

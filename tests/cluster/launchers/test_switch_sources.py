@@ -86,7 +86,7 @@ def test_equal_values_under_different_parents_are_different_switches_also_in_a_m
 
 def test_a_node_is_found_by_its_pod_its_address_or_a_short_name_that_only_it_has(load):
     found = load(nodes_json({"a.x": {LEAF: "one"}, "b.x": {LEAF: "two"}, "b.y": {LEAF: "three"}}))
-    paths = found.paths(["a", "b", "10.0.0.2", "pod", "a.x"], {"pod": "b.y"})
+    paths = found.paths(["a", "b", "10.0.0.2", "pod", "a.x"], {"pod": "b.y", "a.x": "unlisted"})
     assert paths == {"a": ("one",), "10.0.0.2": ("two",), "pod": ("three",), "a.x": ("one",)}
 
 
@@ -110,13 +110,14 @@ def test_a_node_is_found_by_its_pod_its_address_or_a_short_name_that_only_it_has
         ('{"items": [1]}', [], "is not the output of `kubectl get nodes -o json`"),
         ('{"items": ' + "[" * 100_000, [], "is not the output of"),
         (NODES.replace("leaf0", "a b"), [], "is not the output of"),
-        (NODES.replace('"Node"', '"Pod"'), [], "lists no nodes"),
+        (NODES.replace('"Node"', '"Pod"', 1), [], "is not the output of"),
+        ('{"items": []}', [], "lists no nodes"),
         ("apiVersion: v1\nitems: []\n", [], "Save the nodes with `kubectl get nodes -o json`"),
         (NODES, [LEAF, "rack"], "has the label `rack`"),
         (nodes_json({"a": {"rack": "1"}, "b": {"rack": "1"}, "c": {"rack": "2"}}), [], "into groups: `rack`."),
         (NODES.replace('"n', '"m').replace("metwork", "network").replace('"mame', '"name'), [], "from `spec.nodeName`"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_bad_file_is_refused_with_the_cause(load, text, labels, problem):
     with pytest.raises(InputError, match=re.escape(problem)):

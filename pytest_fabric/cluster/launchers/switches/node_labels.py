@@ -75,7 +75,7 @@ def _nodes(text: str, source: str) -> list[_Node]:
         raise InputError(f"{source} is not the output of `{COMMAND}`") from None
     try:
         items = document.get("items", [document])
-        nodes = [_node(item) for item in items if item.get("kind", "Node") == "Node"]
+        nodes = [_node(item) for item in items]
     except (LookupError, TypeError, AttributeError):
         raise InputError(f"{source} is not the output of `{COMMAND}`") from None
     if not nodes:
@@ -86,6 +86,8 @@ def _nodes(text: str, source: str) -> list[_Node]:
 def _node(item: Any) -> _Node:
     name, labels = item["metadata"]["name"], item["metadata"].get("labels") or {}
     addresses = [each["address"].strip() for each in (item.get("status") or {}).get("addresses") or ()]
+    if item.get("kind", "Node") != "Node":
+        raise TypeError("it is not a node")
     if not (NAME.fullmatch(name) and all(map(LABEL_VALUE.fullmatch, labels.values()))):
         raise TypeError("Kubernetes allows no such name or label")
     return _Node(name, labels, addresses)

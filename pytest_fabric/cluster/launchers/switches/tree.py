@@ -61,7 +61,9 @@ class SwitchMap:
     def _leaves(self, names: Mapping[str, str]) -> dict[str, str]:
         listed = {node: name for name, switch in reversed(self.switches.items()) for node in switch.nodes}
         listed = {alias: listed[node] for alias, node in self.aliases.items() if node in listed} | listed
-        found = {node: listed.get(name) or listed.get(short_name(name)) for node, name in names.items()}
+        found = {
+            node: listed.get(name) or listed.get(short_name(name)) or listed.get(node) for node, name in names.items()
+        }
         return {node: leaf for node, leaf in found.items() if leaf}
 
     def _names_none_of(self, node: str) -> InputError:
