@@ -133,6 +133,14 @@ def test_part_of_a_board_is_inconclusive_until_a_file_states_the_count(run, gpus
     assert run(model, acceptance_of(choose(*model.inventories.values()))).judgement.verdict == "accept"
 
 
+@pytest.mark.parametrize("gpus", [2, 4])
+def test_parts_of_several_boards_compare_their_all_reduce_without_the_whole_boards_floor(gpus, tmp_path):
+    chosen = choose(*[hardware(H100, gpus, link="NV18", ports=gpus)] * 2)
+    (tmp_path / "fabric.yaml").write_text(acceptance_of(chosen))
+    for thresholds in (chosen.thresholds, load_thresholds(tmp_path / "fabric.yaml")):
+        assert list(thresholds.collectives) == ["outliers_node"]
+
+
 def test_part_of_a_board_is_still_held_to_the_models_limits(run):
     assert run(Machines([1], rails=2, nvlink=8).of(H100, link="NV17")).judgement.verdict == "reject"
     assert run(Machines([1], rails=2, nvlink=4).of(H100, link="NV18")).judgement.verdict == "reject"

@@ -94,7 +94,7 @@ class Choice:
         head = {"extends": profiles} if profiles else {}
         yield from (f"  {line}" for line in _as_yaml(head | self.acceptance).splitlines())
         if self.lacks_network_floor:
-            yield "  # Add a `floor` between nodes, since a spread misses a fault that all nodes share."
+            yield "  # Add a `floor` between nodes. Without one, this accepts a network that is slow everywhere."
 
 
 def _put(content: Content, key: str, value: object) -> None:

@@ -30,12 +30,13 @@ def add_profile(choice: Choice, profile: str, model: str, inventories: Sequence[
     if not (whole.topology.gpus.count == _BOARD and count in _PARTS and is_seen):
         return whole
 
-    part = f"{count} of the board's {_BOARD} GPUs"
-    choice.reasons.append(f"only its limits for each GPU{' and pair' if count > 1 else ''}, because a node has {part}")
-    choice.doubts.append(f"nothing says whether {counted(count, 'GPU')} a node is what you ordered")
+    part, and_pair = f"{count} of the board's {_BOARD} GPUs", " and pair" if count > 1 else ""
+    choice.reasons.append(f"only {profile}'s limits for each GPU{and_pair}, because a node has {part}")
+    choice.doubts.append(f"nothing says whether you ordered {counted(count, 'GPU')} for each node")
     choice.put("topology.gpus.count", None)
     choice.propose("topology.gpus.count", count)
-    choice.put("collectives", None)
+    for name in whole.collectives:  # One by one, because searches for outliers are added to this family later.
+        choice.put(f"collectives.{name}", None)
     if count == 1:
         for key in ("topology.gpu_links", "topology.nvlink", "bandwidth.nvlink", "bandwidth.nvswitch"):
             choice.put(key, None)
