@@ -61,6 +61,17 @@ class Partners:
                 busy.add(partner)
         return pairs
 
+    def third_pairs(self, blame: Blame) -> list[Pair]:
+        """Returns disjoint pairs, each of a blamed node that has had only two partners and a known-good new one."""
+        pairs: list[Pair] = []
+        busy: set[str] = set()
+        for node, suspicions in blame.slow_nodes.items():
+            met = {each for each in self._nodes if blame.attempts.get(ordered(node, each, self._evidence))}
+            if len(met) <= PARTNERS_NEEDED and (partner := self._good_partner(node, suspicions[0], blame, busy | met)):
+                pairs.append(ordered(node, partner, self._evidence))
+                busy.add(partner)
+        return pairs
+
     def suspect_pairs(self, blame: Blame, cleared: Set[str], *, by_order: bool) -> list[Pair]:
         """Returns disjoint pairs, each of a blamed node that never passed and one that may be behind the same uplink.
 

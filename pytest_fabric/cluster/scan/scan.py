@@ -97,6 +97,8 @@ class Scan:
                 self._run_round(rounds[number], rounds[number + 1 :])
         self._follow_up(_any_suspicion)
         self._follow_up_spreads()
+        if quick:
+            self._try_third_partners()
         if self._pair_up_suspects():
             self._follow_up(_any_suspicion)
         sampled = [pair for pairs in rounds for pair in pairs] if quick or len(self._nodes) > ALL_PAIRS_UP_TO else None
@@ -307,6 +309,13 @@ class Scan:
             for node in list(blame.suspicions):
                 while pair := self._partners.retest(node, filter(is_due, blame.suspicions.get(node, ())), blame):
                     self._run([pair], purpose="partner")
+
+    def _try_third_partners(self) -> None:
+        """Runs each blamed node of a pre-flight with a new partner, since its only two routes may both be slow."""
+        for blame in self._blames:
+            if pairs := self._partners.third_pairs(blame):
+                self._run(pairs, purpose="partner")
+                self._follow_up(_any_suspicion)
 
     def _pair_up_suspects(self) -> bool:
         """Runs blamed nodes with others that may share their uplink. Returns whether that cleared any.
