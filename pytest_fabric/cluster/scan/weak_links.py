@@ -86,7 +86,9 @@ class LinkFinder:
     def _try_group(self, near: Sequence[str], far: Sequence[str]) -> bool:
         """Has one side send to the other, and notes the link if the figures bear it out. Returns whether they do."""
         self.load_fully(near, far)
-        if not (link := self._weak_link(near) or self._weak_link(far)):
+        # A blamed node is on neither side, yet it may take a share of the near side's link.
+        with_blamed = [node for node in self.besides(far) if node in near or self._cuts.is_at_fault(node)]
+        if not (link := next(filter(None, map(self._weak_link, (near, with_blamed, far))), None)):
             return False
         self._cuts.links.append(link)
         # A node on either side may have been blamed for this link before it was known. A pass on its side clears it.

@@ -87,6 +87,12 @@ def test_a_slow_node_does_not_end_the_search(simulate):
     assert (bad_nodes(run.report), links_in(run)) == ("n9", {leaf(model, 0): 2.4})
 
 
+def test_a_slow_node_behind_the_link_does_not_put_the_other_leaves_behind_it(simulate):
+    model = Model([3, 3, 3]).slow_uplink(0, 1.65).slow_node("n1", 0.5)
+    run = simulate(model, halves())
+    assert (set(links_in(run)), bad_nodes(run.report)) == ({leaf(model, 0)}, "n1")
+
+
 def test_a_group_that_the_figures_do_not_bear_out_is_not_reported(simulate):
     folder = simulate(Model([3, 4], uplink=1), halves()).report.folder
     evidence = folder / "evidence.jsonl"
