@@ -2,7 +2,7 @@
 
 The floor lies `spread` below a reference, which is the median of the like flows once the slow ones are left out. A flow
 is left out if it is more than `spread` below the rate that the best quarter of the nodes reach. So the reference of a
-healthy cluster is its plain median, and it holds until three quarters of the nodes are slow.
+healthy cluster is its plain median. It holds while a quarter of the nodes are healthy, and for pairs at least two.
 """
 
 from collections import defaultdict
