@@ -45,7 +45,7 @@ def pair_bandwidth(project):
         with Lab([2], rate=rate) as lab:
             found, iperf = in_turns([partial(ours, lab), partial(lab.iperf, "n1", "n2")], RUNS, warm_up=False)
         figures = f"{found * 8e-6:.1f} Mb/s, iperf3 {iperf * 8e-6:.1f}, {found / iperf - 1:+.1%}"
-        yield print_row(f"{rate} Mb/s link, within 2%", figures, abs(found / iperf - 1) <= 0.02)
+        yield print_row(f"{rate} Mb/s link, within 1%", figures, abs(found / iperf - 1) <= 0.01)
 
 
 def bare_loop(lab, cases):
