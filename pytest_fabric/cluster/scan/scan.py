@@ -113,8 +113,8 @@ class Scan:
             self._follow_up(_has_several_partners)
             later = ()
 
-    def _run(self, pairs: Sequence[Sequence[str]], **how: Any) -> None:
-        self._waves.run(self._task_for(pairs, how.get("purpose")), pairs, **how)
+    def _run(self, pairs: Sequence[Sequence[str]], task: Task | None = None, **how: Any) -> None:
+        self._waves.run(task or self._task_for(pairs, how.get("purpose")), pairs, **how)
         for blame in self._blames:
             blame.update()
 
@@ -314,7 +314,8 @@ class Scan:
         """Runs each blamed node of a pre-flight with a new partner, since its only two routes may both be slow."""
         for blame in self._blames:
             if pairs := self._partners.third_pairs(blame):
-                self._run(pairs, purpose="partner")
+                # Only a pass changes anything, so a rail that misses is not timed singly.
+                self._run(pairs, replace(self._task_for(pairs, "partner"), locates=False), purpose="partner")
                 self._follow_up(_any_suspicion)
 
     def _pair_up_suspects(self) -> bool:

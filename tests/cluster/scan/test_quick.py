@@ -64,5 +64,5 @@ def test_slow_nodes_are_named(preflight, thresholds, slow):
 
 @pytest.mark.parametrize("thresholds", [RAILS, NO_NETWORK], ids=["by the floor", "as outliers"])
 def test_a_healthy_node_is_not_blamed_for_the_routes_to_both_of_its_partners(preflight, thresholds):
-    run = preflight(Model([6]).slow_pair("n1", "n2", 0.5).slow_pair("n2", "n3", 0.5), thresholds)
+    run = preflight(Model([6], rails=2).slow_pair("n1", "n2", 0.5).slow_pair("n2", "n3", 0.5), thresholds)
     assert (run.verdict, sorted(run.causes)) == ("reject", [("pair", "n1", "n2"), ("pair", "n2", "n3")])
