@@ -28,6 +28,11 @@ A GPU has SRAM errors, or awaits a repair:
     - judge/hardware/test_sram.py::test_a_flag_that_is_set_rejects_and_names_its_gpu
     - judge/hardware/test_sram.py::test_a_flag_in_a_real_dump_rejects_under_its_profile
 
+A provider's logs show an Xid or a failed diagnostic:
+  stand-in:
+    - importers/test_faults.py::test_an_xid_counts_by_its_code
+    - importers/test_faults.py::test_dcgmi_diag
+
 A PCIe link is narrow or slow:
   stand-in:
     - judge/hardware/test_under_load.py::test_a_link_that_is_trained_down_under_load_fails
@@ -242,6 +247,12 @@ Tests are skipped, or the run is terminated:
   stand-in:
     - plugin/test_citizen.py::test_a_project_cannot_turn_a_check_green_with_a_marker
     - cluster/test_deadlines.py::test_a_signal_leaves_evidence_reports_and_no_process
+
+Ranks or steps are missing, or a soak stalls:
+  stand-in:
+    - judge/test_coverage.py::test_with_one_rank_fewer_in_every_trial
+    - jobs/test_coverage.py::test_a_job_with_fewer_steps_than_asked_does_not_pass
+    - judge/test_soaks.py::test_a_soak_that_stalls_for_14_of_20_seconds_is_not_green
 
 A sample is NaN:
   stand-in:
