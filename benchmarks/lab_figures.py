@@ -1,4 +1,4 @@
-"""Prints the lab's figure in docs/guide/clusters.md: how often a healthy cluster is accepted."""
+"""Prints the lab's figure in docs/internals/testing.md: how often a healthy cluster is accepted."""
 
 import sys
 import tempfile

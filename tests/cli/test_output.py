@@ -30,6 +30,7 @@ COMMANDS = {
     "diff": "diff run run",
     "sla": "sla run",
     "compare": "compare job --job=job.yaml --html=page.html",
+    "manifest": "manifest --nodes=2 --image=example/image",
 }
 pytestmark = pytest.mark.process
 
