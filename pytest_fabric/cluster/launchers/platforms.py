@@ -1,13 +1,10 @@
 """The variables with which each platform tells a process its place in a job. To add a platform, add one entry."""
 
 import json
-import os
 import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pytest_fabric.cluster.launchers.hosts import MAX_HOSTS, excerpt, expand
@@ -96,16 +93,8 @@ def _quotient(size: str, local_size: str) -> Number:
 
 
 def _is_in_slurm_terminal(variables: Variables) -> bool:
-    """Whether this process was started from the first shell of `srun -N2 --pty bash`, which alone gets commands.
-
-    A later srun from that shell passes SLURM_PTY_PORT on to its tasks. Such a task is pytest itself, or reads a pipe.
-    """
-    if "SLURM_PTY_PORT" not in variables or variables.get("SLURM_PROCID") != "0":
-        return False
-    task = _number("SLURM_TASK_PID")(variables)
-    with suppress(PermissionError):
-        return task != os.getpid() and not Path(f"/proc/{task}/fd/0").is_fifo()
-    return True
+    """Whether this is the first task of `srun -N2 --pty bash`, which alone gets the user's commands."""
+    return "SLURM_PTY_PORT" in variables and variables.get("SLURM_PROCID") == "0"
 
 
 def _is_srun(variables: Variables) -> bool:

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import socket
-import subprocess
 
 import pytest
 
@@ -164,14 +163,6 @@ def test_where_the_variables_say_too_little_the_error_names_just_the_options_to_
 def test_a_job_that_cannot_work_is_refused_with_the_cause(found, options, problem):
     with pytest.raises(InputError, match=re.escape(problem)):
         placement_of(found, **options)
-
-
-@pytest.mark.process
-def test_srun_from_an_interactive_shell_starts_a_controller_although_it_inherits_the_terminals_port():
-    first_task = SRUN | variables("SLURM_PTY_PORT=4000 SLURM_PROCID=0 SLURM_NODEID=0")
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as wrapper_script:
-        for task in os.getpid(), wrapper_script.pid:
-            assert placement_of(first_task | {"SLURM_TASK_PID": str(task)}).is_controller
 
 
 def test_of_a_nodes_tasks_only_the_first_explains():
