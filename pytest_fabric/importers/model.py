@@ -56,6 +56,19 @@ class Content(ABC):
 
 
 @dataclass
+class OneHostContent(Content):
+    """Output that comes from one host and does not name it, so that only the prefix of its lines can."""
+
+    host: str | None = field(default=None, kw_only=True)
+
+    def resolve_hosts(self, prefix_host: str | None) -> None:
+        self.host = prefix_host
+
+    def named_hosts(self) -> list[str]:
+        return [self.host] if self.host else []
+
+
+@dataclass
 class Hardware(Content):
     """What one tool shows of one node's hardware."""
 

@@ -11,7 +11,7 @@ from typing import Any
 from pytest_fabric.evidence.records import HardwareFault
 from pytest_fabric.importers.commands import Command
 from pytest_fabric.importers.formats.base import Format, JsonOutput, Reader, TextOutput
-from pytest_fabric.importers.model import Content, FileEvidence
+from pytest_fabric.importers.model import Content, FileEvidence, OneHostContent
 from pytest_fabric.importers.text import optional_field, quoted, required_field
 from pytest_fabric.text import counted, listing
 
@@ -78,17 +78,10 @@ class DiagnosticTest:
 
 
 @dataclass
-class Diagnostic(Content):
+class Diagnostic(OneHostContent):
     tests: list[DiagnosticTest] = field(default_factory=list)
     problem: str | None = None
     """Why the result is incomplete."""
-    host: str | None = None
-
-    def resolve_hosts(self, prefix_host: str | None) -> None:
-        self.host = prefix_host
-
-    def named_hosts(self) -> list[str]:
-        return [self.host] if self.host else []
 
     def add_to(self, file: FileEvidence) -> None:
         file.add_format(NAME)

@@ -16,7 +16,7 @@ from pytest_fabric.checks.tools import NVBANDWIDTH_SIZE
 from pytest_fabric.evidence.inventory import Gpu, Inventory
 from pytest_fabric.importers.commands import option_value
 from pytest_fabric.importers.formats.base import Format, Reader, TextOutput
-from pytest_fabric.importers.model import Content, FileEvidence, Hardware, LoggedTrial, Unreadable
+from pytest_fabric.importers.model import Content, FileEvidence, Hardware, LoggedTrial, OneHostContent, Unreadable
 from pytest_fabric.importers.text import IS_NUMBER, quoted
 from pytest_fabric.text import listing
 
@@ -48,20 +48,13 @@ class PeerMatrix:
 
 
 @dataclass
-class PeerCopyRun(Content):
+class PeerCopyRun(OneHostContent):
     gpus: list[Gpu] = field(default_factory=list)
     """In CUDA's order, as the matrices are."""
     access: dict[tuple[int, int], bool] = field(default_factory=dict)
     matrices: list[PeerMatrix] = field(default_factory=list)
     """Only the one-way matrices with P2P enabled: that of writes, and with --p2p_read that of reads."""
     problem: str | None = None
-    host: str | None = None
-
-    def resolve_hosts(self, prefix_host: str | None) -> None:
-        self.host = prefix_host
-
-    def named_hosts(self) -> list[str]:
-        return [self.host] if self.host else []
 
     def add_to(self, file: FileEvidence) -> None:
         problem = self.problem
